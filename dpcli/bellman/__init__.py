@@ -1,0 +1,1 @@
+"""The sampled Bellman backup: segment, expectation and action search."""

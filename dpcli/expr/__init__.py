@@ -1,0 +1,1 @@
+"""Expression text to a graph, and the things that can be done with a graph."""

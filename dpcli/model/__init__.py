@@ -1,0 +1,1 @@
+"""One step of a problem: dynamics, cost, stops, margins and noise."""

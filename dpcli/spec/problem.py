@@ -1,0 +1,184 @@
+"""A validated problem. Parameters are folded and `let` names are inlined, so every expression is a graph over the
+states, the actions, the noises, `step` and `time`. Costs keep the user's sign."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from dpcli.expr.graph import Node
+from dpcli.expr.operations import Array
+from dpcli.spec.errors import BadInput, Fault
+
+Edge = Literal["forbid", "wrap", "clip", "extend"]
+
+OUTCOME = "#outcome"
+"""The variable that numbers the outcomes of a listed noise, from 0."""
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """One entry of `grid`. `values` is set, increasing, exactly where `spacing` is "values"."""
+
+    count: int
+    spacing: Literal["uniform", "log", "power", "values"] = "uniform"
+    power: float = 1.0
+    values: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A listed state has `values` in file order (a word stands for its position), with `low` and `high` their least
+    and greatest; a Markov chain is a listed state with a `transition` matrix whose rows sum to exactly 1."""
+
+    name: str
+    kind: Literal["continuous", "integer", "listed"]
+    low: float
+    high: float
+    edges: tuple[Edge, Edge] = ("forbid", "forbid")
+    values: Array | None = None
+    words: tuple[str, ...] = ()
+    transition: Array | None = None
+
+    @property
+    def wraps(self) -> bool:
+        return self.edges[0] == "wrap"
+
+
+@dataclass(frozen=True, eq=False)
+class Action:
+    """`low` and `high` may use states, `step` and `time`. For a listed action they are its extreme values."""
+
+    name: str
+    kind: Literal["continuous", "integer", "listed"]
+    low: Node
+    high: Node
+    values: Array | None = None
+    words: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """`parameters` holds `mean` and `std` (normal, lognormal), `low` and `high` (uniform), `mean` (poisson), or, for a
+    listed noise of `count` outcomes, `value` and `probability` as graphs over OUTCOME, summing to 1 within rounding."""
+
+    name: str
+    distribution: Literal["normal", "uniform", "lognormal", "poisson", "listed"]
+    parameters: Mapping[str, Node]
+    count: int = 0
+
+
+@dataclass(frozen=True)
+class Event:
+    when: Node
+    assignments: Mapping[str, Node]
+
+
+@dataclass(frozen=True)
+class Stop:
+    when: Node
+    value: Node
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An expression as the user wrote it, for messages. `key` is dotted, as `system.next.x`."""
+
+    key: str
+    text: str
+    node: Node
+
+
+@dataclass(frozen=True)
+class Options:
+    """The `solver` section. None and "auto" leave the choice to dp."""
+
+    method: str = "auto"
+    tolerance: float | None = None
+    accuracy: float = 0.01
+    interpolation: str = "auto"
+    segment: int | Literal["auto", "cell"] = "auto"
+    segment_actions: int = 1
+    expectation: str = "auto"
+    samples: int | None = None
+    policy: str = "auto"
+    levels: int | Literal["auto"] = "auto"
+    schedule: str = "auto"
+    candidates: int | None = None
+    proposal: str = "auto"
+    polish: bool | None = None
+    knots: int | None = None
+    split: str = "auto"
+    max_states: int | None = None
+    initial_value: Node | None = None
+    initial_policy: Mapping[str, Node] | None = None
+    precision: str = "auto"
+    seed: int = 0
+    max_sweeps: int | None = None
+    max_seconds: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Where a problem came from. `document` is the file's content as plain data after `--set`, with every `{file}`
+    pointing at a key of `arrays`; `lines` maps each dotted key (list items by position) to its line."""
+
+    file: str | None
+    lines: Mapping[str, int]
+    document: Mapping[str, Any]
+    arrays: Mapping[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    name: str
+    description: str
+    dt: float
+    states: tuple[State, ...]
+    actions: tuple[Action, ...]
+    noises: tuple[Noise, ...]
+    lets: Mapping[str, Node]
+    next: Mapping[str, Node]
+    derivatives: Mapping[str, Node]
+    integrator: Literal["rk4", "euler"]
+    events: tuple[Event, ...]
+    constraints: tuple[Node, ...]
+    final: tuple[Node, ...]
+    sign: int
+    """1 for a cost and -1 for a reward: the product minimises `sign` times what the user wrote."""
+    running: Node
+    per_step: Node
+    terminal: Node
+    stops: tuple[Stop, ...]
+    horizon: int | None
+    period: int | None
+    discount: Node
+    criterion: Literal["total", "average"]
+    grid: Mapping[str, Points]
+    starts: Array
+    """One row a start, in the order of `states`, wrapped into range."""
+    options: Options
+    formulas: tuple[Formula, ...]
+    """Every expression of `system`, `cost` and `discount`, each after the `let` names that it uses."""
+    source: Source
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return tuple(state.name for state in self.states)
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return tuple(action.name for action in self.actions)
+
+    @property
+    def noise_names(self) -> tuple[str, ...]:
+        return tuple(noise.name for noise in self.noises)
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self.noises) or any(state.transition is not None for state in self.states)
+
+    def refuse(self, key: str, message: str) -> BadInput:
+        """An error at the line of a dotted `key`, or of the nearest key above it that the file has."""
+        while key and key not in self.source.lines:
+            key = key.rpartition(".")[0]
+        return BadInput(Fault(self.source.file, self.source.lines.get(key), message))

@@ -1,0 +1,1 @@
+"""Running a backup over a table."""

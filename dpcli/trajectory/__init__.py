@@ -1,0 +1,1 @@
+"""Following one path: rollouts, Riccati equations and trajectory optimization."""
