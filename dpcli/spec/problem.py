@@ -2,11 +2,12 @@
 states, the actions, the noises, `step` and `time`. Costs keep the user's sign."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
+from dpcli.expr.parse import Value
 from dpcli.spec.errors import BadInput, Fault
 
 Edge = Literal["forbid", "wrap", "clip", "extend"]
@@ -115,6 +116,7 @@ class Options:
     seed: int = 0
     max_sweeps: int | None = None
     max_seconds: float | None = None
+    keep: str = "auto"
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,6 +162,8 @@ class Problem:
     formulas: tuple[Formula, ...]
     """Every expression of `system`, `cost` and `discount`, each after the `let` names that it uses."""
     source: Source
+    names: Mapping[str, Value | str] = field(default_factory=dict)
+    """What each name means in an expression; text says why a name cannot be used."""
 
     @property
     def state_names(self) -> tuple[str, ...]:

@@ -1,0 +1,197 @@
+"""From the validated keys of a file to a `Problem`: compiling each expression under the scope rules of its place."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dpcli.expr.graph import ONE, ZERO, Node
+from dpcli.expr.operations import Array
+from dpcli.expr.parse import as_number, did_you_mean, shown
+from dpcli.spec import limits
+from dpcli.spec.definitions import ACTION, LET, STATE, define_names
+from dpcli.spec.noise import read_noise
+from dpcli.spec.options import read_options
+from dpcli.spec.points import checked_column, read_point
+from dpcli.spec.problem import Action, Event, Points, Problem, Source, State, Stop
+from dpcli.spec.schema import Objective, ProblemFile
+from dpcli.spec.scope import CLOCK, Scope
+from dpcli.spec.variables import read_action, read_points, read_state
+
+T = TypeVar("T")
+
+
+def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict[str, str] | None) -> Problem:
+    """Raises `BadInput` with every fault found, here and earlier."""
+    system, faults = file.system, scope.faults
+    if not system.states:
+        faults.add("system.states", "a problem needs at least one state")
+        faults.check()
+    if len(system.states) + len(system.actions) + len(system.noise) > limits.VARIABLES:
+        faults.add("system", f"a problem has at most {limits.VARIABLES} states, actions and noises")
+        faults.check()
+    define_names(file, scope)
+    of_state = scope.named(STATE).union(CLOCK)
+    states = _each(system.states, "states", read_state, scope)
+    actions = _each(system.actions, "actions", read_action, scope)
+    noises = _each(system.noise, "noise", read_noise, scope)
+    _check_motion(file, states, scope)
+    moves = {
+        section: {name: scope.formula(raw, f"system.{section}.{name}") for name, raw in entries.items()}
+        for section, entries in (("next", system.next), ("derivatives", system.derivatives))
+    }
+    events = _events(file, states, scope)
+    constraints = tuple(scope.formula(raw, f"system.constraints.{i}") for i, raw in enumerate(system.constraints))
+    final = tuple(scope.formula(raw, f"system.final.{i}", of_state) for i, raw in enumerate(system.final))
+    goal, objective = _objective(file, scope)
+    running, per_step, terminal = (
+        ZERO if getattr(objective, part) is None else scope.formula(getattr(objective, part), f"{goal}.{part}", allowed)
+        for part, allowed in (("running", None), ("per_step", None), ("terminal", of_state))
+    )
+    of_choice = of_state | scope.named(ACTION)
+    stops = tuple(
+        Stop(*(scope.formula(raw, f"{goal}.stop.{i}.{part}", of_choice) for part, raw in stop))
+        for i, stop in enumerate(objective.stop)
+    )
+    discount = ONE if file.discount is None else scope.formula(file.discount, "discount", of_state)
+    _check_time(file, goal, objective, discount, scope)
+    horizon, period = _steps(file.horizon, "horizon", scope), _steps(file.period, "period", scope)
+    grid = _grid(file, states | actions, scope)
+    starts = _starts(file, states, scope)
+    options = read_options(file.solver, scope, dropped)
+    faults.check()
+    return Problem(
+        name=file.name,
+        description=file.description,
+        dt=as_number(scope.lookup("dt")).data,
+        states=tuple(states.values()),
+        actions=tuple(actions.values()),
+        noises=tuple(noises.values()),
+        lets={name: node for name in system.let if isinstance(node := scope.names[name], Node)},
+        next=_in_state_order(moves["next"], states),
+        derivatives=_in_state_order(moves["derivatives"], states),
+        integrator=system.integrator,
+        events=events,
+        constraints=constraints,
+        final=final,
+        sign=1 if goal == "cost" else -1,
+        running=running,
+        per_step=per_step,
+        terminal=terminal,
+        stops=stops,
+        horizon=horizon,
+        period=period,
+        discount=discount,
+        criterion=file.criterion,
+        grid=grid,
+        starts=starts,
+        options=options,
+        formulas=tuple(scope.formulas),
+        source=source,
+        names=scope.names,
+    )
+
+
+def _each(entries: Mapping[str, Any], section: str, read: Callable[[str, Any, Scope], T], scope: Scope) -> dict[str, T]:
+    results = {}
+    for name, entry in entries.items():
+        with scope.faults.at(f"system.{section}.{name}"):
+            results[name] = read(name, entry, scope)
+    return results
+
+
+def _in_state_order(nodes: Mapping[str, Node], states: Mapping[str, State]) -> dict[str, Node]:
+    return {name: nodes[name] for name in states if name in nodes}
+
+
+def _check_target(name: str, key: str, states: Mapping[str, State], scope: Scope) -> None:
+    if scope.kinds.get(name) != STATE and name not in states:
+        hint = "; define it only in let" if scope.kinds.get(name) == LET else did_you_mean(name, states)
+        scope.faults.add(key, f"{shown(name)} is not a state{hint}")
+    elif name in states and states[name].transition is not None:
+        scope.faults.add(key, f"{name} is a Markov chain, which moves by itself; leave it out here")
+
+
+def _check_motion(file: ProblemFile, states: Mapping[str, State], scope: Scope) -> None:
+    system, add = file.system, scope.faults.add
+    for section, entries in (("next", system.next), ("derivatives", system.derivatives)):
+        for name in entries:
+            _check_target(name, f"system.{section}.{name}", states, scope)
+    for name, state in states.items():
+        if state.transition is not None:
+            continue
+        if name not in system.derivatives:
+            if name not in system.next:
+                add(f"system.states.{name}", f"{name} stands in neither next nor derivatives")
+        elif name in system.next:
+            add(f"system.derivatives.{name}", f"{name} stands in both next and derivatives; keep one")
+        elif state.kind != "continuous":
+            add(f"system.derivatives.{name}", f"{name} is {state.kind}, so it has no derivative; move it to next")
+    if system.derivatives and system.dt is None:
+        add("system.derivatives", "derivatives need a time step; set system.dt")
+
+
+def _events(file: ProblemFile, states: Mapping[str, State], scope: Scope) -> tuple[Event, ...]:
+    events = []
+    for i, event in enumerate(file.system.events):
+        key = f"system.events.{i}"
+        if not event.set:
+            scope.faults.add(key, "an event needs set: {state: expression}")
+        for name in event.set:
+            _check_target(name, f"{key}.set.{name}", states, scope)
+        when = scope.formula(event.when, f"{key}.when")
+        events.append(Event(when, {name: scope.formula(raw, f"{key}.set.{name}") for name, raw in event.set.items()}))
+    return tuple(events)
+
+
+def _objective(file: ProblemFile, scope: Scope) -> tuple[str, Objective]:
+    if file.cost and file.reward:
+        scope.faults.add("reward", "give cost or reward, not both")
+    elif not file.cost and not file.reward:
+        scope.faults.add("cost", "a problem needs a cost to minimise or a reward to maximise")
+    return ("reward", file.reward) if file.reward else ("cost", file.cost or Objective.model_construct())
+
+
+def _steps(raw: Any, key: str, scope: Scope) -> int | None:
+    with scope.faults.at(key):
+        return None if raw is None else scope.whole(raw, key, 1, limits.STEPS)
+    return None
+
+
+def _check_time(file: ProblemFile, goal: str, objective: Objective, discount: Node, scope: Scope) -> None:
+    ends, is_average = file.horizon is not None, file.criterion == "average"
+    is_fixed = discount.is_constant and not np.isnan(discount.data)
+    rules = [
+        (ends and file.period is not None, "period", "a period goes with no horizon; use step % n in its place"),
+        (not ends and file.system.final, "system.final", "final needs a horizon; without one, use a stop"),
+        (not ends and objective.terminal is not None, f"{goal}.terminal", "terminal needs a horizon"),
+        (is_fixed and not 0 <= discount.data <= 1, "discount", f"must lie in [0, 1], not {discount.data}"),
+        (is_average and ends, "horizon", "criterion: average takes no horizon"),
+        (is_average and discount is not ONE, "discount", "criterion: average takes no discount"),
+        (is_average and objective.stop, f"{goal}.stop", "criterion: average takes no stop"),
+    ]
+    for is_broken, key, message in rules:
+        if is_broken:
+            scope.faults.add(key, message)
+
+
+def _grid(file: ProblemFile, variables: Mapping[str, State | Action], scope: Scope) -> dict[str, Points]:
+    grid = {}
+    for name, entry in file.grid.items():
+        with scope.faults.at(f"grid.{name}"):
+            if name in variables:
+                grid[name] = read_points(variables[name], entry, scope)
+            elif name not in file.system.states and name not in file.system.actions:
+                hint = did_you_mean(name, variables)
+                scope.faults.add(f"grid.{name}", f"{shown(name)} is not a state or an action{hint}")
+    return grid
+
+
+def _starts(file: ProblemFile, states: Mapping[str, State], scope: Scope) -> Array:
+    rows = np.zeros((len(file.starts), len(states)))
+    for i, given in enumerate(file.starts if len(states) == len(file.system.states) else ()):
+        with scope.faults.at(f"starts.{i}"):
+            point = read_point(list(states.values()), given, f"starts.{i}", scope)
+            for j, state in enumerate(states.values()):
+                rows[i, j] = checked_column(state, point[j], f"starts.{i}.{state.name}")
+    return rows

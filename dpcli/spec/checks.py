@@ -1,0 +1,51 @@
+"""Faults that show only in the problem as a whole."""
+
+import math
+from collections.abc import Collection
+
+from dpcli.expr.graph import Node
+from dpcli.expr.interval import bounds
+from dpcli.spec.faults import Faults
+from dpcli.spec.problem import Noise, Problem
+
+Ranges = dict[str, tuple[float, float]]
+
+
+def check_problem(problem: Problem, with_edge: Collection[str], faults: Faults) -> None:
+    """`with_edge` names the states whose edge the file states."""
+    ranges = variable_ranges(problem)
+    _check_edges(problem, with_edge, ranges, faults)
+
+
+def variable_ranges(problem: Problem) -> Ranges:
+    """Bounds on `step`, `time` and every action and noise, while each state is in its range."""
+    last = problem.horizon or (problem.period or 1) - 1
+    ranges: Ranges = {"step": (0, last), "time": (0, (last + 1) * problem.dt)}
+    ranges |= {state.name: (state.low, state.high) for state in problem.states}
+    for action in problem.actions:
+        low, high = bounds([action.low, action.high], ranges)
+        ranges[action.name] = low[0], max(low[0], high[1])
+    return ranges | {noise.name: _support(noise, ranges) for noise in problem.noises}
+
+
+def _support(noise: Noise, ranges: Ranges) -> tuple[float, float]:
+    if noise.distribution == "listed":
+        return bounds([noise.parameters["value"]], ranges)[0]
+    if noise.distribution == "uniform":
+        low, high = bounds([noise.parameters["low"], noise.parameters["high"]], ranges)
+        return min(low[0], high[0]), max(low[1], high[1])
+    return -math.inf if noise.distribution == "normal" else 0, math.inf
+
+
+def _check_edges(problem: Problem, with_edge: Collection[str], ranges: Ranges, faults: Faults) -> None:
+    unbounded = [noise.name for noise in problem.noises if noise.distribution in ("normal", "lognormal", "poisson")]
+    for state in problem.states:
+        if state.kind == "listed" or state.name in with_edge:
+            continue
+        sections = (problem.next, problem.derivatives, *(event.assignments for event in problem.events))
+        moves: list[Node] = [section[state.name] for section in sections if state.name in section]
+        for move in moves:
+            if move.uses(unbounded) and any(map(math.isinf, bounds([move], ranges)[0])):
+                noises = ", ".join(name for name in unbounded if name in move.names)
+                message = f"unbounded noise ({noises}) can move {state.name} out of its range"
+                faults.add(f"system.states.{state.name}", f"{message}; set its edge to clip, extend, wrap or forbid")

@@ -1,0 +1,18 @@
+"""The limits on input. Each is well above real use, and input past one is refused before the work starts."""
+
+FILE_BYTES = 4_000_000
+NESTING = 32
+NAME_LENGTH = 100
+VALUES = 250_000  # keys and values of a problem file, with every alias counted as what it stands for
+EXPRESSION_LENGTH = 20_000
+EXPRESSION_TEXT = 400_000  # all expressions of a file together
+EXPRESSION_DEPTH = 200
+VARIABLES = 64  # states, actions and noises together
+LIST_ENTRIES = 50_000_000
+TABLE_ARGUMENTS = 6
+CSV_BYTES = 500_000_000
+NOISE_OUTCOMES = 100_000
+AR1_POINTS = 1_000
+STEPS = 1_000_000  # horizon or period
+WHOLE_NUMBER = 2**53
+FAULTS = 50  # listed in one error

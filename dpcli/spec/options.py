@@ -1,0 +1,101 @@
+"""The solver section: reading it, and which method takes which option."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dpcli.expr.graph import Node
+from dpcli.expr.parse import did_you_mean, shown
+from dpcli.spec.definitions import ACTION, STATE
+from dpcli.spec.faults import Refusal
+from dpcli.spec.problem import Options
+from dpcli.spec.schema import Solver
+from dpcli.spec.scope import CLOCK, Scope
+
+_ANY: tuple[str, ...] = ()
+_EVERY_METHOD = dict.fromkeys(
+    ("method", "tolerance", "accuracy", "seed", "precision", "max_sweeps", "max_seconds"), _ANY
+)
+_TABLE = dict.fromkeys(("expectation", "samples", "policy", "initial_value"), _ANY)
+_GRID = _TABLE | dict.fromkeys(
+    ("interpolation", "segment", "segment_actions", "levels", "schedule", "initial_policy"), _ANY
+)
+
+METHOD_OPTIONS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
+    "value-iteration": _GRID,
+    "policy-iteration": _GRID | {"knots": _ANY},
+    "monte-carlo": _GRID | {"expectation": ("monte-carlo",)},
+    "random-actions": _GRID | dict.fromkeys(("candidates", "proposal", "polish"), _ANY),
+    "adaptive-grid": _TABLE
+    | dict.fromkeys(("split", "max_states"), _ANY)
+    | {"policy": ("nearest", "linear"), "interpolation": ("simplex",), "segment": ("cell",)},
+    "random-states": dict.fromkeys(("max_states", "samples", "keep"), _ANY),
+    "lqr": {},
+}
+"""The options of each method beyond those that all take, each with the values allowed where not all are."""
+
+_POSITIVE = ("tolerance", "accuracy", "max_seconds")
+_COUNTS = ("segment", "segment_actions", "samples", "levels", "candidates", "knots", "max_states", "max_sweeps")
+
+
+def takes(method: str, option: str, value: Any) -> bool:
+    allowed = {**_EVERY_METHOD, **METHOD_OPTIONS[method]}.get(option)
+    return allowed is not None and (allowed is _ANY or value in allowed)
+
+
+def methods_for(options: Options) -> list[str]:
+    """The methods that can use every option that differs from its default."""
+    given = {name: value for name, value in vars(options).items() if value != getattr(Options, name)}
+    return [method for method in METHOD_OPTIONS if all(takes(method, *option) for option in given.items())]
+
+
+def read_options(solver: Solver | None, scope: Scope, dropped: dict[str, str] | None) -> Options:
+    """With `dropped`, an option that the method cannot use goes there with its warning, and is no fault."""
+    given = {name: raw for name, raw in solver or () if raw not in (None, "auto")}
+    method = given.get("method")
+    able = [method] if method else list(METHOD_OPTIONS)
+    values: dict[str, Any] = {}
+    for name, raw in given.items():
+        with scope.faults.at(f"solver.{name}"):
+            value = _option(name, raw, scope)
+            if any(takes(other, name, value) for other in able):
+                able = [other for other in able if takes(other, name, value)]
+                values[name] = value
+                continue
+            users = ", ".join(other for other in METHOD_OPTIONS if takes(other, name, value))
+            option = f"{name}: {raw}" if isinstance(value, str | int) else name
+            if method:
+                message = f"{method} cannot use '{option}'"
+            else:
+                others = ", ".join(other for other in values if other not in _EVERY_METHOD)
+                message = f"no single method takes '{option}' together with {others}"
+            if dropped is None:
+                raise Refusal(f"solver.{name}", f"{message}; it goes with {users}")
+            dropped[name] = f"{message}, so it is left out"
+    return Options(**values)
+
+
+def _option(name: str, raw: Any, scope: Scope) -> Any:
+    key = f"solver.{name}"
+    if name in _POSITIVE:
+        return scope.positive(raw, key)
+    if name in _COUNTS and (name, raw) != ("segment", "cell"):
+        return scope.whole(raw, key, 1)
+    if name == "seed":
+        return scope.whole(raw, key, 0)
+    if name == "initial_value":
+        return scope.expression(raw, key, scope.named(STATE).union(CLOCK))
+    return _initial_policy(raw, key, scope) if name == "initial_policy" else raw
+
+
+def _initial_policy(raw: Any, key: str, scope: Scope) -> dict[str, Node]:
+    actions = [name for name, kind in scope.kinds.items() if kind == ACTION]
+    if not isinstance(raw, dict):
+        listed = raw if isinstance(raw, list) else [raw]
+        if len(listed) != len(actions):
+            raise Refusal(key, "give one expression for each action, as {action: expression}")
+        raw = dict(zip(actions, listed, strict=True))
+    for name in raw:
+        if name not in actions:
+            raise Refusal(f"{key}.{name}", f"{shown(name)} is not an action{did_you_mean(name, actions)}")
+    allowed = scope.named(STATE).union(CLOCK)
+    return {name: scope.expression(raw.get(name), f"{key}.{name}", allowed) for name in actions}
