@@ -1,0 +1,111 @@
+"""Trace a Python function into a kernel, bind its arguments by name, and run it."""
+
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from dpcli.jit import native
+from dpcli.jit.flow import Variable, repeat
+from dpcli.jit.lanes import BITS, Lane, number
+from dpcli.jit.memory import Block, publish_totals
+from dpcli.jit.trace import ACTIVE, F64, I32, I64, Target, Trace
+
+
+class CompileClock:
+    """Seconds that this process has spent tracing and compiling."""
+
+    seconds = 0.0
+
+
+def cpu_target(real: str = F64, registers: int = 1) -> Target:
+    """A block of `registers` vector registers. Two hide the latency of long chains of arithmetic."""
+    return Target(real, min(16, registers * native.vector_bits() // BITS[real]))
+
+
+def traced(body: Callable[[Block], None], target: Target) -> Trace:
+    trace = Trace(target)
+    token = ACTIVE.set(trace)
+    try:
+        first, stride = _first_and_stride(target)
+        start, end = Variable(Lane("%begin", I64, False) + first, varying=False), Lane("%end", I64, False)
+        with repeat() as go_on:
+            block = Block(start.get(), end)
+            go_on(block.start < end)
+            body(block)
+            start.set(block.start + stride)
+        publish_totals()
+    finally:
+        ACTIVE.reset(token)
+    return trace
+
+
+def _first_and_stride(target: Target) -> tuple[Lane, Lane]:
+    if not target.gpu:
+        return number(0, I64), number(target.width, I64)
+    thread, threads, group, groups = (
+        Lane(ACTIVE.get().call(I32, f"llvm.nvvm.read.ptx.sreg.{register}.x"), I32, False).to(I64)
+        for register in ("tid", "ntid", "ctaid", "nctaid")
+    )
+    return group * threads + thread, groups * threads
+
+
+_machine_code = lru_cache(maxsize=64)(native.machine_code)
+
+
+class Kernel:
+    """`body(block)` compiled for the CPU, with one set of arguments. Tracing the same code again compiles nothing."""
+
+    def __init__(self, body: Callable[[Block], None], target: Target | None = None) -> None:
+        began = time.perf_counter()
+        self.target = target or cpu_target()
+        self.seconds_an_item = 1.0
+        trace = traced(body, self.target)
+        self._function = self._compile(trace.module())
+        CompileClock.seconds += time.perf_counter() - began
+        self._slots = {name: (position, kind) for position, (name, kind) in enumerate(trace.arguments.items())}
+        self._integers = np.zeros(len(self._slots) + 1, np.int64)
+        self._reals = self._integers.view(np.float64)
+        self._address = self._integers.ctypes.data
+        self._arrays: dict[str, Any] = {}
+        self._total_names = list(trace.totals)
+        self._empty_totals = np.array([0 if how == "sum" else -np.inf for how, _ in trace.totals.values()])
+        self._unbound = set(self._slots)
+        self.bind(trace.constants | {"totals": self._empty_totals.copy()})
+
+    def _compile(self, module: str) -> Any:
+        return _machine_code(module)
+
+    def _address_of(self, name: str, array: Any) -> int:
+        if not array.flags.c_contiguous:
+            raise ValueError(f"kernel argument {name} is not contiguous")
+        self._arrays[name] = array
+        return array.ctypes.data
+
+    def bind(self, arguments: dict[str, Any]) -> None:
+        """Set arguments, which then stay set. A name that the kernel does not use is ignored."""
+        for name, value in arguments.items():
+            if name in self._slots:
+                position, kind = self._slots[name]
+                self._unbound.discard(name)
+                if kind == F64:
+                    self._reals[position] = value
+                else:
+                    self._integers[position] = value if kind == I64 else self._address_of(name, value)
+
+    def run(self, begin: int, end: int) -> None:
+        """Work on the items [begin, end) in this thread. Other threads may run other items at the same time."""
+        if self._unbound:
+            raise ValueError(f"unbound kernel arguments: {sorted(self._unbound)}")
+        self._function(self._address, begin, end)
+
+    def take_totals(self) -> dict[str, float]:
+        """The totals since they were last taken."""
+        if not self._total_names:
+            return {}
+        totals = self._arrays["totals"]
+        taken = dict(zip(self._total_names, totals.tolist(), strict=True))
+        totals[:] = self._empty_totals
+        return taken

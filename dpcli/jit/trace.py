@@ -1,0 +1,98 @@
+"""The record of one kernel: ordinary Python runs once, and what it does to lanes is kept as LLVM IR text.
+
+A kernel is `void kernel(ptr arguments, i64 begin, i64 end)`. It walks [begin, end) a block of `width` items at a time.
+On a CPU a block is a vector; on a GPU it is one thread's item. Arguments are named, and declared by their first use.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dpcli.expr.operations import Array
+
+F32, F64, BOOL, I8, I32, I64 = "float", "double", "i1", "i8", "i32", "i64"
+NUMPY_TYPES: dict[str, Any] = {F32: np.float32, F64: np.float64, I8: np.int8, I32: np.int32, I64: np.int64}
+TYPE_OF = {np.dtype(numpy_type): name for name, numpy_type in NUMPY_TYPES.items()}
+
+
+@dataclass(frozen=True)
+class Target:
+    """`real` is the type that arithmetic is done in."""
+
+    real: str
+    width: int
+    gpu: bool = False
+
+
+class Trace:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.arguments: dict[str, str] = {}
+        self.constants: dict[str, Array] = {}
+        self.totals: dict[str, tuple[str, Any]] = {}
+        self.keep_alive: list[Any] = []
+        self.entry: list[str] = []
+        self.body: list[str] = []
+        self.declarations: set[str] = set()
+        self._known: list[dict[str, str]] = [{}]
+        self._count = 0
+
+    def name(self, prefix: str = "%v") -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def emit(self, instruction: str, pure: bool = True) -> str:
+        """The register that holds `instruction`. A pure one is reused wherever an earlier copy is sure to have run."""
+        if pure:
+            for scope in self._known:
+                if instruction in scope:
+                    return scope[instruction]
+        register = self.name()
+        self.body.append(f"{register} = {instruction}")
+        if pure:
+            self._known[-1][instruction] = register
+        return register
+
+    def emit_first(self, instruction: str, pure: bool = True) -> str:
+        """As `emit`, but run once, before the first block."""
+        if not pure or instruction not in self._known[0]:
+            self._known[0][instruction] = self.name()
+            self.entry.append(f"{self._known[0][instruction]} = {instruction}")
+        return self._known[0][instruction]
+
+    def argument(self, name: str, stored_as: str) -> str:
+        self.arguments.setdefault(name, stored_as)
+        slot = self.emit_first(f"getelementptr i64, ptr %arguments, i64 {list(self.arguments).index(name)}")
+        return self.emit_first(f"load {stored_as}, ptr {slot}")
+
+    def call(self, result: str, function: str, *operands: tuple[str, str], pure: bool = True) -> str:
+        self.declarations.add(f"declare {result} @{function}({', '.join(kind for kind, _ in operands)})")
+        text = f"call {result} @{function}({', '.join(map(' '.join, operands))})"
+        if result == "void":
+            self.body.append(text)
+            return ""
+        return self.emit(text, pure)
+
+    def label(self, name: str) -> None:
+        self.body.append(f"{name}:")
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Code that may not run, so that nothing after it may reuse its registers."""
+        self._known.append({})
+        yield
+        self._known.pop()
+
+    def module(self) -> str:
+        convention = "ptx_kernel " if self.target.gpu else ""
+        header = f"define {convention}void @kernel(ptr noalias %arguments, i64 %begin, i64 %end) #0 {{"
+        attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
+        lines = [header, "entry:", *self.entry, *self.body, "ret void", "}", attributes, *sorted(self.declarations)]
+        return "\n".join(lines)
+
+
+ACTIVE: ContextVar[Trace] = ContextVar("trace")
