@@ -1,0 +1,92 @@
+"""Turning standard draws into noise, for simulation and for sampled expectations alike."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dpcli.expr.graph import ZERO, Node, apply, element, variable, where
+from dpcli.expr.interval import bounds
+from dpcli.expr.operations import Array
+from dpcli.jit.flow import Variable, repeat
+from dpcli.jit.graph import on_lanes
+from dpcli.jit.lanes import Lane, number
+from dpcli.jit.trace import I32
+from dpcli.model.step import Model
+from dpcli.spec.problem import OUTCOME, Noise
+
+MOST_POISSON_OUTCOMES = 100_000
+
+
+def is_discrete(noise: Noise) -> bool:
+    return noise.distribution in ("listed", "poisson")
+
+
+def is_gaussian(noise: Noise) -> bool:
+    """Whether the standard draw is normal. Every other noise takes a draw that is uniform on [0, 1)."""
+    return noise.distribution in ("normal", "lognormal")
+
+
+def variable_ranges(model: Model) -> dict[str, tuple[float, float]]:
+    """Bounds on the states, `step` and the actions."""
+    problem = model.problem
+    ranges = {state.name: (state.low, state.high) for state in problem.states}
+    ranges["step"] = (0.0, (problem.horizon or problem.period or 1) - 1.0)
+    for action, ends in zip(problem.actions, model.action_bounds, strict=True):
+        low, high = bounds(ends, ranges)
+        ranges[action.name] = (low[0], high[1])
+    return ranges
+
+
+def continuous_value(noise: Noise, draw: Node) -> Node:
+    given = noise.parameters
+    if noise.distribution == "uniform":
+        return given["low"] + (given["high"] - given["low"]) * draw
+    normal = given["mean"] + given["std"] * draw
+    return apply("exp", normal) if noise.distribution == "lognormal" else normal
+
+
+def as_listed(model: Model, noise: Noise) -> Noise:
+    """A discrete noise as a list of outcomes. A Poisson noise loses tails of less than 1e-12."""
+    if noise.distribution == "listed":
+        return noise
+    mean = noise.parameters["mean"]
+    least, most = bounds([mean], variable_ranges(model))[0]
+    if not most < MOST_POISSON_OUTCOMES / 2:
+        limit = MOST_POISSON_OUTCOMES // 2
+        raise model.problem.refuse(
+            f"system.noise.{noise.name}", f"the mean of {noise.name} must stay below {limit}; cap it with min(...)"
+        )
+    least, most = max(least, 0), max(most, 0)
+    counts = np.arange(max(0, int(least - 7.5 * least**0.5)), int(most + 7.5 * most**0.5 + 12))
+    outcome = variable(OUTCOME)
+    log_factorials = np.array([math.lgamma(count + 1) for count in counts])
+    value = outcome + float(counts[0])
+    if mean.is_constant and mean.data > 0:
+        probability = element(np.exp(counts * math.log(mean.data) - mean.data - log_factorials), outcome)
+    else:
+        log_power = where(value, value * apply("log", mean), ZERO)
+        probability = apply("exp", log_power - mean - element(log_factorials, outcome))
+    return Noise(noise.name, "listed", {"value": value, "probability": probability}, len(counts))
+
+
+def sampled(model: Model, noise: Noise, draw: Lane, values: Mapping[str, Lane]) -> Lane:
+    """The noise that a standard `draw` stands for, at the state and action in `values`."""
+    if not is_discrete(noise):
+        return on_lanes([continuous_value(noise, variable("#draw"))], {**values, "#draw": draw})[0]
+    listed = as_listed(model, noise)
+    outcome, chosen, below = Variable(0, I32, varying=False), Variable(0, I32), Variable(0)
+    with repeat() as go_on:
+        probability = on_lanes([listed.parameters["probability"]], {**values, OUTCOME: outcome.get()})[0]
+        chosen.set(outcome.get(), where=(below.get() <= draw) & (probability > 0))
+        below.add(probability)
+        outcome.add(1)
+        go_on((below.get() <= draw) & (outcome.get() < listed.count))
+    return number(on_lanes([listed.parameters["value"]], {**values, OUTCOME: chosen.get()})[0])
+
+
+def random_draws(model: Model, generator: Any, count: int) -> Array:
+    """One row of `count` standard draws for each noise."""
+    rows = [generator.standard_normal(count) if is_gaussian(n) else generator.random(count) for n in model.noises]
+    return np.array(rows).reshape(len(rows), count)

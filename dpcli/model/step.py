@@ -1,0 +1,236 @@
+"""One step of a problem as graphs, so that lanes, NumPy, derivatives and exports all share one statement of it.
+
+Everything here is minimised: a reward has changed sign. Graphs use the states, actions and noises by name, `step`,
+SLACK, and for a Markov chain `z` a noise `#z` that is its next value.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from dpcli.expr.graph import (
+    ONE,
+    ZERO,
+    Node,
+    Operand,
+    apply,
+    combine,
+    constant,
+    element,
+    substitute,
+    variable,
+    where,
+)
+from dpcli.expr.operations import Data
+from dpcli.model.margins import SLACK, bounded, margin_of, sample_points, worst_of
+from dpcli.spec.problem import OUTCOME, Noise, Problem, State, Stop
+
+STEP = variable("step")
+
+
+@dataclass(frozen=True)
+class Motion:
+    """From a state, an action and the noise to where the system lands."""
+
+    moved: tuple[Node, ...]
+    """After the dynamics, events and wrapping, before the other edge rules. NaN where a discrete state is missed."""
+    next: tuple[Node, ...]
+    cost: Node
+    discount: Node
+    arrives: Node
+    """Whether a stop holds at the next state. The run then ends with `arrival_cost`, discounted."""
+    arrival_cost: Node
+    landing_margin: Node
+    """Of the forbidding edges and the constraints on the next state; -1 on arrival."""
+
+
+class Model:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.samples = sample_points(problem)
+        self.noises = (
+            *problem.noises,
+            *(_chain_noise(state) for state in problem.states if state.transition is not None),
+        )
+        self.noises = tuple(
+            Noise(n.name, n.distribution, {key: self.timed(node) for key, node in n.parameters.items()}, n.count)
+            for n in self.noises
+        )
+        self.noise_names = tuple(noise.name for noise in self.noises)
+        self.action_bounds = tuple((self.timed(action.low), self.timed(action.high)) for action in problem.actions)
+        self.terminal = self.timed(problem.terminal * problem.sign)
+        self.discount = self.timed(problem.discount)
+
+        chosen = (*problem.action_names, *problem.noise_names)
+        self.final_margin = self._margin(problem.final)
+        self.state_margin = self._margin([c for c in problem.constraints if not c.uses(chosen)])
+        self.action_margin = self._margin([c for c in problem.constraints if c.uses(chosen)])
+        """Of the constraints that use an action or a noise, before the step."""
+        self.quit_margin = self._margin(
+            [c for c in problem.constraints if c.uses(problem.action_names) and not c.uses(problem.noise_names)]
+        )
+
+        stops = [Stop(self.timed(stop.when), self.timed(stop.value * problem.sign)) for stop in problem.stops]
+        forced = [stop for stop in stops if not stop.when.uses(problem.action_names)]
+        self.quits = combine("or", [stop.when for stop in stops if stop not in forced], 0)
+        """Whether the action ends the run before the step, at `quit_cost`."""
+        self.quit_cost = _first_that_holds(stops)
+        self.stopped = combine("or", [stop.when for stop in forced], 0)
+        """Whether the state alone ends the run, at `stop_cost`."""
+        self.stop_cost = self._best_over_actions(
+            _first_that_holds(stops[: stops.index(forced[-1]) + 1] if forced else [])
+        )
+        if problem.horizon is not None and forced:
+            at_end = self._best_over_actions(_first_that_holds(forced))
+            self.stop_cost = where(apply("eq", STEP, problem.horizon), at_end, self.stop_cost)
+
+    def timed(self, node: Node) -> Node:
+        return substitute([node], {"time": STEP * self.problem.dt})[0]
+
+    def _margin(self, conditions: Sequence[Node]) -> Node:
+        problem = self.problem
+        smooth = [v.name for v in (*problem.states, *problem.actions) if v.kind == "continuous"]  # type: ignore[attr-defined]
+        return self.timed(margin_of(conditions, [*smooth, *problem.noise_names], self.samples))
+
+    def _best_over_actions(self, cost: Node) -> Node:
+        """Where a stop is certain but what it costs depends on the action, the best action is taken."""
+        choices = {
+            action.name: action.values.tolist()
+            if action.values is not None
+            else [
+                (apply("round", value) if action.kind == "integer" else value)
+                for value in (low + (high - low) * share for share in np.linspace(0, 1, 17).tolist())
+            ]
+            for action, (low, high) in zip(self.problem.actions, self.action_bounds, strict=True)
+            if action.name in cost.names
+        }
+        options = (
+            substitute([cost], dict(zip(choices, values, strict=True)))[0] for values in product(*choices.values())
+        )
+        return combine("min", options, 0)
+
+    @cached_property
+    def motion(self) -> Motion:
+        return self.motion_over(ONE)
+
+    def motion_over(self, steps: Node) -> Motion:
+        """The motion with the integrator's step lengthened to `steps` times dt. Only 1 is the stated problem."""
+        problem = self.problem
+        moved, cost = self._advance(steps)
+        for event in problem.events:
+            when, *values = self._at(moved, [self.timed(node) for node in (event.when, *event.assignments.values())])
+            assigned = dict(zip(event.assignments, values, strict=True))
+            moved = [
+                where(when, _wrapped(state, assigned[state.name]), x) if state.name in assigned else x
+                for state, x in zip(problem.states, moved, strict=True)
+            ]
+        moved = [snapped(state, x) for state, x in zip(problem.states, moved, strict=True)]
+        landed = [inside(state, x) for state, x in zip(problem.states, moved, strict=True)]
+        following = (STEP + 1) if problem.period is None else apply("mod", STEP + 1, problem.period)
+
+        arrives, arrival_cost = self._at(moved, [self.stopped, self.stop_cost], following)
+        edges = worst_of(edge_margin(state, x) for state, x in zip(problem.states, moved, strict=True))
+        if self.stopped.uses(state.name for state in problem.states if "clip" in state.edges):
+            clipped_into, clipped_cost = self._at(landed, [self.stopped, self.stop_cost], following)
+            arrival_cost = where(arrives, arrival_cost, clipped_cost)
+            arrives = apply("or", arrives, apply("and", clipped_into, apply("le", edges, SLACK)))
+        margin = worst_of([edges, *self._at(landed, [self.state_margin], following)])
+        discount = self.discount
+        if steps is not ONE and discount is not ONE:
+            discount, cost = discount**steps, cost * discount ** ((steps - 1) * 0.5)
+        return Motion(tuple(moved), tuple(landed), cost, discount, arrives, arrival_cost, where(arrives, -1, margin))
+
+    def _at(self, state: Sequence[Node], nodes: Sequence[Node], step: Operand = STEP) -> list[Node]:
+        return substitute(nodes, {**dict(zip(self.problem.state_names, state, strict=True)), "step": step})
+
+    def _advance(self, steps: Node) -> tuple[list[Node], Node]:
+        problem = self.problem
+        flowing = [state for state in problem.states if state.name in problem.derivatives]
+        rates = [*(problem.derivatives[state.name] for state in flowing), problem.running]
+        h = steps * problem.dt
+
+        def stage(share: float, slopes: Sequence[Node]) -> list[Node]:
+            shifted = {
+                s.name: _wrapped(s, variable(s.name) + h * share * k) for s, k in zip(flowing, slopes, strict=False)
+            }
+            return substitute(rates, shifted | {"time": STEP * problem.dt + h * share})
+
+        changes = [self.timed(rate) for rate in rates]
+        if flowing and problem.integrator == "rk4":
+            second = stage(0.5, changes)
+            third = stage(0.5, second)
+            slopes = zip(changes, second, third, stage(1, third), strict=True)
+            changes = [h * a if a is b is c is d else h / 6 * (a + d + 2 * (b + c)) for a, b, c, d in slopes]
+        elif flowing:
+            changes = [h * rate for rate in changes]
+        new = {state.name: variable(state.name) + change for state, change in zip(flowing, changes, strict=False)}
+        new |= {name: self.timed(node) for name, node in problem.next.items()}
+        moved = [_wrapped(state, new.get(state.name, variable(f"#{state.name}"))) for state in problem.states]
+        cost = changes[-1] + self.timed(problem.per_step)
+        return moved, cost if problem.sign > 0 else -cost
+
+
+def _first_that_holds(stops: Sequence[Stop]) -> Node:
+    cost = stops[-1].value if stops else ZERO
+    for stop in reversed(stops[:-1]):
+        cost = where(stop.when, stop.value, cost)
+    return cost
+
+
+def _wrapped(state: State, x: Node) -> Node:
+    if not state.wraps:
+        return x
+    if state.kind == "integer":
+        return apply("wrap", x, state.low - 0.5, state.high + 0.5)
+    return apply("wrap", x, state.low, state.high)
+
+
+def position_in_list(state: State, x: Node) -> Node:
+    """The position, in file order, of the listed value nearest to x."""
+    assert state.values is not None
+    order = np.argsort(state.values)
+    if np.array_equal(state.values, np.arange(len(order))):
+        return apply("min", apply("max", apply("round", x), 0), len(order) - 1)
+    rank = apply(
+        "round", apply("table", x, data=Data("#rank", np.arange(len(order), dtype=float), (state.values[order],)))
+    )
+    return rank if np.all(np.diff(order) > 0) else element(order, rank)
+
+
+def snapped(state: State, x: Node) -> Node:
+    """x on the nearest value that a discrete state can take, or NaN if it misses by more than rounding."""
+    if state.kind == "continuous" or state.transition is not None or x is variable(state.name):
+        return x
+    if state.values is None:
+        nearest, scale = apply("round", x), 1.0
+    else:
+        nearest, scale = element(state.values, position_in_list(state, x)), max(abs(state.low), abs(state.high))
+    return where(apply("le", apply("abs", x - nearest), SLACK * (8 * scale) + 1e-6 * scale), nearest, np.nan)
+
+
+def inside(state: State, x: Node) -> Node:
+    """x saturated at the ends that clip, and at those that forbid, which rounding may overstep."""
+    if state.kind == "listed":
+        return x
+    for op, edge, end in zip(("max", "min"), state.edges, (state.low, state.high), strict=True):
+        x = apply(op, x, end) if edge in ("clip", "forbid") else x
+    return x
+
+
+def edge_margin(state: State, x: Node) -> Node:
+    beyond = [gap for gap, edge in zip((state.low - x, x - state.high), state.edges, strict=True) if edge == "forbid"]
+    if state.kind == "listed" or not beyond:
+        return constant(-1)
+    excess = combine("max", beyond, -1)
+    if state.kind == "integer":
+        return where(apply("le", excess, 0), -1, 1)
+    return bounded(excess * (1 / (state.high - state.low)))
+
+
+def _chain_noise(state: State) -> Noise:
+    outcome, row = variable(OUTCOME), position_in_list(state, variable(state.name))
+    parameters = {"value": element(state.values, outcome), "probability": element(state.transition, row, outcome)}
+    return Noise(f"#{state.name}", "listed", parameters, np.size(state.values))

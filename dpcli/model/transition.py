@@ -1,0 +1,59 @@
+"""One step on lanes, with the rules for forbidden actions and for results that are not numbers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dpcli.expr.graph import ZERO
+from dpcli.jit.graph import on_lanes
+from dpcli.jit.lanes import Lane, Value, maximum, number, select
+from dpcli.jit.trace import ACTIVE, BOOL, F32
+from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK, SLACK
+from dpcli.model.step import Model, Motion
+
+
+def slack() -> float:
+    return SINGLE_SLACK if ACTIVE.get().target.real == F32 else DOUBLE_SLACK
+
+
+def with_slack(values: Mapping[str, Value]) -> dict[str, Value]:
+    return {**values, SLACK.data: slack()}
+
+
+@dataclass(frozen=True)
+class Transition:
+    next: list[Lane]
+    cost: Lane
+    """Of the step, and of the stop if the run `ends`. 0 where an infinite cost forbids the action."""
+    discount: Lane
+    ends: Lane
+    quits: Lane
+    """Whether the run ended before the step was taken."""
+    margin: Lane
+    broken: Lane
+    """The constraints allow the action, yet its cost or next state is not a number."""
+
+
+def transition(model: Model, motion: Motion, values: Mapping[str, Value]) -> Transition:
+    """Take one step from a state that no stop holds at."""
+    parts = [motion.cost, motion.discount, motion.arrives, motion.arrival_cost, motion.landing_margin]
+    cost, discount, arrives, arrival_cost, landing, action_margin, *following = on_lanes(
+        [*parts, model.action_margin, *motion.next], with_slack(values)
+    )
+    ends, quits = arrives.to(BOOL), number(False, BOOL)
+    if motion.arrives is not ZERO:
+        cost = select(ends, cost + discount * arrival_cost, cost)
+    lost = number(False, BOOL)
+    for x, moved in zip(following, on_lanes(motion.moved, with_slack(values)), strict=True):
+        lost = lost | (x != x) if x is moved else lost | (moved != moved)
+    if model.quits is not ZERO:
+        quitting, quit_cost, quit_margin = on_lanes(
+            [model.quits, model.quit_cost, model.quit_margin], with_slack(values)
+        )
+        quits = quitting.to(BOOL)
+        cost, action_margin = select(quits, quit_cost, cost), select(quits, quit_margin, action_margin)
+        landing, lost, ends = select(quits, -1, landing), lost & ~quits, ends | quits
+    unusable = ~(abs(cost) < math.inf)
+    broken = (action_margin <= slack()) & (cost != math.inf) & (lost | (unusable & (landing <= slack())))
+    margin = select(unusable | lost, 1, maximum(action_margin, landing))
+    return Transition(following, select(unusable, 0, cost), discount, ends, quits, margin, broken)
