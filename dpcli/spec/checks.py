@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dpcli.expr.graph import Node
 from dpcli.expr.interval import bounds
 from dpcli.spec.faults import Faults
+from dpcli.spec.indices import check_indices
 from dpcli.spec.problem import Noise, Problem
 
 Ranges = dict[str, tuple[float, float]]
@@ -15,6 +16,7 @@ def check_problem(problem: Problem, with_edge: Collection[str], faults: Faults) 
     """`with_edge` names the states whose edge the file states."""
     ranges = variable_ranges(problem)
     _check_edges(problem, with_edge, ranges, faults)
+    check_indices(problem, ranges, faults)
 
 
 def variable_ranges(problem: Problem) -> Ranges:

@@ -1,0 +1,266 @@
+"""Numbers from CSV files as spreadsheets save them.
+
+The separator is the one that makes the header readable. The decimal mark is the one under which every number of the
+file is readable; if both are and they disagree, the file is refused unless its separator settles the matter.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dpcli.expr.operations import Array
+from dpcli.expr.parse import did_you_mean, shown
+from dpcli.spec import limits
+from dpcli.spec.errors import BadInput, Fault
+
+Row = list[str]
+Words = Mapping[str, Sequence[str]]
+
+_SEPARATORS = ";\t|,"
+_HEAD_ROWS = 50
+_CHUNK_ROWS = 4096
+_GROUPING = {".": ", '’\xa0\u202f", ",": ". '’\xa0\u202f"}
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}(?:[{marks}][0-9]{{3}})+(?:[{mark}][0-9]*)?")
+    for mark, marks in _GROUPING.items()
+}
+_STARTS_AS_NUMBER = re.compile(r"\s*[-+−(]?[$€£]?[.,]?[0-9][^a-zA-Z]*(?:[a-zA-Z][^a-zA-Z]*)?$|\s*[-+]?inf\s*$")
+_TOTAL = re.compile(r"\s*(?:grand |sub)?(?:totals?|sum|summe|average|mean)\W*$", re.IGNORECASE)
+
+
+def read_columns(
+    path: str | Path, names: Sequence[str], *, optional: Sequence[str] = (), words: Words | None = None
+) -> Array:
+    """One row for each data row, and one column for each of `names` and then of `optional`, which is NaN if absent.
+
+    `words` gives, by column, the words that it may hold; each stands for its position.
+    """
+    file = _File(path)
+    wanted = [*names, *optional]
+    header = file.find_header(names, wanted)
+    present = {name: place for name in wanted if (place := file.place_of(name, header, wanted)) is not None}
+    numbers = file.numbers(list(present.values()), list(present), len(header), words or {})
+    result = np.full((len(numbers), len(wanted)), np.nan)
+    result[:, [wanted.index(name) for name in present]] = numbers
+    return result
+
+
+def read_matrix(path: str | Path) -> Array:
+    """Every number of the file, without its title, header and row labels. One row or column gives a flat list."""
+    file = _File(path)
+    heads = {separator: file.head(separator) for separator in _SEPARATORS}
+    splitting = (mark for mark, rows in heads.items() if any(len(row) > 1 and _has_number(row) for row in rows))
+    file.separator = next(splitting, ",")
+    head = heads[file.separator]
+    start = next((i for i, row in enumerate(head) if _has_number(row)), None)
+    if start is None:
+        raise file.refuse(None, "the file holds no numbers")
+    filled = [i for row in head[start:] for i, cell in enumerate(row) if cell.strip()]
+    first, width = min(filled), _width(head[start])
+    has_corner = len(head) > start + 1 and not head[start][first].strip() and _width(head[start + 1]) > first + 1
+    if has_corner:
+        raise file.refuse(start, "this row starts with an empty cell; remove numbered labels, or name a column")
+    header = head[start - 1] if start else []
+    is_under_corner = _width(header) == width > first + 1 and not header[first].strip()
+    if is_under_corner or not any(_has_number(row[first : first + 1]) for row in head[start:]):
+        first += 1  # The first column holds row labels.
+    file.skipped = start
+    places = list(range(first, max(width, first + 1)))
+    numbers = file.numbers(places, [f"column {place + 1}" for place in places], width, {})
+    return numbers.ravel() if 1 in numbers.shape else numbers
+
+
+def _has_number(row: Row) -> bool:
+    return any(map(_STARTS_AS_NUMBER.match, row))
+
+
+def _width(row: Row) -> int:
+    return max((i + 1 for i, cell in enumerate(row) if cell.strip()), default=0)
+
+
+def _holds_data(row: Row) -> bool:
+    first = row[0].strip() if row else ""
+    return not first.startswith("# ") if first else bool("".join(row).strip())
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lstrip("# ").casefold())
+
+
+def _floats(cells: Sequence[str], mark: str) -> Array:
+    """The cells as numbers with the decimal `mark`. Raises ValueError if one is not."""
+    text = "\0".join(cells)
+    if any(character in text for character in _GROUPING[mark] + "−"):
+        text = "\0".join(_ungrouped(cell.strip().replace("−", "-"), mark) for cell in cells)
+    numbers = np.fromiter(map(float, text.replace(mark, ".").split("\0")), float, len(cells))
+    if "_" in text or np.isnan(numbers).any():
+        raise ValueError
+    return numbers
+
+
+def _ungrouped(cell: str, mark: str) -> str:
+    if _GROUPED[mark].fullmatch(cell):
+        return "".join(character for character in cell if character not in _GROUPING[mark])
+    if mark == "," and "." in cell:
+        raise ValueError
+    return cell
+
+
+def _is_number(cell: str, mark: str) -> bool:
+    try:
+        _floats([cell], mark)
+    except ValueError:
+        return False
+    return True
+
+
+class _File:
+    """Rows are counted among those that hold data; `skipped` of them come before the numbers."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.name, self.separator, self.skipped = str(path), ",", 0
+        try:
+            if Path(path).stat().st_size > limits.CSV_BYTES:
+                raise self.refuse(None, f"a CSV file holds at most {limits.CSV_BYTES:,} bytes; use a .npy array")
+            with open(path, "rb") as stream:
+                self.content = stream.read(limits.CSV_BYTES)
+        except OSError as error:
+            raise self.refuse(None, f"cannot be read: {error.strerror}") from None
+        if b"\0" in self.content:
+            raise self.refuse(None, "this is not UTF-8 text; save it as CSV in UTF-8")
+        if any(len(line) > limits.CSV_LINE for line in self._lines_at_risk()):
+            raise self.refuse(None, f"a line of a CSV file holds at most {limits.CSV_LINE:,} bytes")
+
+    def _lines_at_risk(self) -> Iterator[bytes]:
+        """The line through every CSV_LINE-th byte: a line that is too long holds one of them."""
+        for middle in range(limits.CSV_LINE, len(self.content), limits.CSV_LINE):
+            before = self.content[middle - limits.CSV_LINE : middle].replace(b"\r", b"\n").rpartition(b"\n")[2]
+            yield before + self.content[middle : middle + limits.CSV_LINE].replace(b"\r", b"\n").partition(b"\n")[0]
+
+    def _reader(self, separator: str) -> Any:
+        # Numbers are ASCII, so a stray byte in a title or an unused column does no harm.
+        text = io.TextIOWrapper(io.BytesIO(self.content), encoding="utf-8-sig", errors="replace", newline="")
+        return csv.reader(text, delimiter=separator, skipinitialspace=True)
+
+    def head(self, separator: str) -> list[Row]:
+        rows: list[Row] = []
+        try:
+            for row in islice(filter(_holds_data, self._reader(separator)), _HEAD_ROWS):
+                rows.append(row)
+        except csv.Error:
+            pass  # Under the right separator the fault is met again, and reported, when the numbers are read.
+        return rows
+
+    def refuse(self, row: int | None, message: str) -> BadInput:
+        if row is None:
+            return BadInput(Fault(self.name, None, message))
+        reader = self._reader(self.separator)
+        next(islice(filter(_holds_data, reader), row, None))
+        return BadInput(Fault(self.name, reader.line_num, message))
+
+    def find_header(self, names: Sequence[str], wanted: Sequence[str]) -> Row:
+        """The fullest row near the top that holds the names."""
+        needed, known = set(map(_key, names)), set(map(_key, wanted))
+        rows = [(mark, i, row) for mark in _SEPARATORS for i, row in enumerate(self.head(mark))]
+        if not rows:
+            raise self.refuse(None, "the file is empty")
+
+        def merit(candidate: tuple[str, int, Row]) -> tuple[int, int, int]:
+            cells = {_key(cell) for cell in candidate[2]} - {""}
+            labels = sum(not _STARTS_AS_NUMBER.match(cell) for cell in cells)
+            return len(cells & known), labels, -candidate[1]
+
+        self.separator, index, header = max(rows, key=merit)
+        self.skipped = index + 1
+        cells = [cell.strip() for cell in header if cell.strip()]
+        missing = [name for name in names if _key(name) in needed.difference(map(_key, cells))]
+        if missing or known.isdisjoint(map(_key, cells)):
+            name = (missing or wanted)[0]
+            message = f"there is no column {shown(name)} in the header {shown(cells)}{did_you_mean(name, cells)}"
+            raise self.refuse(index, message)
+        return header[: _width(header)]
+
+    def place_of(self, name: str, header: Row, wanted: Sequence[str]) -> int | None:
+        places = [i for i, cell in enumerate(header) if cell.strip() == name] or [
+            i for i, cell in enumerate(header) if _key(cell) == _key(name) and cell.strip() not in wanted
+        ]
+        if len(places) > 1:
+            raise self.refuse(self.skipped - 1, f"the header has {len(places)} columns named {shown(name)}")
+        if not places and any(_key(cell) == _key(name) for cell in header):
+            raise self.refuse(self.skipped - 1, f"there is no column {shown(name)}; letter case matters here")
+        return places[0] if places else None
+
+    def _chunks(self, needed: int, width: int) -> Iterator[tuple[int, list[Row]]]:
+        reader = self._reader(self.separator)
+        rows, first = islice(filter(_holds_data, reader), self.skipped, None), self.skipped
+        last: Row = []
+        try:
+            while chunk := list(islice(rows, max(1, _CHUNK_ROWS * 16 // max(16, width)))):
+                for i, row in enumerate(chunk if set(map(len, chunk)) != {width} else ()):
+                    if len(row) < needed or _width(row) > width:
+                        hint = "; quote a number that holds a comma" * (self.separator == "," and len(row) > width)
+                        raise self.refuse(first + i, f"this row has {_width(row)} cells, not {width}{hint}")
+                yield first, chunk
+                first, last = first + len(chunk), chunk[-1]
+        except csv.Error as error:
+            raise BadInput(Fault(self.name, reader.line_num, f"not valid CSV ({error}); check its quotes")) from None
+        if not last:
+            raise self.refuse(self.skipped - 1, "there are no rows under the header")
+        self.last_row = first - 1, last
+
+    def numbers(self, places: Sequence[int], labels: Sequence[str], width: int, words: Words) -> Array:
+        readings: dict[str, list[Array]] = {".": [], ",": []}
+        first_doubt: tuple[int, str] | None = None
+        for first, chunk in self._chunks(max(places) + 1, width):
+            columns = [list(map(itemgetter(place), chunk)) for place in places]
+            for i, label in enumerate(labels):
+                if positions := {word: str(n) for n, word in enumerate(words.get(label, ())) if word.isidentifier()}:
+                    positions = {word.casefold(): n for word, n in positions.items()} | positions
+                    columns[i] = [
+                        positions.get(c.strip()) or positions.get(c.strip().casefold(), c) for c in columns[i]
+                    ]
+            cells, marks = list(chain.from_iterable(columns)), list(readings)
+            for mark in marks:
+                try:
+                    readings[mark].append(_floats(cells, mark).reshape(len(places), -1).T)
+                except ValueError:
+                    del readings[mark]
+            if not readings:
+                raise self._unreadable(first, columns, labels, marks, words)
+            if len(readings) == 2 and first_doubt is None:
+                usual = "," if self.separator == ";" else "."
+                for row, column in np.argwhere(readings["."][-1] != readings[","][-1]):
+                    if usual not in columns[column][row]:
+                        first_doubt = first + row, columns[column][row]
+                        break
+        if first_doubt and len(readings) == 2:
+            message = "may hold a decimal mark or a thousands separator; save the file with commas between cells, "
+            raise self.refuse(first_doubt[0], f"{shown(first_doubt[1])} {message}decimal points and no separators")
+        index, last = self.last_row
+        if any(_TOTAL.match(cell) for place, cell in enumerate(last) if place not in places):
+            raise self.refuse(index, "this row looks like a total, not data; remove it")
+        mark = "," if "." not in readings or (self.separator == ";" and "," in readings) else "."
+        return np.concatenate(readings[mark])
+
+    def _unreadable(
+        self, first: int, columns: list[Row], labels: Sequence[str], marks: list[str], words: Words
+    ) -> BadInput:
+        for row, cells in enumerate(zip(*columns, strict=True)):
+            for label, cell in zip(labels, cells, strict=True):
+                marks = [mark for mark in marks if _is_number(cell, mark)]
+                if marks:
+                    continue
+                if not cell.strip():
+                    return self.refuse(first + row, f"{label} is empty in this row")
+                if _is_number(cell, ".") or _is_number(cell, ","):
+                    return self.refuse(first + row, f"{label}: {shown(cell)} has another decimal mark than the rest")
+                choices = " or one of " + ", ".join(words[label][:12]) if words.get(label) else ""
+                return self.refuse(first + row, f"{label}: {shown(cell)} is not a plain number{choices}")
+        raise AssertionError("every cell is a number")
