@@ -1,0 +1,209 @@
+"""A saved run, and asking it for values and actions. Numbers here carry the user's sign."""
+
+from __future__ import annotations
+
+import math
+import operator
+import threading
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dpcli.expr.operations import Array
+from dpcli.expr.parse import shown
+from dpcli.model.step import Model
+from dpcli.runs.summary import SUMMARY, damaged, read_summary
+from dpcli.solvers.driver import HISTORY_COLUMNS
+from dpcli.solvers.registry import solution_class
+from dpcli.solvers.solution import Solution
+from dpcli.spec.errors import BadInput, Fault
+from dpcli.spec.load import checked_states, load_problem
+from dpcli.spec.problem import Problem
+from dpcli.trajectory.rollout import Controller
+
+if TYPE_CHECKING:
+    from dpcli.runs.simulation import Simulation
+
+POLICIES = ("auto", "nearest", "linear", "cubic")
+HISTORY = "history.csv"
+
+
+class Run:
+    """The files of a run are read when first needed. `value`, `action`, `q` and `simulate` take one state, or an
+    (n, d) array of states in file order, and may be called from several threads."""
+
+    def __init__(
+        self,
+        folder: Path,
+        summary: dict[str, Any] | None = None,
+        problem: Problem | None = None,
+        solution: Solution | None = None,
+    ) -> None:
+        self.folder = folder.absolute()
+        self.summary = summary or read_summary(folder / SUMMARY) | {"run": str(folder)}
+        """The content of `summary.json`, with None for every number that is not finite."""
+        self._controllers: dict[str | None, Controller] = {}
+        self._lock = threading.RLock()
+        if problem:
+            self.problem = problem
+        if solution:
+            self.solution, self.model = solution, solution.model
+
+    def __repr__(self) -> str:
+        return f"<Run {self.summary['run']}: {self.status}>"
+
+    @property
+    def status(self) -> str:
+        return self.summary["status"]
+
+    @cached_property
+    def problem(self) -> Problem:
+        return load_problem(self.folder / "problem.yaml")
+
+    @cached_property
+    def model(self) -> Model:
+        return Model(self.problem)
+
+    @property
+    def has_solution(self) -> bool:
+        """False where the solve ended on something that is not a number."""
+        return self.summary.get("solution") is not None
+
+    @cached_property
+    def solution(self) -> Solution:
+        if not self.has_solution:
+            raise BadInput(Fault(self.summary["run"], None, f"this run ended as {self.status}, and holds no policy"))
+        model, saved = self.model, self.summary["solution"]
+        try:
+            return solution_class(saved["kind"]).load(model, self.folder, saved["settings"])
+        except BadInput:
+            raise
+        except (OSError, ValueError, LookupError, TypeError, EOFError, BadZipFile) as error:
+            raise damaged(self.folder, f"its tables cannot be read ({type(error).__name__}: {error})") from error
+
+    @cached_property
+    def history(self) -> dict[str, Array]:
+        """The columns sweep, seconds, states, residual and error, with one entry a sweep."""
+        try:
+            rows = [line.split(",") for line in (self.folder / HISTORY).read_text(encoding="utf-8").splitlines()[1:]]
+            table = np.array(rows, dtype=float).reshape(len(rows), len(HISTORY_COLUMNS))
+        except (OSError, ValueError) as error:
+            raise damaged(self.folder / HISTORY, error) from error
+        return dict(zip(HISTORY_COLUMNS, table.T, strict=True))
+
+    def controller(self, policy: str | None = None) -> Controller:
+        """The unchecked policy, with one row a variable, for one thread at a time."""
+        if policy not in self._controllers:
+            if policy is not None and policy not in POLICIES:
+                raise BadInput(f"the policy is one of {', '.join(POLICIES)}, not {shown(policy)}")
+            self._controllers[policy] = self.solution.controller(policy)
+        return self._controllers[policy]
+
+    def value(self, states: ArrayLike, step: int = 0) -> Any:
+        """The best cost or reward from here on, a float or an (n,) array. It is infinite where infeasible."""
+        columns, single = self._columns(states)
+        with self._lock:
+            return self._signed(self.solution.values(columns, self.checked_step(step, last=True)), single)
+
+    def action(self, states: ArrayLike, step: int = 0, policy: str | None = None) -> Array:
+        """The best action, an (m,) or (n, m) array. It is NaN where the state is infeasible."""
+        columns, single = self._columns(states)
+        step = self.checked_step(step)
+        with self._lock:
+            actions = self.controller(policy)(columns, step).T.astype(float, order="C")
+            values = self.solution.values(columns, step)
+            if single:
+                return actions[0] if values[0] < math.inf else np.full(actions.shape[1], np.nan)
+            actions[values == math.inf] = np.nan
+        return actions
+
+    def q(self, states: ArrayLike, actions: ArrayLike, step: int = 0) -> Any:
+        """The cost or reward of taking `actions` for one step and the policy after it; infinite where not allowed."""
+        from dpcli.runs.actions import allowed, paired
+
+        columns, single = self._columns(states)
+        step = self.checked_step(step)
+        columns, chosen, one_action = paired(self.problem, columns, actions)
+        with self._lock:
+            costs = self.solution.q_values(columns, chosen, step)
+            costs = np.where(allowed(self.model, columns, chosen, step), costs, np.inf)
+        return self._signed(costs, single and one_action)
+
+    def simulate(
+        self,
+        starts: ArrayLike | None = None,
+        *,
+        steps: int | None = None,
+        step: int = 0,
+        episodes: int | None = None,
+        seed: int | None = None,
+        set: Mapping[str, Any] | None = None,
+        policy: str | None = None,
+        actions: Mapping[str, str | float] | None = None,
+        noise: str | Path | Mapping[str, Sequence[float]] | None = None,
+        refine: bool = False,
+        record: bool | None = None,
+        threads: int | None = None,
+    ) -> Simulation:
+        """Run the policy from `starts` (by default the file's), beginning at `step`.
+
+        `set` changes the plant and not the policy; `actions` replaces actions by expressions; `noise` replays a CSV
+        file or columns by name. `record` keeps the paths, and is the default with one episode a start.
+        """
+        from dpcli.runs.simulation import Request, simulate
+
+        request = Request(steps, self.checked_step(step), episodes, seed, set, policy, actions, noise, refine, record)
+        with self._lock:
+            return simulate(self, self._columns(self.problem.starts if starts is None else starts)[0], request, threads)
+
+    def checked_step(self, step: int, last: bool = False) -> int:
+        """`step` as the solution counts it. With `last` the horizon itself is allowed, which has values alone."""
+        horizon, period = self.problem.horizon, self.problem.period
+        try:
+            step = operator.index(step)
+        except TypeError:
+            raise BadInput(f"the step is a whole number, not {shown(step)}") from None
+        if step < 0 or (horizon is not None and step >= horizon + last):
+            upto = "up" if horizon is None else f"to {horizon - 1 + last}"
+            raise BadInput(f"step {step} is out of range: {'values' if last else 'actions'} count from 0 {upto}")
+        return step if horizon is not None else step % period if period else 0
+
+    @cached_property
+    def _plain_states(self) -> list[tuple[float, float, bool, frozenset[float] | None]]:
+        """For each state, the values that `checked_states` would leave as they are."""
+        return [
+            (
+                state.low,
+                math.nextafter(state.high, -math.inf) if state.wraps and state.kind == "continuous" else state.high,
+                state.kind == "integer",
+                None if state.values is None else frozenset(state.values.tolist()),
+            )
+            for state in self.problem.states
+        ]
+
+    def _columns(self, states: ArrayLike) -> tuple[Array, bool]:
+        """Checked states with one row a variable, and whether a single state was given."""
+        numbers: Any = states.tolist() if isinstance(states, np.ndarray) and states.shape[1:] == () else states
+        plain = self._plain_states
+        # A control loop asks for one state at a time, and NumPy's checks would cost more than the look-up.
+        if type(numbers) in (list, tuple) and len(numbers) == len(plain):
+            for x, (low, high, whole, listed) in zip(numbers, plain, strict=True):
+                if not (isinstance(x, float | int) and low <= x <= high):
+                    break
+                if (whole and x % 1) or (listed and x not in listed):
+                    break
+            else:
+                return np.array(numbers, dtype=float).reshape(-1, 1), True
+        rows = checked_states(self.problem, states)
+        if rows.ndim > 2:
+            raise BadInput(f"give one state, or an (n, {len(plain)}) array of states, not one of shape {rows.shape}")
+        return np.ascontiguousarray(rows.reshape(-1, len(plain)).T), rows.ndim == 1
+
+    def _signed(self, costs: Array, single: bool) -> Any:
+        sign = self.problem.sign
+        return sign * float(costs[0]) + 0.0 if single else sign * costs.astype(float) + 0.0

@@ -1,0 +1,78 @@
+"""`summary.json`: the `solve` object, and what it takes to load and compare the run."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from dpcli.spec.errors import BadInput, Fault
+
+FORMAT = 1
+SUMMARY = "summary.json"
+
+_NUMBER = (int, float, type(None))
+_SHAPE = {
+    "status": str,
+    "name": str,
+    "objective": str,
+    "method": str,
+    "device": str,
+    "states": int,
+    "sweeps": int,
+    "residual": _NUMBER,
+    "seconds": {"total": (int, float), "compile": (int, float), "solve": (int, float)},
+    "warnings": [str],
+    "starts": [{"state": dict, "value": _NUMBER, "action": dict, "simulated": _NUMBER}],
+    "simulation": {"seed": int, "episodes": int},
+    "fingerprint": dict,
+    "machine": dict,
+    "files": [str],
+}
+
+
+def plain(data: Any) -> Any:
+    """`data` as strict JSON holds it: no NumPy types, and None for a number that is not finite."""
+    if isinstance(data, dict):
+        return {str(key): plain(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [plain(item) for item in data]
+    if hasattr(data, "tolist"):
+        return plain(data.tolist())
+    return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def to_json(data: Any) -> str:
+    return json.dumps(plain(data), indent=2, allow_nan=False) + "\n"
+
+
+def damaged(path: Path, cause: object) -> BadInput:
+    return BadInput(Fault(str(path), None, f"this run is damaged: {cause}"))
+
+
+def read_summary(path: Path) -> dict[str, Any]:
+    try:
+        summary = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, f"it is not JSON ({error})") from None
+    found = summary.get("format") if isinstance(summary, dict) else None
+    if not isinstance(found, int):
+        raise BadInput(Fault(str(path), None, "this is not the summary of a run: it has no format number"))
+    if found > FORMAT:
+        message = f"this run has format {found}, and this dp reads up to format {FORMAT}; install a newer dp"
+        raise BadInput(Fault(str(path), None, message))
+    if key := _misfit(summary, _SHAPE, ""):
+        raise damaged(path, f"{key.lstrip('.')} is missing or of the wrong type")
+    return summary
+
+
+def _misfit(data: Any, shape: Any, key: str) -> str | None:
+    """The dotted key of the first entry that does not have its shape."""
+    if not isinstance(shape, dict | list):
+        return None if isinstance(data, shape) else key
+    if not isinstance(data, type(shape)):
+        return key
+    if isinstance(shape, dict):
+        found = (_misfit(data.get(name, ...), inner, f"{key}.{name}") for name, inner in shape.items())
+    else:
+        found = (_misfit(item, shape[0], f"{key}.{i}") for i, item in enumerate(data))
+    return next(filter(None, found), None)
