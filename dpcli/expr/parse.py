@@ -64,8 +64,9 @@ _HINTS = {
     "?": "write 'a if condition else b'",
     ",": "a decimal takes a point, and a list entry is read as a[i][j]",
     "−": "type a plain minus sign, -",
+    "–": "type a plain minus sign, -",
     "×": "write * to multiply",
-    ".": "functions take no prefix, as in sin(x)",
+    ".": "a point belongs only in a number, so write sin(x), not np.sin(x)",
 }
 
 

@@ -18,6 +18,7 @@ import numpy as np
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.spec import limits
+from dpcli.spec.decimals import is_number, to_floats
 from dpcli.spec.errors import BadInput, Fault
 
 Row = list[str]
@@ -26,12 +27,9 @@ Words = Mapping[str, Sequence[str]]
 _SEPARATORS = ";\t|,"
 _HEAD_ROWS = 50
 _CHUNK_ROWS = 4096
-_GROUPING = {".": ", '’\xa0\u202f", ",": ". '’\xa0\u202f"}
-_GROUPED = {
-    mark: re.compile(rf"[-+]?[1-9][0-9]{{0,2}}(?:[{marks}][0-9]{{3}})+(?:[{mark}][0-9]*)?")
-    for mark, marks in _GROUPING.items()
-}
 _STARTS_AS_NUMBER = re.compile(r"\s*[-+−(]?[$€£]?[.,]?[0-9][^a-zA-Z]*(?:[a-zA-Z][^a-zA-Z]*)?$|\s*[-+]?inf\s*$")
+# In a file of one column, this is how a missing value differs from an empty row.
+_EMPTY_CELL = re.compile(rb'\n""\r?\n(?="?[-+.0-9])')
 _TOTAL = re.compile(r"\s*(?:grand |sub)?(?:totals?|sum|summe|average|mean)\W*$", re.IGNORECASE)
 
 
@@ -68,6 +66,14 @@ def read_matrix(path: str | Path) -> Array:
     if has_corner:
         raise file.refuse(start, "this row starts with an empty cell; remove numbered labels, or name a column")
     header = head[start - 1] if start else []
+    if (
+        _width(header) == 1
+        and file.separator == ","
+        and width == 2
+        and all(is_number(",".join(row), ",") for row in head[start:])
+    ):
+        message = "this may be two columns, or one with decimal commas; name the column, or give each a header"
+        raise file.refuse(start, message)
     is_under_corner = _width(header) == width > first + 1 and not header[first].strip()
     if is_under_corner or not any(_has_number(row[first : first + 1]) for row in head[start:]):
         first += 1  # The first column holds row labels.
@@ -94,38 +100,12 @@ def _key(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().lstrip("# ").casefold())
 
 
-def _floats(cells: Sequence[str], mark: str) -> Array:
-    """The cells as numbers with the decimal `mark`. Raises ValueError if one is not."""
-    text = "\0".join(cells)
-    if any(character in text for character in _GROUPING[mark] + "−"):
-        text = "\0".join(_ungrouped(cell.strip().replace("−", "-"), mark) for cell in cells)
-    numbers = np.fromiter(map(float, text.replace(mark, ".").split("\0")), float, len(cells))
-    if "_" in text or np.isnan(numbers).any():
-        raise ValueError
-    return numbers
-
-
-def _ungrouped(cell: str, mark: str) -> str:
-    if _GROUPED[mark].fullmatch(cell):
-        return "".join(character for character in cell if character not in _GROUPING[mark])
-    if mark == "," and "." in cell:
-        raise ValueError
-    return cell
-
-
-def _is_number(cell: str, mark: str) -> bool:
-    try:
-        _floats([cell], mark)
-    except ValueError:
-        return False
-    return True
-
-
 class _File:
     """Rows are counted among those that hold data; `skipped` of them come before the numbers."""
 
     def __init__(self, path: str | Path) -> None:
         self.name, self.separator, self.skipped = str(path), ",", 0
+        self.last_row: tuple[int, Row] = 0, []
         try:
             if Path(path).stat().st_size > limits.CSV_BYTES:
                 raise self.refuse(None, f"a CSV file holds at most {limits.CSV_BYTES:,} bytes; use a .npy array")
@@ -144,10 +124,10 @@ class _File:
             before = self.content[middle - limits.CSV_LINE : middle].replace(b"\r", b"\n").rpartition(b"\n")[2]
             yield before + self.content[middle : middle + limits.CSV_LINE].replace(b"\r", b"\n").partition(b"\n")[0]
 
-    def _reader(self, separator: str) -> Any:
+    def _reader(self, separator: str, *, strict: bool = False) -> Any:
         # Numbers are ASCII, so a stray byte in a title or an unused column does no harm.
         text = io.TextIOWrapper(io.BytesIO(self.content), encoding="utf-8-sig", errors="replace", newline="")
-        return csv.reader(text, delimiter=separator, skipinitialspace=True)
+        return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
 
     def head(self, separator: str) -> list[Row]:
         rows: list[Row] = []
@@ -198,7 +178,7 @@ class _File:
         return places[0] if places else None
 
     def _chunks(self, needed: int, width: int) -> Iterator[tuple[int, list[Row]]]:
-        reader = self._reader(self.separator)
+        reader = self._reader(self.separator, strict=True)
         rows, first = islice(filter(_holds_data, reader), self.skipped, None), self.skipped
         last: Row = []
         try:
@@ -216,6 +196,9 @@ class _File:
         self.last_row = first - 1, last
 
     def numbers(self, places: Sequence[int], labels: Sequence[str], width: int, words: Words) -> Array:
+        if width == 1 and (gap := _EMPTY_CELL.search(self.content)):
+            line = self.content.count(b"\n", 0, gap.start()) + 2
+            raise BadInput(Fault(self.name, line, f"{labels[0]} is empty in this row"))
         readings: dict[str, list[Array]] = {".": [], ",": []}
         first_doubt: tuple[int, str] | None = None
         for first, chunk in self._chunks(max(places) + 1, width):
@@ -229,7 +212,7 @@ class _File:
             cells, marks = list(chain.from_iterable(columns)), list(readings)
             for mark in marks:
                 try:
-                    readings[mark].append(_floats(cells, mark).reshape(len(places), -1).T)
+                    readings[mark].append(to_floats(cells, mark).reshape(len(places), -1).T)
                 except ValueError:
                     del readings[mark]
             if not readings:
@@ -254,12 +237,12 @@ class _File:
     ) -> BadInput:
         for row, cells in enumerate(zip(*columns, strict=True)):
             for label, cell in zip(labels, cells, strict=True):
-                marks = [mark for mark in marks if _is_number(cell, mark)]
+                marks = [mark for mark in marks if is_number(cell, mark)]
                 if marks:
                     continue
                 if not cell.strip():
                     return self.refuse(first + row, f"{label} is empty in this row")
-                if _is_number(cell, ".") or _is_number(cell, ","):
+                if is_number(cell, ".") or is_number(cell, ","):
                     return self.refuse(first + row, f"{label}: {shown(cell)} has another decimal mark than the rest")
                 choices = " or one of " + ", ".join(words[label][:12]) if words.get(label) else ""
                 return self.refuse(first + row, f"{label}: {shown(cell)} is not a plain number{choices}")

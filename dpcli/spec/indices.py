@@ -13,7 +13,7 @@ from dpcli.expr.interval import bounds
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import index_fault
 from dpcli.spec.faults import Faults
-from dpcli.spec.problem import Problem
+from dpcli.spec.problem import Action, Problem, State
 from dpcli.spec.scope import CLOCK
 
 _ACTING, _LAST, _ALL = slice(0, -1), slice(-1, None), slice(None)
@@ -70,7 +70,8 @@ def _discrete_values(problem: Problem) -> dict[str, Array]:
     for action in problem.actions:
         if action.kind == "integer" and action.name not in problem.grid:
             values[action.name] = np.array([np.ceil(action.low.data), np.floor(action.high.data)])
-    return values | {one.name: one.values for one in (*problem.states, *problem.actions) if one.values is not None}
+    variables: list[State | Action] = [*problem.states, *problem.actions]
+    return values | {one.name: one.values for one in variables if one.values is not None}
 
 
 def _sure_reads(root: Node, reading: set[Node], clock: Mapping[str, Array]) -> Iterator[tuple[Node, Array]]:

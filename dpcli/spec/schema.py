@@ -248,7 +248,12 @@ def _mend(data: Any, detail: Any, faults: Faults) -> bool:
 
 def _mend_unknown_key(data: dict[str, Any], name: str, key: str, model: type[Section], faults: Faults) -> bool:
     value, meant = data.pop(name), closest(name, model.model_fields)
-    homes = {"system": System, "cost": Objective, "solver": Solver, "the top level": ProblemFile}
+    homes: dict[str, type[Section]] = {
+        "system": System,
+        "cost": Objective,
+        "solver": Solver,
+        "the top level": ProblemFile,
+    }
     home = next((place for place, other in homes.items() if name in other.model_fields), None)
     if home and model in homes.values():
         faults.add(key, f"unknown key {shown(name)} here; it belongs under {home}")

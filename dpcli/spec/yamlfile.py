@@ -1,7 +1,7 @@
 """YAML text to plain data with line numbers, and back.
 
-The data is built from the parser's events, which keeps tags inert, bounds nesting and aliases before they cost anything,
-and lets `1e-3` be a number while `on` and `no` stay names.
+The data is built from the parser's events, which keeps tags inert, bounds nesting and aliases before they cost
+anything, and lets `1e-3` be a number while `on` and `no` stay names.
 """
 
 import math
@@ -72,7 +72,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 class _Reader:
     def __init__(self, content: bytes, file: str | None) -> None:
         self.content, self.file = content, file
-        self.next_event = yaml.CBaseLoader(content).get_event
+        self.next_event: Any = yaml.CBaseLoader(content).get_event
         self.parsed = Parsed()
         self.anchors: dict[str, tuple[Any, int]] = {}
         self.count = 0
@@ -148,7 +148,7 @@ class _Reader:
         entries: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         while not isinstance(event := self.next_event(), yaml.MappingEndEvent):
-            if not isinstance(event, yaml.ScalarEvent) or len(event.value) > limits.NAME_LENGTH:
+            if not hasattr(event, "value") or len(event.value) > limits.NAME_LENGTH:
                 raise self.fatal(event, f"a key must be a plain name of at most {limits.NAME_LENGTH} characters")
             self.value(event, "", depth, start.flow_style)
             name, key = event.value, prefix + event.value
@@ -198,4 +198,6 @@ class _Reader:
             message += f" ({error.context} that starts on line {error.context_mark.line + 1})"
         if "\t" in line[: mark.column + 1]:
             message += "; indent with spaces, not tabs"
+        if "\xa0".encode() in self.content:
+            message += "; the file holds no-break spaces, which YAML does not count as spaces"
         return Fault(self.file, mark.line + 1, message)
