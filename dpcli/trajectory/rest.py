@@ -1,0 +1,266 @@
+"""Where the best policy comes to rest, and the quadratic model of the value around that place.
+
+With step cost c, motion f and discount b, a rest is a root of f(x, u) = x, c_x + b f_x'p = p and c_u + b f_u'p = 0,
+found by Newton's method within the ranges. Without a discount its cost must also be 0. Where a kink defeats that,
+Gauss-Newton looks for f(x, u) = x and c = 0. The model solves the Riccati equation for the Hessian of c + b p'f.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+
+import numpy as np
+
+from dpcli.expr.derive import Taylor
+from dpcli.expr.graph import Node, evaluate, substitute, variable
+from dpcli.expr.operations import Array
+from dpcli.model.margins import DOUBLE_SLACK, SLACK
+from dpcli.model.step import Model
+from dpcli.spec.problem import Problem
+from dpcli.trajectory.riccati import spectral_radius, stationary
+
+MOST_GUESSES, MOST_CHOICES = 8, 64
+FIXED = {"step": 0.0, SLACK.data: DOUBLE_SLACK}
+
+
+def periods(problem: Problem) -> Array:
+    """The length of each state's circle, or 0 for a state that does not wrap."""
+    return np.array([(state.high - state.low) * state.wraps for state in problem.states])
+
+
+def shortest(offsets: Array, circles: Array) -> Array:
+    """Differences of states, taken the short way round. `circles` broadcasts against them."""
+    return offsets - circles * np.rint(offsets / np.where(circles > 0, circles, 1))
+
+
+def action_limits(model: Model, states: Array, step: int = 0) -> Array:
+    """(2, actions, points): the least and the greatest action allowed at each column of `states`."""
+    values = dict(zip(model.problem.state_names, states, strict=True)) | FIXED | {"step": step}
+    ends = evaluate([end for pair in model.action_bounds for end in pair], values)
+    return np.array(ends).reshape(len(model.action_bounds), 2, states.shape[1]).swapaxes(0, 1)
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    """With d = x - state: the value is value + gradient'd + d'hessian d / 2, and the action is action + gain d."""
+
+    model: Model
+    state: Array
+    action: Array
+    value: float
+    gradient: Array
+    hessian: Array
+    gain: Array
+
+    def offsets(self, states: Array) -> Array:
+        return shortest(states - self.state[:, None], periods(self.model.problem)[:, None])
+
+    def values(self, states: Array) -> Array:
+        away = self.offsets(states)
+        return self.value + (away * (self.gradient[:, None] + 0.5 * self.hessian @ away)).sum(axis=0)
+
+    def actions(self, states: Array) -> Array:
+        return np.clip(self.action[:, None] + self.gain @ self.offsets(states), *action_limits(self.model, states))
+
+
+@dataclass(frozen=True)
+class Rest:
+    """`value` is the cost of staying for ever or, under `criterion: average`, for one step."""
+
+    state: Array
+    action: Array
+    value: float
+    local: LocalModel | None
+
+
+def can_rest(model: Model) -> bool:
+    problem = model.problem
+    timeless = problem.horizon is None and problem.period is None and model.discount.is_constant
+    return timeless and not model.noises and all(state.kind == "continuous" for state in problem.states)
+
+
+def find_rest(model: Model, guesses: Array | None = None) -> Rest | None:
+    """The cheapest rest near the columns of `guesses` (best first); by default, near the cheapest sampled states."""
+    if not can_rest(model) or (model.motion.cost.is_constant and model.problem.stops):
+        return None
+    search = _Search(model)
+    points = search.first_points(search.cheap_states() if guesses is None else np.asarray(guesses, float))
+    if not len(points):
+        return None
+    with np.errstate(all="ignore"):
+        rests = search.rests(*search.stationary_points(points))
+        if not any(rest.local or rest.value == 0 for rest in rests) and search.cost_floor >= 0:
+            rests = search.rests(search.free_points(points), None) or rests
+    return next((rest for rest in rests if rest.local), rests[0] if rests else None)
+
+
+class _Search:
+    """A point is a row: the states, then the actions. An action whose bounds move is held as a share of its range."""
+
+    def __init__(self, model: Model) -> None:
+        problem = model.problem
+        self.model, self.n = model, len(problem.states)
+        self.names = (*problem.state_names, *problem.action_names)
+        self.discount, self.circles = float(model.discount.data), periods(problem)
+        self.must_be_free = self.discount == 1 and problem.criterion == "total"
+        self.movable = np.array([True] * self.n + [action.kind == "continuous" for action in problem.actions])
+        self.roots = [*model.motion.next, model.motion.cost]
+        self.actions: list[Node] = []
+        box = [(state.low, state.high) for state in problem.states]
+        for action, (low, high) in zip(problem.actions, model.action_bounds, strict=True):
+            fixed = low.is_constant and high.is_constant
+            shared = action.kind == "continuous" and not fixed
+            self.actions.append(low + (high - low) * variable(action.name) if shared else variable(action.name))
+            seen = model.samples[action.name]
+            box.append((0, 1) if shared else (low.data, high.data) if fixed else (seen.min(), seen.max()))
+        self.low, self.high = np.array(box, float).T
+        self.span = np.where(np.isfinite(self.high - self.low) & (self.high > self.low), self.high - self.low, 1)
+        self.in_box = substitute(self.roots, dict(zip(problem.action_names, self.actions, strict=True)))
+        self.taylor = Taylor(self.in_box, self.names)
+        self.costs = evaluate([model.motion.cost], model.samples | FIXED)[0]
+        finite = np.sort(self.costs[np.isfinite(self.costs)])
+        self.cost_floor = finite[0] if len(finite) else 0.0
+        self.cost_scale = float(np.sort(np.abs(finite))[len(finite) // 2] or 1) if len(finite) else 1.0
+
+    def cheap_states(self) -> Array:
+        problem = self.model.problem
+        sampled = np.array([self.model.samples[name] for name in problem.state_names])[:, np.argsort(self.costs)[:5]]
+        low, high = self.low[: self.n], self.high[: self.n]
+        return np.column_stack([np.clip(0, low, high), (low + high) / 2, sampled, problem.starts[:1].T])
+
+    def first_points(self, guesses: Array) -> Array:
+        choices = []
+        for action, low, high in zip(self.model.problem.actions, self.low[self.n :], self.high[self.n :], strict=True):
+            if action.kind == "continuous":
+                choices.append([0 if low < 0 < high else (low + high) / 2])
+            else:
+                whole = np.clip(np.rint(np.clip(0, low, high)) + np.arange(-16, 17), np.ceil(low), np.floor(high))
+                choices.append(sorted(set((whole if action.values is None else action.values).tolist()), key=abs))
+        actions = list(islice(product(*choices), MOST_CHOICES))
+        rows = [[*guess, *action] for guess in guesses.T[:MOST_GUESSES] for action in actions]
+        return np.array(rows, float).reshape(-1, len(self.names))
+
+    def _values(self, points: Array) -> dict[str, Array | float]:
+        return dict(zip(self.names, points.T, strict=True)) | FIXED
+
+    def _at(self, roots: Sequence[Node], points: Array) -> Array:
+        return np.array(evaluate(roots, self._values(points))).reshape(len(roots), len(points)).T
+
+    def _drift(self, points: Array, results: Array) -> Array:
+        return shortest(results[:, : self.n] - points[:, : self.n], self.circles) / self.span[: self.n]
+
+    def _moved(self, points: Array, change: Array) -> Array:
+        """`change` is in spans, and is cut to a quarter of one."""
+        change = change / np.maximum(1, 4 * np.abs(change).max(axis=1, keepdims=True))
+        points = points + change * self.span * self.movable
+        wraps = np.append(self.circles > 0, np.zeros(len(self.actions), bool))
+        outside = wraps & ((points < self.low) | (points >= self.high))
+        return np.clip(np.where(outside, self.low + (points - self.low) % self.span, points), self.low, self.high)
+
+    def stationary_points(self, points: Array) -> tuple[Array, Array]:
+        """The points at which Newton's method ends well, and the value's gradient at each."""
+        n, size = self.n, len(self.names)
+        # With nothing to adjust, every steady state meets the discounted conditions: look for the cheapest.
+        discount = self.discount if self.movable[n:].any() else 1.0
+        scale, select = np.append(self.span[:n], self.cost_scale), np.eye(n, size)
+        bounded = np.append(self.circles == 0, np.ones(size - n, bool))
+        prices, done = None, np.zeros(len(points), bool)
+        for _ in range(30):
+            results, slopes, curves = self.taylor(self._values(points))
+            slopes = np.nan_to_num(slopes * self.span / scale[:, None], posinf=0, neginf=0)
+            curves = np.nan_to_num(curves * np.outer(self.span, self.span) / scale[:, None, None], posinf=0, neginf=0)
+            balance = (discount * slopes[:, :n] - select).swapaxes(1, 2)
+            if prices is None:
+                prices = -_least_squares(balance * self.movable[:, None], slopes[:, n]) * (not self.must_be_free)
+            pull = slopes[:, n] + (balance @ prices[..., None])[..., 0]
+            pressed = ((points <= self.low) & (pull > 0)) | ((points >= self.high) & (pull < 0))
+            free = self.movable & ~(pressed & bounded)
+            residual = np.hstack([pull * free, np.nan_to_num(self._drift(points, results), nan=1)])
+            done = (np.abs(residual).max(axis=1) < 1e-12) & np.isfinite(results).all(axis=1)
+            costless = done & (np.abs(results[:, n]) <= 1e-12 * self.cost_scale)
+            if done.all() or (costless.any() and (self.must_be_free or self.cost_floor >= 0)):
+                break
+            system = np.zeros((len(points), size + n, size + n))
+            hessian = curves[:, n] + discount * np.einsum("pi,pijk->pjk", prices, curves[:, :n])
+            system[:, :size] = np.concatenate([hessian, balance], axis=2) * free[:, :, None]
+            system[:, size:, :size] = slopes[:, :n] - select
+            system[:, :, :size] *= free[:, None]
+            change = -_least_squares(system, residual)
+            points, prices = self._moved(points, change[:, :size]), prices + change[:, size:]
+        assert prices is not None
+        return points[done], prices[done] * self.cost_scale / self.span[:n]
+
+    def free_points(self, points: Array) -> Array:
+        """The points at which Gauss-Newton finds a steady state that costs nothing."""
+        taylor, scale = Taylor(self.in_box, self.names, 1), np.append(self.span[: self.n], self.cost_scale)
+        best, stalled = np.inf, 0
+        while True:
+            results, slopes = taylor(self._values(points))
+            residual = np.column_stack([self._drift(points, results), results[:, -1] / self.cost_scale])
+            residual = np.nan_to_num(residual, nan=1, posinf=1, neginf=1)
+            worst = np.abs(residual).max(axis=1)
+            best, stalled = (worst.min(), 0) if worst.min() < 0.8 * best else (best, stalled + 1)
+            if best < 1e-13 or stalled > 6:
+                return points[worst < 1e-12]
+            slopes = np.nan_to_num(slopes * self.span / scale[:, None], posinf=0, neginf=0)
+            slopes[:, : self.n] -= np.eye(self.n, len(self.names))
+            points = self._moved(points, -_least_squares(slopes * self.movable, residual))
+
+    def rests(self, points: Array, gradients: Array | None) -> list[Rest]:
+        """Those of the steady `points` that are allowed and worth staying at, cheapest first."""
+        model, n = self.model, self.n
+        found: list[Rest] = []
+        if not len(points):
+            return []
+        points = np.hstack([points[:, :n], self._at(self.actions, points)])
+        points[np.abs(points) < 1e-14 * self.span] = 0
+        margins = [model.state_margin, model.action_margin, model.motion.landing_margin]
+        tests = self._at([model.motion.cost, model.stopped, model.quits, *margins], points)
+        low, high = action_limits(model, points[:, :n].T)
+        allowed = ((points[:, n:] >= low.T - 1e-12) & (points[:, n:] <= high.T + 1e-12)).all(axis=1)
+        allowed &= (tests[:, 1:] <= DOUBLE_SLACK).all(axis=1)
+        costs = np.where(np.abs(tests[:, 0]) <= 1e-12 * self.cost_scale, 0, tests[:, 0])
+        leaving = np.inf
+        if model.problem.stops:
+            leaving = np.nanmin(evaluate([model.stop_cost, model.quit_cost], model.samples | FIXED))
+        for i in np.argsort(costs, kind="stable"):
+            value = float(costs[i] / (1 - self.discount) if self.discount < 1 else costs[i])
+            if allowed[i] and not (self.must_be_free and value) and value <= leaving:
+                known = any(rest.local for rest in found)
+                local = None if gradients is None or known else self._local(points[i], value, gradients[i], margins)
+                found.append(Rest(points[i, :n], points[i, n:], value, local))
+        return [rest for rest in found if rest.value <= 0 or found[0].value != 0 or self.cost_floor < 0]
+
+    def _local(self, point: Array, value: float, gradient: Array, margins: list[Node]) -> LocalModel | None:
+        model, n = self.model, self.n
+        if not self.movable.all() or any(name in model.problem.grid for name in self.names[n:]):
+            return None
+        taylor = self.taylor if self.in_box == self.roots else Taylor(self.roots, self.names)
+        results, slopes, curves = (part[0] for part in taylor(self._values(point[None])))
+        if not (np.isfinite(slopes).all() and np.isfinite(curves).all()):
+            return None
+        # Small steps along each axis show a kink, or a limit that binds.
+        reach = 1e-5
+        steps = np.vstack([np.diag(self.span), -np.diag(self.span)]) * reach
+        probes = point + steps
+        seen = self._at([*self.roots, *margins], probes)
+        low, high = action_limits(model, probes[:, :n].T)
+        missed = seen[:, : n + 1] - results - steps @ slopes.T - np.einsum("pj,ijk,pk->pi", steps, curves, steps) / 2
+        bend = np.abs(np.einsum("pj,jk,pk->p", steps, curves[n], steps))
+        if not (
+            (np.abs(shortest(missed[:, :n], self.circles)) <= 1e-3 * reach * self.span[:n]).all()
+            and (np.abs(missed[:, n]) <= 0.01 * (bend + reach**2 * self.cost_scale)).all()
+            and (seen[:, n + 1 :] <= DOUBLE_SLACK).all()
+            and ((probes[:, n:] >= low.T) & (probes[:, n:] <= high.T)).all()
+        ):
+            return None
+        solved = stationary(
+            slopes[:n], curves[n] + self.discount * np.tensordot(gradient, curves[:n], 1), self.discount
+        )
+        if solved is None or spectral_radius(slopes[:n, :n] + slopes[:n, n:] @ solved[1]) >= 1 - 1e-9:
+            return None
+        return LocalModel(model, point[:n], point[n:], value, gradient, *solved)
+
+
+def _least_squares(matrices: Array, targets: Array) -> Array:
+    return (np.linalg.pinv(matrices, 1e-13) @ targets[..., None])[..., 0]
