@@ -95,11 +95,18 @@ def _may_be_steep(node: Node) -> bool:
 
 def derivatives(roots: Sequence[Node], names: Sequence[str]) -> list[list[Node]]:
     """One row a root and one column a name. What is 0 by structure is ZERO."""
-    wanted = frozenset(names)
+    return [[row.get(name, ZERO) for name in names] for row in _forward(roots, {name: {name: ONE} for name in names})]
 
+
+def along(roots: Sequence[Node], direction: Mapping[str, Node]) -> list[Node]:
+    """The rate at which each root changes when each named variable changes at its rate in `direction`."""
+    return [row.get("", ZERO) for row in _forward(roots, {name: {"": rate} for name, rate in direction.items()})]
+
+
+def _forward(roots: Sequence[Node], seeds: Mapping[str, dict[str, Node]]) -> list[dict[str, Node]]:
     def visit(node: Node, inner: list[dict[str, Node]]) -> dict[str, Node]:
         if node.op == "var":
-            return {node.data: ONE} if node.data in wanted else {}
+            return seeds.get(node.data, {})
         if not any(inner):
             return {}
         if (choice := _choice(node)) is not None:
@@ -116,7 +123,7 @@ def derivatives(roots: Sequence[Node], names: Sequence[str]) -> list[list[Node]]
                     result[name] = so_far + term if not negative else -term if so_far is ZERO else so_far - term
         return {name: tangent for name, tangent in result.items() if tangent is not ZERO}
 
-    return [[row.get(name, ZERO) for name in names] for row in fold(roots, visit)]
+    return fold(roots, visit)
 
 
 def degrees(roots: Sequence[Node], names: Sequence[str]) -> list[float]:
