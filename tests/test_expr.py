@@ -110,14 +110,49 @@ def test_precedence_agrees_with_python():
     for _ in range(1000):
         parts = []
         for _ in range(rng.randint(2, 6)):
-            parts += [rng.choice(["", "-"]) + rng.choice(["x", "y", "1.5"]), rng.choice(["+", "-", "*", "/", "%", "<", ">=", "=="])]
+            parts += [
+                rng.choice(["", "-"]) + rng.choice(["x", "y", "1.5"]),
+                rng.choice(["+", "-", "*", "/", "%", "<", ">=", "=="]),
+            ]
         text = " ".join(parts[:-1]).replace("y", "y**2", 1)
         assert value(text, x=0.7, y=1.3) == pytest.approx(float(eval(text, {"x": 0.7, "y": 1.3}))), text
 
 
 def test_random_text_gives_a_graph_or_a_clean_error():
     rng = random.Random(1)
-    tokens = [*NAMES, *FUNCTIONS, *["(", "(", ")", ")", "[", "]", ",", "+", "-", "*", "/", "%", "^", "<", "==", "if", "else", "and", "not", "0", "1", "1e999", ".", "'", "²", "٣", "\x00"]]
+    tokens = [
+        *NAMES,
+        *FUNCTIONS,
+        *[
+            "(",
+            "(",
+            ")",
+            ")",
+            "[",
+            "]",
+            ",",
+            "+",
+            "-",
+            "*",
+            "/",
+            "%",
+            "^",
+            "<",
+            "==",
+            "if",
+            "else",
+            "and",
+            "not",
+            "0",
+            "1",
+            "1e999",
+            ".",
+            "'",
+            "²",
+            "٣",
+            "\x00",
+        ],
+    ]
     parsed = 0
     for _ in range(20000):
         try:

@@ -124,6 +124,7 @@ def test_edge_case(case, tmp_path):
         ({"solver": {"method": "monte-carlo", "expectation": "gaussian"}}, "cannot use"),
         ({"solver": {"knots": 2, "polish": True}}, "no single method"),
         ({"solver.initial_policy": {"v": 0}}, "not an action"),
+        ({"system.let.a": {"file": "a.csv"}}, "under parameters"),
         ({"dt": 0.1}, "belongs under system"),
         ({"horizon": 4, "cost.running": "price[step]"}, "index 3 when step is 3"),
         ({"horizon": 3, "system.constraints": ["x < price[step]"]}, "index 3"),

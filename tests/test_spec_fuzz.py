@@ -43,7 +43,27 @@ VALUES = [
     *({}, {"x": 1}, {1: 2}, {"file": "none.csv"}, {"file": []}, {"at": 1}, {"values": [1]}, {"range": [0, 1]}),
     *(np.zeros(300), np.zeros((300, 2)), np.zeros(0), np.array(["a"]), np.float32(1), [np.zeros(300)]),
 ]
-KEYS = ["values", "range", "edge", "integer", "file", "when", "set", "mean", "std", "ar1", "transition", "power", "final", "period", "name", "dt", "x", "a.b", "points"]
+KEYS = [
+    "values",
+    "range",
+    "edge",
+    "integer",
+    "file",
+    "when",
+    "set",
+    "mean",
+    "std",
+    "ar1",
+    "transition",
+    "power",
+    "final",
+    "period",
+    "name",
+    "dt",
+    "x",
+    "a.b",
+    "points",
+]
 
 
 def outcome(source, folder):

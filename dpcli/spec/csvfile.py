@@ -24,9 +24,9 @@ from dpcli.spec.errors import BadInput, Fault
 Row = list[str]
 Words = Mapping[str, Sequence[str]]
 
-_SEPARATORS = ";\t|,"
+_SEPARATORS = "\t;|,"
 _HEAD_ROWS = 50
-_CHUNK_ROWS = 4096
+_CHUNK_CELLS = 1024  # Few enough rows to stay in the cache, and to be freed before the garbage collector looks.
 _STARTS_AS_NUMBER = re.compile(r"\s*[-+−(]?[$€£]?[.,]?[0-9][^a-zA-Z]*(?:[a-zA-Z][^a-zA-Z]*)?$|\s*[-+]?inf\s*$")
 # In a file of one column, this is how a missing value differs from an empty row.
 _EMPTY_CELL = re.compile(rb'\n""\r?\n(?="?[-+.0-9])')
@@ -124,10 +124,12 @@ class _File:
             before = self.content[middle - limits.CSV_LINE : middle].replace(b"\r", b"\n").rpartition(b"\n")[2]
             yield before + self.content[middle : middle + limits.CSV_LINE].replace(b"\r", b"\n").partition(b"\n")[0]
 
-    def _reader(self, separator: str, *, strict: bool = False) -> Any:
+    def _text(self) -> io.TextIOWrapper:
         # Numbers are ASCII, so a stray byte in a title or an unused column does no harm.
-        text = io.TextIOWrapper(io.BytesIO(self.content), encoding="utf-8-sig", errors="replace", newline="")
-        return csv.reader(text, delimiter=separator, skipinitialspace=True, strict=strict)
+        return io.TextIOWrapper(io.BytesIO(self.content), encoding="utf-8-sig", errors="replace")
+
+    def _reader(self, separator: str, *, strict: bool = False) -> Any:
+        return csv.reader(self._text(), delimiter=separator, skipinitialspace=True, strict=strict)
 
     def head(self, separator: str) -> list[Row]:
         rows: list[Row] = []
@@ -182,7 +184,7 @@ class _File:
         rows, first = islice(filter(_holds_data, reader), self.skipped, None), self.skipped
         last: Row = []
         try:
-            while chunk := list(islice(rows, max(1, _CHUNK_ROWS * 16 // max(16, width)))):
+            while chunk := list(islice(rows, max(1, _CHUNK_CELLS // (width + 1)))):
                 for i, row in enumerate(chunk if set(map(len, chunk)) != {width} else ()):
                     if len(row) < needed or _width(row) > width:
                         hint = "; quote a number that holds a comma" * (self.separator == "," and len(row) > width)
@@ -195,7 +197,32 @@ class _File:
             raise self.refuse(self.skipped - 1, "there are no rows under the header")
         self.last_row = first - 1, last
 
+    def _plain_numbers(self, places: Sequence[int], width: int) -> Array | None:
+        """NumPy's faster reading of rows that need no judgement, or None if some row does."""
+        reader, text = self._reader(self.separator), self._text()
+        for _ in islice(filter(_holds_data, reader), self.skipped):
+            pass
+        body = text.read().split("\n", reader.line_num)[reader.line_num :]
+        rows = "".join(body).rstrip()
+        if self.separator == ";" and "." not in rows:
+            rows = rows.replace(",", ".")
+        elif self.separator == ";":
+            return None
+        last = rows[rows.rfind("\n") + 1 :].split(self.separator)
+        if not rows or '"' in rows or "#" in rows or max(places) >= width or any(map(_TOTAL.match, last)):
+            return None
+        wanted = set(places)
+        cells = np.dtype([("", float if place in wanted else "U1") for place in range(width)])
+        try:
+            table = np.loadtxt(rows.split("\n"), cells, comments=None, delimiter=self.separator, ndmin=1)
+        except ValueError:
+            return None
+        numbers = np.column_stack([table[f"f{place}"] for place in places])
+        return None if np.isnan(numbers).any() else numbers
+
     def numbers(self, places: Sequence[int], labels: Sequence[str], width: int, words: Words) -> Array:
+        if (plain := self._plain_numbers(places, width)) is not None:
+            return plain
         if width == 1 and (gap := _EMPTY_CELL.search(self.content)):
             line = self.content.count(b"\n", 0, gap.start()) + 2
             raise BadInput(Fault(self.name, line, f"{labels[0]} is empty in this row"))
@@ -227,7 +254,7 @@ class _File:
             message = "may hold a decimal mark or a thousands separator; save the file with commas between cells, "
             raise self.refuse(first_doubt[0], f"{shown(first_doubt[1])} {message}decimal points and no separators")
         index, last = self.last_row
-        if any(_TOTAL.match(cell) for place, cell in enumerate(last) if place not in places):
+        if any(_TOTAL.match(last[place]) for place in set(range(len(last))).difference(places)):
             raise self.refuse(index, "this row looks like a total, not data; remove it")
         mark = "," if "." not in readings or (self.separator == ";" and "," in readings) else "."
         return np.concatenate(readings[mark])

@@ -1,7 +1,7 @@
 """Numbers as spreadsheets print them: with a decimal point or comma, and perhaps grouped in thousands."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -17,9 +17,12 @@ _GROUPED = {
 def to_floats(cells: Sequence[str], mark: str) -> Array:
     """The cells as numbers with the decimal `mark`. Raises ValueError if one is not."""
     text = "\0".join(cells)
+    plain: Iterable[str] = cells
     if any(character in text for character in _GROUPING[mark] + "−"):
-        text = "\0".join(_ungrouped(cell.strip().replace("−", "-"), mark) for cell in cells)
-    numbers = np.fromiter(map(float, text.replace(mark, ".").split("\0")), float, len(cells))
+        plain = (_ungrouped(cell.strip().replace("−", "-"), mark).replace(mark, ".") for cell in cells)
+    elif mark != ".":
+        plain = text.replace(mark, ".").split("\0")
+    numbers = np.fromiter(map(float, plain), float, len(cells))
     if "_" in text or np.isnan(numbers).any():
         raise ValueError
     return numbers

@@ -32,6 +32,7 @@ class Faults:
     def add(self, key: str, message: str) -> None:
         if key in self.muted:
             return
+        message = "".join(c if c.isprintable() else repr(c)[1:-1] for c in message)
         if any(is_within(key, outer) for outer in self.overridden):
             self.extend(Fault(self.file, None, f"{_printable(key)} (overridden): {message}"))
             return

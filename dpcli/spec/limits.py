@@ -3,7 +3,7 @@
 FILE_BYTES = 4_000_000
 NESTING = 32
 NAME_LENGTH = 100
-VALUES = 250_000  # keys and values of a problem file, with every alias counted as what it stands for
+VALUES = 200_000  # keys and values of a problem file, with every alias counted as what it stands for
 EXPRESSION_LENGTH = 20_000
 EXPRESSION_TEXT = 400_000  # all expressions of a file together
 EXPRESSION_DEPTH = 200

@@ -167,7 +167,9 @@ class Scope:
             if "file" not in raw:
                 raise Refusal(key, f"a list or a {{file}} is needed, not {shown(raw)}")
             if str(raw["file"]) not in self.arrays:
-                raise AlreadyReported
+                if raw["file"] is None and self.faults.found:
+                    raise AlreadyReported
+                raise Refusal(key, "a {file} cannot stand here; name it under parameters")
             return self.arrays[raw["file"]]
         if not isinstance(raw, list):
             if isinstance(raw, int | float) and raw == raw:

@@ -70,7 +70,7 @@ def read_points(variable: State | Action, entry: GridEntry, scope: Scope) -> Poi
     low, high = (_fixed(constant(end)) for end in (variable.low, variable.high))
     if entry.values is not None:
         values = scope.increasing(entry.values, f"{key}.values").copy()
-        slack = 1e-9 * (values[-1] - values[0]) + 1e-15 * np.abs(values).max()
+        slack = 1e-9 * values[-1] - 1e-9 * values[0] + 1e-15 * np.abs(values).max()
         if is_state:
             if len(values) < 2 or abs(values[0] - low) > slack or abs(values[-1] - high) > slack:
                 raise Refusal(key, f"the points must run from {low:.12g} to {high:.12g}, the ends of the range")

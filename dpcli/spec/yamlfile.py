@@ -137,9 +137,11 @@ class _Reader:
 
     def sequence(self, start: Any, prefix: str, depth: int) -> list[Any]:
         items: list[Any] = []
+        own_line = self.parsed.lines.get(prefix[:-1])  # Items on the line of their list need no entry of their own.
         while not isinstance(event := self.next_event(), yaml.SequenceEndEvent):
             key = f"{prefix}{len(items)}"
-            self.parsed.lines[key] = event.start_mark.line + 1
+            if event.start_mark.line + 1 != own_line:
+                self.parsed.lines[key] = event.start_mark.line + 1
             items.append(self.value(event, key, depth, start.flow_style))
         self.last_in_flow = None
         return items
