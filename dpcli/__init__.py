@@ -1,1 +1,21 @@
-"""Dynamic programming for continuous states."""
+"""Dynamic programming for continuous states. The names below load on first use, so that `import dpcli` is instant."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dpcli.api import BadInput, Comparison, Run, check, compare, export, load, solve, write_report
+
+__all__ = ["BadInput", "Comparison", "Run", "check", "compare", "export", "load", "solve", "write_report"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'dpcli' has no attribute {name!r}")
+    from dpcli import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *__all__])

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -61,6 +60,11 @@ class Run:
     def status(self) -> str:
         return self.summary["status"]
 
+    @property
+    def cautions(self) -> list[str]:
+        """What whoever uses this run should be told."""
+        return [] if self.status == "converged" else [f"this run ended as {self.status}, so it is not to be trusted"]
+
     @cached_property
     def problem(self) -> Problem:
         return load_problem(self.folder / "problem.yaml")
@@ -76,6 +80,8 @@ class Run:
 
     @cached_property
     def solution(self) -> Solution:
+        from zipfile import BadZipFile
+
         if not self.has_solution:
             raise BadInput(Fault(self.summary["run"], None, f"this run ended as {self.status}, and holds no policy"))
         model, saved = self.model, self.summary["solution"]
@@ -159,7 +165,12 @@ class Run:
 
         request = Request(steps, self.checked_step(step), episodes, seed, set, policy, actions, noise, refine, record)
         with self._lock:
-            return simulate(self, self._columns(self.problem.starts if starts is None else starts)[0], request, threads)
+            return simulate(self, starts, request, threads)
+
+    def protect(self, path: str | Path) -> None:
+        """Refuse `path` as a place to write to if it is one of this run's own files."""
+        if Path(path).resolve() in {(self.folder / name).resolve() for name in (SUMMARY, *self.summary["files"])}:
+            raise BadInput(Fault(str(path), None, "this file is part of the run; write somewhere else"))
 
     def checked_step(self, step: int, last: bool = False) -> int:
         """`step` as the solution counts it. With `last` the horizon itself is allowed, which has values alone."""

@@ -1,0 +1,5 @@
+"""`python -m dpcli` is `dp`."""
+
+from dpcli.cli import main
+
+main()

@@ -1,0 +1,160 @@
+"""The Python interface. Every command of `dp` is one of these calls, or a method of `Run`. Nothing is printed."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from dpcli.expr.parse import shown
+from dpcli.runs.comparison import Comparison
+from dpcli.runs.examples import Spec, find_spec
+from dpcli.runs.folders import find_run, refusal
+from dpcli.runs.progress import progress_bar
+from dpcli.runs.run import Run
+from dpcli.runs.saving import REPORT
+from dpcli.runs.solving import Destination, solve_and_save
+from dpcli.runs.summary import to_json
+from dpcli.solvers import driver
+from dpcli.solvers.assessment import Assessment
+from dpcli.solvers.solution import Context
+from dpcli.spec.errors import BadInput
+from dpcli.spec.load import load_problem
+from dpcli.spec.problem import Problem
+
+__all__ = ["BadInput", "Comparison", "Run", "check", "compare", "export", "load", "solve", "write_report"]
+
+DEVICES = ("auto", "cpu", "gpu")
+MOST_THREADS = 4096
+COMPARISON = "comparison.json"
+
+
+def load(run: str | Path | Run) -> Run:
+    """A saved run. `outputs/<name>` means the newest finished one."""
+    return run if isinstance(run, Run) else Run(find_run(run))
+
+
+def solve(
+    spec: Spec,
+    set: Mapping[str, Any] | None = None,
+    *,
+    method: str | None = None,
+    output: str | Path | None = None,
+    force: bool = False,
+    device: str = "auto",
+    threads: int | None = None,
+    from_run: str | Path | Run | None = None,
+    resume: bool = False,
+    report: bool = True,
+    progress: bool = False,
+    began: float | None = None,
+) -> Run:
+    """Solve a problem file, or a dict that may hold arrays, and save the run. Look at its `status`.
+
+    `set` maps dotted keys to values. `began` is the `time.perf_counter()` that `seconds.total` counts from.
+    """
+    began = began or time.perf_counter()
+    context, problem = _context(device, threads), _problem(spec, set, method)
+    if from_run is not None:
+        earlier = load(from_run)
+        if earlier.problem.state_names != problem.state_names:
+            theirs, ours = (", ".join(each.state_names) for each in (earlier.problem, problem))
+            raise refusal(Path(earlier.summary["run"]), f"this run has the states {theirs}, and the problem has {ours}")
+        context.warm_start = earlier.solution
+    with progress_bar(problem.name) if progress else nullcontext() as watch:
+        place = Destination(None if output is None else Path(output), force, resume)
+        return solve_and_save(problem, context, place, watch, write_report if report else None, began)
+
+
+def check(spec: Spec, set: Mapping[str, Any] | None = None, *, method: str | None = None) -> dict[str, Any]:
+    """What a problem means, and the states, memory and time that solving it would take."""
+    from dpcli.runs.meaning import meaning
+
+    problem = _problem(spec, set, method)
+    return meaning(problem, driver.plan(problem))
+
+
+def write_report(run: str | Path | Run, assessment: Assessment | None = None) -> Path:
+    """Write a run's `report.html`, and return its path."""
+    from dpcli.report import page
+
+    run = load(run)
+    page.write_report(run, assessment)
+    return run.folder / REPORT
+
+
+def export(
+    run: str | Path | Run, to: str, path: str | Path, *, policy: str | None = None, dtype: str = "float"
+) -> dict[str, Any]:
+    """Write a run as csv, npz, python or c, and return facts about what was written."""
+    from dpcli.runs import export as exporting
+
+    run = load(run)
+    run.protect(path)
+    return exporting.export(run, to, Path(path), policy, dtype)
+
+
+def compare(
+    *items: Spec | Run,
+    methods: Sequence[str] = (),
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    repeats: int = 1,
+    set: Mapping[str, Any] | None = None,
+    max_regression: str | float | None = None,
+    max_slowdown: float | None = None,
+    junit: str | Path | None = None,
+    output: str | Path | None = None,
+    force: bool = False,
+    device: str = "auto",
+    threads: int | None = None,
+    progress: bool = False,
+) -> Comparison:
+    """Measure runs, summaries and problems against the first. Each problem is solved once for every method, every
+    combination of `vary` and every seed. `max_regression` is a share, as "1%", or an amount."""
+    from dpcli.runs.candidates import gather
+    from dpcli.runs.judging import Thresholds, judge, require_same_starts, write_junit
+
+    thresholds, folder = Thresholds.read(max_regression, max_slowdown), None if output is None else Path(output)
+    if folder and folder.exists() and any(folder.iterdir()) and not (force and (folder / COMPARISON).is_file()):
+        raise refusal(folder, "this folder is not empty; --force allows one that holds an earlier comparison")
+    varied = {**({"solver.method": methods} if methods else {}), **(vary or {})}
+    candidates = gather(items, set or {}, varied, repeats)
+    if len(candidates) == 1 and thresholds != Thresholds():
+        raise BadInput("a threshold needs a baseline and at least one run to hold against it")
+    require_same_starts({candidate.entry.label: candidate.starts for candidate in candidates}, thresholds)
+    # Planning refuses a bad variant before any is solved, and keeps imports out of the first one's time.
+    for problem in {each.entry.group: each.problem for each in candidates if each.problem}.values():
+        driver.plan(problem)
+    for number, candidate in enumerate(candidates, 1):
+        if candidate.problem:
+            context, place = _context(device, threads), Destination(parent=folder and folder / "runs")
+            context.warnings += candidate.warnings
+            with progress_bar(f"{number} of {len(candidates)}") if progress else nullcontext() as watch:
+                saved = solve_and_save(candidate.problem, context, place, watch, None, time.perf_counter())
+            candidate.entry.summary, candidate.entry.run = saved.summary, Run(saved.folder, saved.summary)
+            del saved  # Its tables need not stay in memory beside the next solve's.
+    dropped = dict.fromkeys(warning for candidate in candidates for warning in candidate.warnings)
+    comparison = judge([candidate.entry for candidate in candidates], thresholds, list(dropped))
+    if junit is not None:
+        write_junit(comparison, Path(junit))
+    if folder:
+        from dpcli.report.comparison import write_comparison
+
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / COMPARISON).write_text(to_json(comparison.summary()), encoding="utf-8")
+        write_comparison(comparison, folder)
+    return comparison
+
+
+def _problem(spec: Spec, overrides: Mapping[str, Any] | None, method: str | None) -> Problem:
+    return load_problem(find_spec(spec), {**(overrides or {}), **({} if method is None else {"solver.method": method})})
+
+
+def _context(device: str, threads: int | None) -> Context:
+    if device not in DEVICES:
+        raise BadInput(f"the device is one of {', '.join(DEVICES)}, not {shown(device)}")
+    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MOST_THREADS):
+        raise BadInput(f"threads is a whole number from 1 to {MOST_THREADS}, not {shown(threads)}")
+    return Context(threads, device)

@@ -1,0 +1,27 @@
+"""The `dp` command. Each command imports what it needs only when it runs, so that `dp --help` is instant."""
+
+import gc
+import os
+import signal
+import sys
+import time
+from typing import NoReturn
+
+COLLECT_AFTER = 200_000
+"""New objects between collections. Imports make about this many and no garbage, so they are left in peace."""
+
+
+def main() -> NoReturn:
+    began = time.perf_counter()
+    # dp shares its work among threads itself, and starting a pool of BLAS threads only slows NumPy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(COLLECT_AFTER)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A batch system's notice saves a checkpoint too.
+    try:
+        from dpcli.cli.app import run
+
+        code = run(sys.argv[1:], began)
+    except KeyboardInterrupt:
+        code = 130
+    gc.freeze()  # Spares the collections at exit a walk over every module.
+    sys.exit(code)

@@ -1,0 +1,47 @@
+"""Arguments and options that several commands share."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dpcli.spec.errors import BadInput
+
+_METHODS = "auto value-iteration policy-iteration monte-carlo random-actions adaptive-grid random-states lqr"
+
+
+def choice(name: str, words: str, help: str, metavar: str | None = None) -> Any:
+    """An option that the shell completes to one of `words`. Whoever uses the value checks it."""
+    complete: Callable[[], list[str]] = lambda: words.split()  # noqa: E731
+    return typer.Option(name, help=help, metavar=metavar or words.replace(" ", "|"), autocompletion=complete)
+
+
+SpecArgument = Annotated[Path, typer.Argument(metavar="SPEC", help="A problem file, or the name of an example.")]
+RunArgument = Annotated[
+    Path, typer.Argument(metavar="RUN", help="A run's folder; outputs/NAME means the newest finished run.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Set = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key, as grid.x=200. Repeatable.")
+]
+Method = Annotated[str | None, choice("--method", _METHODS, f"One of {_METHODS.replace(' ', ', ')}.", "METHOD")]
+Device = Annotated[str, choice("--device", "auto cpu gpu", "Where to sweep.")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, max=4096, metavar="N", help="CPU threads; by default, one for each core.")
+]
+Policy = Annotated[str | None, choice("--policy", "auto nearest linear cubic", "How to read the policy between nodes.")]
+
+
+def overrides(assignments: Sequence[str] | None) -> dict[str, Any]:
+    from dpcli.spec.load import parse_assignment
+
+    return dict(map(parse_assignment, assignments or ()))
+
+
+def named_parts(text: str, form: str) -> tuple[str, str]:
+    """The two sides of NAME=TEXT."""
+    name, equals, rest = (part.strip() for part in text.partition("="))
+    if not (name and equals and rest):
+        raise BadInput(f"{text[:70]!r} is not {form}")
+    return name, rest

@@ -1,0 +1,97 @@
+"""All that the commands print goes through `write` and `tell`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from dpcli.runs.summary import to_json
+
+if TYPE_CHECKING:
+    from dpcli.spec.problem import Action, State
+
+FAILED, BAD_INPUT, UNTRUSTED = 1, 2, 3
+_COLOURS = {"error": "red", "warning": "yellow"}
+
+
+def _harmless(text: str) -> str:
+    """`text` with whatever could steer a terminal spelt out."""
+    if text.replace("\n", "").isprintable():
+        return text
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def write(text: str) -> None:
+    """A result, on standard output."""
+    typer.echo(_harmless(text))
+
+
+def tell(text: str, kind: str | None = None) -> None:
+    """A remark, on standard error."""
+    typer.echo((typer.style(f"{kind}: ", _COLOURS[kind], bold=True) if kind else "") + _harmless(text), err=True)
+
+
+def shows_progress() -> bool:
+    return sys.stderr.isatty()
+
+
+def finish(result: Mapping[str, Any], as_json: bool, lines: Iterable[str]) -> None:
+    """A command's result, as JSON or as `lines`, and its warnings."""
+    write(to_json(result).rstrip() if as_json else "\n".join(lines))
+    for warning in result.get("warnings", ()):
+        tell(warning, "warning")
+
+
+@contextmanager
+def telling_of_interruption() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        tell("; ".join(["interrupted", *getattr(interruption, "__notes__", ())]))
+        raise
+
+
+def number(value: float | None, error: float | None = None) -> str:
+    if value is None or value != value:
+        return "-"
+    return f"{value:.6g}" + ("" if error is None else f" +- {error:.2g}")
+
+
+def cell(value: float, variable: State | Action | None) -> str:
+    """A listed word stands for its position."""
+    if variable and variable.words and variable.values is not None and value in variable.values:
+        return variable.words[variable.values.tolist().index(value)]
+    return number(value)
+
+
+def point(values: Mapping[str, Any], variables: Sequence[State | Action] = ()) -> str:
+    """As `--at` and `--from` take it."""
+    named = {variable.name: variable for variable in variables}
+    return ",".join(f"{name}={cell(value, named.get(name))}" for name, value in values.items()) or "-"
+
+
+def fact(value: Any) -> str:
+    """Any JSON value, briefly."""
+    if isinstance(value, dict):
+        return ", ".join(f"{key.replace('_', ' ')} {fact(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(fact, value))}]"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return number(value) if value is None or isinstance(value, float) else str(value)
+
+
+def table(rows: Sequence[Mapping[str, str]]) -> list[str]:
+    """Rows of cells by heading. A column that is empty throughout is left out."""
+    headings = dict.fromkeys(heading for row in rows for heading in row)
+    headings = {heading: None for heading in headings if any(row.get(heading) for row in rows)}
+    return aligned([list(headings), *([row.get(heading, "") for heading in headings] for row in rows)]) if rows else []
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,0 +1,84 @@
+"""Actions that the user gives: for a Q value, or as a hand-written policy."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dpcli.expr.graph import Node, constant, evaluate
+from dpcli.expr.operations import Array
+from dpcli.expr.parse import did_you_mean, shown
+from dpcli.model.step import Model
+from dpcli.spec.errors import BadInput
+from dpcli.spec.load import parse_expression
+from dpcli.spec.points import word_values
+from dpcli.spec.problem import Action, Problem
+from dpcli.trajectory.rollout import Controller
+
+
+def snapped(action: Action, given: Array) -> Array:
+    """`given` on the nearest value that a discrete action can take, and NaN where it misses by more than rounding."""
+    if action.kind == "continuous":
+        return given
+    if action.values is None:
+        nearest, slack = np.rint(given), 1e-9
+    else:
+        ordered = np.sort(action.values)
+        nearest = ordered[np.searchsorted(ordered[:-1] / 2 + ordered[1:] / 2, given)]
+        slack = min(1e-5 * np.abs(ordered).max(), 1e-3 * np.diff(ordered).min(initial=np.inf))
+    return np.where(np.isclose(given, nearest, rtol=0, atol=slack), nearest, np.nan)
+
+
+def paired(problem: Problem, states: Array, actions: ArrayLike) -> tuple[Array, Array, bool]:
+    """States and checked actions with as many columns each, and whether a single action was given."""
+    count = len(problem.actions)
+    try:
+        rows = np.array(actions, dtype=float, ndmin=1)
+    except (TypeError, ValueError):
+        raise BadInput(f"an action must be numbers, not {shown(actions)}") from None
+    if rows.ndim > 2 or rows.shape[-1] != count:
+        names = ", ".join(problem.action_names)
+        raise BadInput(f"give one action ({names}), or an (n, {count}) array of them, not one of shape {rows.shape}")
+    columns = np.atleast_2d(rows).T.copy()
+    for action, column in zip(problem.actions, columns, strict=True):
+        taken = snapped(action, column)
+        if not np.isfinite(taken).all():
+            raise BadInput(f"{action.name} = {column[~np.isfinite(taken)][0]:.12g} is not a value of that action")
+        column[:] = taken
+    if 1 not in (states.shape[1], columns.shape[1]) and states.shape[1] != columns.shape[1]:
+        raise BadInput(f"there are {states.shape[1]} states but {columns.shape[1]} actions")
+    (width,) = np.broadcast_shapes(states.shape[1:], columns.shape[1:])
+    states, columns = (np.array(np.broadcast_to(part, (len(part), width)), order="C") for part in (states, columns))
+    return states, columns, rows.ndim == 1
+
+
+def allowed(model: Model, states: Array, actions: Array, step: int) -> Array:
+    """Whether each column of `actions` is within its bounds at that state."""
+    values = {**dict(zip(model.problem.state_names, states, strict=True)), "step": step}
+    within = np.ones(states.shape[1], bool)
+    for action, ends in zip(actions, model.action_bounds, strict=True):
+        low, high = evaluate(ends, values)
+        room = 1e-6 * (np.abs(low) + np.abs(high))
+        within &= (action >= low - room) & (action <= high + room)
+    return within
+
+
+def written_controller(model: Model, formulas: Mapping[str, str | float], others: Controller | None) -> Controller:
+    """A controller that takes the actions in `formulas` from their expressions, and the rest from `others`."""
+    problem = model.problem
+    nodes: dict[int, Node] = {}
+    for name, formula in formulas.items():
+        if name not in problem.action_names:
+            raise BadInput(f"{shown(name)} is not an action{did_you_mean(name, problem.action_names)}")
+        row = problem.action_names.index(name)
+        words, text = word_values(problem.actions[row]), str(formula).strip()
+        nodes[row] = constant(words[text]) if text in words else model.timed(parse_expression(problem, text, name))
+
+    def controller(states: Array, step: int) -> Array:
+        actions = others(states, step).copy() if others else np.empty((len(problem.actions), states.shape[1]))
+        values = {**dict(zip(problem.state_names, states, strict=True)), "step": step}
+        for row, result in zip(nodes, evaluate(list(nodes.values()), values), strict=True):
+            actions[row] = snapped(problem.actions[row], result)
+        return actions
+
+    return controller

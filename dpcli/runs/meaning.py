@@ -1,0 +1,78 @@
+"""What a problem file means and what solving it would take, as the plain data that `dp check` prints."""
+
+from typing import Any
+
+from dpcli.expr.graph import Node
+from dpcli.solvers.solution import Plan
+from dpcli.spec.problem import Action, Noise, Problem, State
+
+_SHOWN_VALUES = 8
+
+
+def meaning(problem: Problem, plan: Plan) -> dict[str, Any]:
+    choices = dict(plan.choices)
+    return {
+        "status": "valid",
+        "name": problem.name,
+        "description": problem.description,
+        "objective": "cost" if problem.sign > 0 else "reward",
+        "running": "rate" if problem.derivatives else "per step",
+        "dt": problem.dt,
+        "integrator": problem.integrator if problem.derivatives else None,
+        "horizon": problem.horizon,
+        "period": problem.period,
+        "criterion": problem.criterion,
+        "discount": _text(problem.discount),
+        "variables": {
+            "states": {state.name: _state(problem, state) for state in problem.states},
+            "actions": {action.name: _action(problem, action) for action in problem.actions},
+            "noise": {noise.name: _noise(noise) for noise in problem.noises},
+        },
+        "counts": {key: len(getattr(problem, key)) for key in ("constraints", "final", "events", "stops", "starts")},
+        "method": choices.pop("method", problem.options.method),
+        "states": plan.states,
+        "memory_bytes": plan.memory_bytes,
+        "seconds": plan.seconds,
+        "choices": choices,
+    }
+
+
+def _text(node: Node) -> str:
+    """A constant, or what an expression depends on."""
+    return f"{node.data:.6g}" if node.is_constant else f"f({', '.join(sorted(node.names))})"
+
+
+def _listed(variable: State | Action) -> str:
+    assert variable.values is not None
+    labels = variable.words[:_SHOWN_VALUES] or [f"{value:.6g}" for value in variable.values[:_SHOWN_VALUES]]
+    more = f", ... ({len(variable.values):,} values)" if len(variable.values) > _SHOWN_VALUES else ""
+    return f"one of {', '.join(labels)}{more}"
+
+
+def _points(problem: Problem, name: str, otherwise: str) -> str:
+    points = problem.grid.get(name)
+    if not points:
+        return otherwise
+    return f"{points.count:,} points" + (
+        "" if points.spacing in ("uniform", "values") else f", {points.spacing} spacing"
+    )
+
+
+def _state(problem: Problem, state: State) -> str:
+    if state.kind == "listed":
+        return _listed(state) + ("" if state.transition is None else "; a Markov chain")
+    points = "integer" if state.kind == "integer" else _points(problem, state.name, "resolution chosen by dp")
+    return f"{state.low:.6g} to {state.high:.6g}, edge {' / '.join(dict.fromkeys(state.edges))}, {points}"
+
+
+def _action(problem: Problem, action: Action) -> str:
+    if action.kind == "listed":
+        return _listed(action)
+    points = _points(problem, action.name, action.kind)
+    return f"{_text(action.low)} to {_text(action.high)}, {points}"
+
+
+def _noise(noise: Noise) -> str:
+    if noise.distribution == "listed":
+        return f"{noise.count:,} listed outcomes"
+    return ", ".join([noise.distribution, *(f"{key} {_text(node)}" for key, node in noise.parameters.items())])

@@ -1,0 +1,92 @@
+"""Writing a run. Its files are made aside and moved in when whole, with `summary.json` last."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dpcli import __version__
+from dpcli.runs.checkpoint import Checkpointer
+from dpcli.runs.folders import CHECKPOINT, Claim
+from dpcli.runs.run import HISTORY, Run
+from dpcli.runs.summary import FORMAT, SUMMARY, plain, read_summary, to_json
+from dpcli.solvers.assessment import Assessment
+from dpcli.solvers.driver import HISTORY_COLUMNS, Result
+from dpcli.spec.load import save_problem
+
+REPORT = "report.html"
+
+Reporter = Callable[[Run, Assessment | None], object]
+
+
+def save_run(
+    claim: Claim, result: Result, facts: dict[str, Any], keeper: Checkpointer, report: Reporter | None, began: float
+) -> Run:
+    """`facts` go into the summary, and `began` is where `seconds.total` counts from."""
+    problem, solution, staging = result.problem, result.solution, claim.work / "new"
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        save_problem(problem, staging)
+        rows = (f"{int(n)},{t:.6g},{int(size)},{float(r)!r},{float(e)!r}" for n, t, size, r, e in result.history)
+        (staging / HISTORY).write_text("\n".join([",".join(HISTORY_COLUMNS), *rows, ""]), encoding="utf-8")
+        stored = {"kind": solution.kind, "settings": solution.save(staging)} if solution else None
+        if result.status == "limit":
+            keeper.save(staging / CHECKPOINT)
+        summary = _summary(result, str(claim.shown), facts) | {"solution": stored}
+        summary["seconds"]["total"] = time.perf_counter() - began
+        run = Run(staging, summary, problem, solution)
+        if report:
+            try:
+                report(run, result.assessment)
+            except Exception as error:  # The tables may have taken hours, and the page can be made again.
+                (staging / REPORT).unlink(missing_ok=True)
+                summary["warnings"].append(f"{REPORT} could not be written ({type(error).__name__}: {error})")
+        summary["files"] = sorted(path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file())
+        summary["seconds"]["total"] = time.perf_counter() - began
+        (staging / SUMMARY).write_text(to_json(summary), encoding="utf-8")
+    except BaseException:
+        shutil.rmtree(staging, ignore_errors=True)
+        raise
+    _move_in(staging, claim.folder, summary["files"], durably=keeper.file.exists())
+    run.folder = claim.folder
+    return run
+
+
+def _summary(result: Result, folder: str, facts: dict[str, Any]) -> dict[str, Any]:
+    problem, found = result.problem, result.assessment
+    episodes = len(found.episodes.cost) // len(problem.starts) if found and len(problem.starts) else 1
+    head = {"status": result.status, "run": folder, "name": problem.name}
+    tail = {"simulation": {"seed": problem.options.seed, "episodes": episodes}, "format": FORMAT, "dp": __version__}
+    return plain(head | {"objective": "cost" if problem.sign > 0 else "reward"} | result.summary() | tail | facts)
+
+
+def _move_in(staging: Path, folder: Path, names: list[str], durably: bool) -> None:
+    replacing = (folder / SUMMARY).is_file()
+    if replacing or durably:
+        # An old run or a checkpoint is about to go, so the new files must outlast a power cut first.
+        for name in (*names, SUMMARY):
+            with (staging / name).open("ab") as stream:
+                os.fsync(stream.fileno())
+    if replacing:
+        _remove_run(folder)
+    for name in (*names, SUMMARY):
+        target = folder / name
+        target.parent.mkdir(exist_ok=True, parents=True)
+        if replacing and os.path.lexists(target):
+            target.rename(target.with_name(f"{target.name}.kept-{time.time_ns()}"))  # The user's, not the run's.
+        (staging / name).replace(target)
+
+
+def _remove_run(folder: Path) -> None:
+    """Delete the files that the run's summary lists, and nothing outside its folder whatever the summary says."""
+    root = folder.resolve()
+    for name in (SUMMARY, REPORT, *read_summary(folder / SUMMARY)["files"]):
+        path = folder / name
+        if path.parent.resolve().is_relative_to(root) and path.is_file():
+            path.unlink()
+            if path.parent != folder:
+                with suppress(OSError):
+                    path.parent.rmdir()

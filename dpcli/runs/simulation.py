@@ -1,0 +1,193 @@
+"""Simulating a saved run: on another plant, with hand-written actions, over many episodes or a replayed history."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dpcli.expr.operations import Array
+from dpcli.expr.parse import shown
+from dpcli.model.step import Model
+from dpcli.runs.actions import written_controller
+from dpcli.runs.paths import path_columns, read_history, write_paths
+from dpcli.spec.errors import BadInput
+from dpcli.spec.load import checked_states, reload
+from dpcli.trajectory.rollout import ENDINGS, VIOLATION, Controller, Episodes, expected_steps, roll_out
+
+if TYPE_CHECKING:
+    from dpcli.runs.run import Run
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+MOST_EPISODES = 10_000_000
+MOST_STEPS = 10_000_000
+MOST_RECORDED = 200_000_000
+"""Numbers in all recorded paths together."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `Run.simulate`."""
+
+    steps: int | None
+    first_step: int
+    episodes: int | None
+    seed: int | None
+    overrides: Mapping[str, Any] | None
+    policy: str | None
+    actions: Mapping[str, str | float] | None
+    noise: str | Path | Mapping[str, Sequence[float]] | None
+    refine: bool
+    record: bool | None
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """What a policy did from each start. Costs carry the user's sign."""
+
+    model: Model
+    """The simulated plant."""
+    starts: Array
+    """One row a start."""
+    first_step: int
+    episodes: int
+    """How many from each start."""
+    outcome: Episodes
+    refined: list[Episodes] | None
+    warnings: list[str]
+
+    @property
+    def costs(self) -> Array:
+        """(starts, episodes). An episode that breaks a constraint counts what it had cost by then."""
+        return self.model.problem.sign * self.outcome.cost.reshape(-1, self.episodes) + 0.0
+
+    @property
+    def trajectories(self) -> list[dict[str, Any]]:
+        """One entry a start, as `dp simulate --json` gives it."""
+        return [self._trajectory(i, costs) for i, costs in enumerate(self.costs)]
+
+    def path(self, start: int = 0, episode: int = 0) -> dict[str, Array]:
+        """The columns of the CSV file for one episode, by name; the refined path if there is one."""
+        if self.outcome.paths is None:
+            raise BadInput("the paths were not kept; simulate with record=True")
+        start, episode = range(len(self.starts))[start], range(self.episodes)[episode]
+        found, column = (self.refined[start], 0) if self.refined else (self.outcome, start * self.episodes + episode)
+        return path_columns(self.model, found, column, self.first_step)
+
+    def write_csv(self, file: str | Path) -> None:
+        labels = np.ndindex(len(self.starts), self.episodes)
+        write_paths(Path(file), ((start, episode, self.path(start, episode)) for start, episode in labels))
+
+    def _trajectory(self, i: int, costs: Array) -> dict[str, Any]:
+        problem, outcome, count = self.model.problem, self.outcome, self.episodes
+        own = slice(i * count, (i + 1) * count)
+        typical = own.start + int(np.argpartition(costs, count // 2)[count // 2])
+        entry: dict[str, Any] = {
+            "start": dict(zip(problem.state_names, self.starts[i].tolist(), strict=True)),
+            "cost": float(costs.mean()),
+            "steps": int(outcome.steps[typical]),
+            "final": dict(zip(problem.state_names, outcome.final[:, typical].tolist(), strict=True)),
+            "ended": ENDINGS[outcome.ended[typical]],
+            "episodes": count,
+        }
+        if count > 1:
+            endings = np.bincount(outcome.ended[own], minlength=len(ENDINGS)).tolist()
+            entry["cost_error"] = float(costs.std(ddof=1) / np.sqrt(count))
+            entry["quantiles"] = dict(zip(map(str, QUANTILES), np.quantile(costs, QUANTILES).tolist(), strict=True))
+            entry["violation_rate"] = endings[VIOLATION] / count
+            entry["mean_steps"] = float(outcome.steps[own].mean())
+            entry["endings"] = {name: times for name, times in zip(ENDINGS, endings, strict=True) if times}
+        elif outcome.ended[typical] == VIOLATION:
+            entry |= {"cost": problem.sign * np.inf, "cost_until_violation": entry["cost"]}
+        if self.refined:
+            better = self.refined[i]
+            cost = np.inf if better.ended[0] == VIOLATION else float(better.cost[0])
+            entry["refined_cost"] = problem.sign * cost + 0.0
+        return entry
+
+
+def whole(name: str, value: Any, least: int, most: int) -> int:
+    try:
+        if least <= operator.index(value) <= most:
+            return operator.index(value)
+    except TypeError:
+        pass
+    raise BadInput(f"{name} is a whole number from {least} to {most:,}, not {shown(value)}")
+
+
+def simulate(run: Run, starts: ArrayLike | None, request: Request, threads: int | None) -> Simulation:
+    model = _plant(run, request.overrides) if request.overrides else run.model
+    problem, warnings = model.problem, run.cautions
+    rows = problem.starts if starts is None else checked_states(problem, starts).reshape(-1, len(problem.states))
+    if not len(rows):
+        raise BadInput("there is no start to simulate from; give one with --from, or list starts in the file")
+    if problem.horizon is not None:
+        whole("the first step", request.first_step, 0, problem.horizon - 1)
+    steps = None if request.steps is None else whole("steps", request.steps, 0, MOST_STEPS)
+    seed = problem.options.seed if request.seed is None else whole("the seed", request.seed, 0, 2**63 - 1)
+    history = None if request.noise is None else read_history(problem, request.noise)
+    if request.refine and model.noises:
+        raise BadInput("--refine optimises one path, so it needs a problem without noise")
+    count = _episode_count(run, model, request, len(rows), warnings)
+    record = count == 1 if request.record is None else request.record
+    length = min(expected_steps(model) if steps is None else steps, problem.horizon or MOST_STEPS)
+    size = count * len(rows) * length * (len(problem.states) + len(problem.actions) + len(model.noises) + 1)
+    if size > MOST_RECORDED and request.record:
+        raise BadInput(
+            f"these paths would hold {size:,} numbers, above {MOST_RECORDED:,}; take fewer episodes or steps"
+        )
+
+    controller = _controller(run, request)
+    common: dict[str, Any] = {"steps": steps, "first_step": request.first_step, "threads": threads}
+    record = record and size <= MOST_RECORDED
+    outcome = roll_out(model, controller, rows.T, episodes=count, seed=seed, history=history, record=record, **common)
+    refined = None
+    if request.refine:
+        from dpcli.trajectory.refine import refine
+
+        refined = [refine(model, controller, start, **common) for start in rows]
+    wanted = problem.horizon - request.first_step if steps is None and problem.horizon else steps or 0
+    if history is not None and outcome.steps.max() == len(history) < wanted:
+        warnings.append(f"the noise history ends after {len(history)} of {wanted} steps")
+    if request.actions and (outcome.ended == VIOLATION).any():
+        warnings.append("an action outside its range or list is a violation too; bound it with clip(a, low, high)")
+    return Simulation(model, rows, request.first_step, count, outcome, refined, warnings)
+
+
+def _plant(run: Run, overrides: Mapping[str, Any]) -> Model:
+    for key in overrides:
+        if key.partition(".")[0] in ("grid", "solver"):
+            raise BadInput(f"{shown(key)} is no part of the plant; solve again to change it")
+    solved, plant = run.problem, reload(run.problem, overrides)
+    if (plant.state_names, plant.action_names) != (solved.state_names, solved.action_names):
+        raise BadInput("the simulated plant must have the states and actions that the policy was solved for")
+    if solved.horizon is not None and (plant.horizon is None or plant.horizon > solved.horizon):
+        raise BadInput(f"the policy covers {solved.horizon} steps, so the plant's horizon cannot be longer")
+    if plant.period != solved.period:
+        raise BadInput("the simulated plant must have the period that the policy was solved for")
+    return Model(plant)
+
+
+def _controller(run: Run, request: Request) -> Controller:
+    written = request.actions or {}
+    stored = run.controller(request.policy) if set(run.problem.action_names) - set(written) else None
+    timeless = run.problem.horizon is None and run.problem.period is None
+    # A plant may have a horizon that the policy has not.
+    solved = (lambda states, step: stored(states, 0)) if stored and timeless else stored
+    return solved if solved and not written else written_controller(run.model, written, solved)
+
+
+def _episode_count(run: Run, model: Model, request: Request, starts: int, warnings: list[str]) -> int:
+    if request.episodes is None:
+        many = model.noises and request.noise is None and not request.record
+        return max(run.summary["simulation"]["episodes"], 64) if many else 1
+    count = whole("episodes", request.episodes, 1, max(1, MOST_EPISODES // starts))
+    drawn = len(model.noises) - (0 if request.noise is None else len(model.problem.noises))
+    if count > 1 and not drawn:
+        warnings.append("nothing here is random, so one episode from each start tells all")
+    return count if drawn else 1
