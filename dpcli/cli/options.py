@@ -8,7 +8,7 @@ import typer
 
 from dpcli.spec.errors import BadInput
 
-_METHODS = "auto value-iteration policy-iteration monte-carlo random-actions adaptive-grid random-states lqr"
+METHOD_NAMES = "auto value-iteration policy-iteration monte-carlo random-actions adaptive-grid random-states lqr"
 
 
 def choice(name: str, words: str, help: str, metavar: str | None = None) -> Any:
@@ -25,7 +25,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Set = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key, as grid.x=200. Repeatable.")
 ]
-Method = Annotated[str | None, choice("--method", _METHODS, f"One of {_METHODS.replace(' ', ', ')}.", "METHOD")]
+Method = Annotated[str | None, choice("--method", METHOD_NAMES, f"One of {METHOD_NAMES.replace(' ', ', ')}.", "METHOD")]
 Device = Annotated[str, choice("--device", "auto cpu gpu", "Where to sweep.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, max=4096, metavar="N", help="CPU threads; by default, one for each core.")

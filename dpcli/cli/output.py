@@ -41,7 +41,8 @@ def shows_progress() -> bool:
 
 def finish(result: Mapping[str, Any], as_json: bool, lines: Iterable[str]) -> None:
     """A command's result, as JSON or as `lines`, and its warnings."""
-    write(to_json(result).rstrip() if as_json else "\n".join(lines))
+    indent = None if len(result.get("points", ())) > 100 else 2  # Indenting is several times slower.
+    write(to_json(result, indent).rstrip() if as_json else "\n".join(lines))
     for warning in result.get("warnings", ()):
         tell(warning, "warning")
 

@@ -6,6 +6,9 @@ import platform
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from dpcli.expr.operations import Array
 from dpcli.jit import native
 from dpcli.jit.threads import available_threads
 from dpcli.spec.problem import Problem
@@ -21,11 +24,11 @@ def fingerprint(problem: Problem) -> dict[str, str]:
     def canonical(value: Any) -> Any:
         if isinstance(value, Mapping):
             if isinstance(value.get("file"), str) and value["file"] in arrays:
-                array = arrays[value["file"]]
-                return [array.shape, hashlib.sha256(array.data).hexdigest()]
+                return _digest(arrays[value["file"]])
             return {key: canonical(item) for key, item in value.items() if item is not None}
         if isinstance(value, list):
-            return [canonical(item) for item in value]
+            items = [canonical(item) for item in value]
+            return _digest(np.array(items)) if all(isinstance(item, float) for item in items) else items
         try:
             return float(value)
         except (TypeError, ValueError):
@@ -41,6 +44,10 @@ def fingerprint(problem: Problem) -> dict[str, str]:
         for key, value in sections.items()
         if value not in (None, {}, [])
     }
+
+
+def _digest(numbers: Array) -> str:
+    return f"{numbers.shape} {hashlib.sha256(numbers.data).hexdigest()}"
 
 
 def differences(one: Mapping[str, str], other: Mapping[str, str], model_only: bool = False) -> list[str]:

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
 from dpcli.model.step import Model
+from dpcli.runs.identity import differences, fingerprint
 from dpcli.runs.summary import SUMMARY, damaged, read_summary
 from dpcli.solvers.driver import HISTORY_COLUMNS
 from dpcli.solvers.registry import solution_class
@@ -67,7 +68,11 @@ class Run:
 
     @cached_property
     def problem(self) -> Problem:
-        return load_problem(self.folder / "problem.yaml")
+        problem = load_problem(self.folder / "problem.yaml")
+        if changed := differences(self.summary["fingerprint"], fingerprint(problem), model_only=True):
+            cause = f"{', '.join(changed)} changed after the solve; dp simulate --set tries another plant"
+            raise damaged(self.folder / "problem.yaml", cause)
+        return problem
 
     @cached_property
     def model(self) -> Model:

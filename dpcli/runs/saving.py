@@ -35,7 +35,7 @@ def save_run(
         stored = {"kind": solution.kind, "settings": solution.save(staging)} if solution else None
         if result.status == "limit":
             keeper.save(staging / CHECKPOINT)
-        summary = _summary(result, str(claim.shown), facts) | {"solution": stored}
+        summary: dict[str, Any] = _summary(result, str(claim.shown), facts) | {"solution": stored}
         summary["seconds"]["total"] = time.perf_counter() - began
         run = Run(staging, summary, problem, solution)
         if report:

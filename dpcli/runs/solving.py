@@ -52,7 +52,7 @@ def solve_and_save(
     keeper = None
     try:
         keeper = Checkpointer(claim.work / CHECKPOINT, identity)
-        context.resume, context.scratch = resumed and resumed.checkpoint, claim.work / "scratch"
+        context.resume, context.scratch = resumed.checkpoint if resumed else None, claim.work / "scratch"
         if not resumed:
             shutil.rmtree(context.scratch, ignore_errors=True)
         context.scratch.mkdir(exist_ok=True)

@@ -32,17 +32,17 @@ _SHAPE = {
 
 def plain(data: Any) -> Any:
     """`data` as strict JSON holds it: no NumPy types, and None for a number that is not finite."""
+    if isinstance(data, float):
+        return float(data) if math.isfinite(data) else None
     if isinstance(data, dict):
         return {str(key): plain(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
         return [plain(item) for item in data]
-    if hasattr(data, "tolist"):
-        return plain(data.tolist())
-    return None if isinstance(data, float) and not math.isfinite(data) else data
+    return plain(data.tolist()) if hasattr(data, "tolist") else data
 
 
-def to_json(data: Any) -> str:
-    return json.dumps(plain(data), indent=2, allow_nan=False) + "\n"
+def to_json(data: Any, indent: int | None = 2) -> str:
+    return json.dumps(plain(data), indent=indent, allow_nan=False) + "\n"
 
 
 def damaged(path: Path, cause: object) -> BadInput:
@@ -67,11 +67,12 @@ def read_summary(path: Path) -> dict[str, Any]:
 
 def _misfit(data: Any, shape: Any, key: str) -> str | None:
     """The dotted key of the first entry that does not have its shape."""
-    if not isinstance(shape, dict | list):
-        return None if isinstance(data, shape) else key
-    if not isinstance(data, type(shape)):
+    kind = type(shape) if isinstance(shape, dict | list) else shape
+    if not isinstance(data, kind):
         return key
-    if isinstance(shape, dict):
+    if kind is shape:
+        return None
+    if kind is dict:
         found = (_misfit(data.get(name, ...), inner, f"{key}.{name}") for name, inner in shape.items())
     else:
         found = (_misfit(item, shape[0], f"{key}.{i}") for i, item in enumerate(data))
