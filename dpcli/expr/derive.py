@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.expr.graph import ONE, ZERO, Node, Operand, apply, constant, evaluate, fold, ordered, where
+from dpcli.expr.graph import ONE, ZERO, Node, Operand, apply, constant, evaluate, fold, ordered, variable, where
 from dpcli.expr.operations import Array, Data
 
 
@@ -101,6 +101,30 @@ def derivatives(roots: Sequence[Node], names: Sequence[str]) -> list[list[Node]]
 def along(roots: Sequence[Node], direction: Mapping[str, Node]) -> list[Node]:
     """The rate at which each root changes when each named variable changes at its rate in `direction`."""
     return [row.get("", ZERO) for row in _forward(roots, {name: {"": rate} for name, rate in direction.items()})]
+
+
+def gradient(root: Node, names: Sequence[str]) -> list[Node]:
+    """The derivatives of one root in reverse mode, for about twice the root's own work however many the names."""
+    wanted, pulls = frozenset(names), {root: ONE}
+    may_be_unused: set[Node] = set()
+
+    def pull(node: Node, amount: Node) -> None:
+        pulls[node] = pulls.get(node, ZERO) + amount
+
+    for node in reversed(ordered([root])):
+        amount = pulls.get(node, ZERO)
+        if amount is ZERO or not node.uses(wanted):
+            continue
+        if (choice := _choice(node)) is not None:
+            pull(node.args[-2], where(choice, amount, 0))
+            pull(node.args[-1], where(choice, 0, amount))
+        for arg, slope in _slopes(node):
+            guarded = node in may_be_unused and not slope.is_constant
+            term = -amount if slope.is_constant and slope.data == -1 else amount * slope
+            pull(arg, where(amount, term, 0) if guarded else term)
+        if choice is not None or node in may_be_unused:
+            may_be_unused.update(node.args)
+    return [pulls.get(variable(name), ZERO) for name in names]
 
 
 def _forward(roots: Sequence[Node], seeds: Mapping[str, dict[str, Node]]) -> list[dict[str, Node]]:

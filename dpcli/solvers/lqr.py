@@ -16,10 +16,11 @@ from dpcli.expr.operations import Array
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
 from dpcli.solvers.solution import Context, Plan, Snapshot, Solution
+from dpcli.tables.local_models import periods, shortest
 from dpcli.trajectory.clearance import keeps_clear
 from dpcli.trajectory.linear import Expansion, Regulator, Verdict, equilibrium, is_linear_quadratic, moments
 from dpcli.trajectory.lookahead import named, take_step
-from dpcli.trajectory.rest import action_limits, periods, shortest
+from dpcli.trajectory.rest import bounded
 from dpcli.trajectory.rollout import Controller
 
 MOST_BYTES = 2e9
@@ -58,16 +59,11 @@ class LqrSolution(Solution):
         return total
 
     def controller(self, policy: str | None = None) -> Controller:
-        model, regulator = self.model, self.regulator
-        fixed = all(end.is_constant for ends in model.action_bounds for end in ends)
-        limits = action_limits(model, regulator.state[:, None])
-
-        def act(states: Array, step: int) -> Array:
-            gain = regulator.gains[min(self._entry(step), len(regulator.gains) - 1)]
-            low, high = limits if fixed else action_limits(model, states, step)
-            return np.clip(regulator.action[:, None] + gain @ self._offsets(states), low, high)
-
-        return act
+        action, gains = self.regulator.action[:, None], self.regulator.gains
+        return bounded(
+            self.model,
+            lambda states, step: action + gains[min(self._entry(step), len(gains) - 1)] @ self._offsets(states),
+        )
 
     def save(self, folder: Path) -> dict[str, Any]:
         np.savez(folder / "regulator.npz", **vars(self.regulator))

@@ -15,7 +15,8 @@ from dpcli.expr.graph import ONE, Node, apply, combine, evaluate, substitute
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model
 from dpcli.spec.problem import OUTCOME, Noise, Problem
-from dpcli.trajectory.rest import FIXED, LocalModel, find_rest, periods, shortest
+from dpcli.tables.local_models import periods, shortest
+from dpcli.trajectory.rest import FIXED, LocalModel, find_rest
 from dpcli.trajectory.riccati import minimised, stationary
 
 MOST_BACKUPS = 200_000

@@ -16,21 +16,12 @@ from dpcli.expr.graph import Node, evaluate, substitute, variable
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
-from dpcli.spec.problem import Problem
+from dpcli.tables.local_models import periods, shortest
 from dpcli.trajectory.riccati import spectral_radius, stationary
+from dpcli.trajectory.rollout import Controller
 
 MOST_GUESSES, MOST_CHOICES = 8, 64
 FIXED = {"step": 0.0, SLACK.data: DOUBLE_SLACK}
-
-
-def periods(problem: Problem) -> Array:
-    """The length of each state's circle, or 0 for a state that does not wrap."""
-    return np.array([(state.high - state.low) * state.wraps for state in problem.states])
-
-
-def shortest(offsets: Array, circles: Array) -> Array:
-    """Differences of states, taken the short way round. `circles` broadcasts against them."""
-    return offsets - circles * np.rint(offsets / np.where(circles > 0, circles, 1))
 
 
 def action_limits(model: Model, states: Array, step: int = 0) -> Array:
@@ -38,6 +29,14 @@ def action_limits(model: Model, states: Array, step: int = 0) -> Array:
     values = dict(zip(model.problem.state_names, states, strict=True)) | FIXED | {"step": step}
     ends = evaluate([end for pair in model.action_bounds for end in pair], values)
     return np.array(ends).reshape(len(model.action_bounds), 2, states.shape[1]).swapaxes(0, 1)
+
+
+def bounded(model: Model, controller: Controller) -> Controller:
+    """`controller` with its actions clipped to their bounds."""
+    if all(end.is_constant for ends in model.action_bounds for end in ends):
+        low, high = action_limits(model, np.zeros((len(model.problem.states), 1)))
+        return lambda states, step: np.minimum(np.maximum(controller(states, step), low), high)
+    return lambda states, step: np.clip(controller(states, step), *action_limits(model, states, step))
 
 
 @dataclass(frozen=True)

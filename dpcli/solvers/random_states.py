@@ -1,0 +1,89 @@
+"""`method: random-states`, after Atkeson and Stephens (2007): quadratic models at states that are kept only where needed.
+
+It begins with the Riccati model at the rest. Each sweep then
+1. samples states whose values are expected to be under a limit, rolls the policy out from them, optimizes those paths,
+   and keeps the states along them whose values surprise the models so far;
+2. optimizes kept states again from the paths of neighbours that promise less, and keeps the better;
+3. breeds the best paths from each start, from one another and from disturbed rollouts of the policy.
+The limit rises to the starts' values, and beyond once surprises are rare. The solve has converged when the starts have
+not gained a tenth of `accuracy` for 4 n sweeps (n states; at most 32), and the table is full or no longer surprised.
+A value is the cost of a path that exists, so it errs upward; nothing proves that a better optimum was not missed.
+With noise the method is Rust's random grid.
+"""
+
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from importlib import import_module
+
+import numpy as np
+
+from dpcli.model.step import Model
+from dpcli.solvers.lqr import require_continuous
+from dpcli.solvers.solution import Context, Plan, Snapshot
+from dpcli.solvers.state_growth import Growth
+from dpcli.trajectory.rest import LocalModel, find_rest
+
+MOST_SWEEPS = 400
+
+
+@lru_cache(maxsize=2)
+def _rest(model: Model) -> LocalModel:
+    problem = model.problem
+    for key, given in (
+        ("horizon", problem.horizon),
+        ("period", problem.period),
+        ("criterion", problem.criterion != "total"),
+    ):
+        if given:
+            reason = f"random-states needs a total cost with no end time or clock, so it cannot take this {key}"
+            raise problem.refuse(key, f"{reason}; method: value-iteration can")
+    require_continuous(model, "random-states")
+    if problem.stops:
+        key = "cost.stop" if problem.sign > 0 else "reward.stop"
+        raise problem.refuse(key, "random-states grows from a rest, not from a stop; method: adaptive-grid takes stops")
+    rest = find_rest(model)
+    if rest is None or rest.local is None:
+        found = (
+            "it found no state to rest at"
+            if rest is None
+            else "at the rest the cost or the dynamics has no derivatives, a limit binds, or no linear policy holds it"
+        )
+        reason = f"random-states grows from a quadratic model at a rest, but {found}"
+        raise problem.refuse("solver.method", f"{reason}; method: value-iteration needs no such model")
+    return rest.local
+
+
+def _capacity(model: Model) -> int:
+    usual = min(max(500, 125 * len(model.problem.states) ** 3), 64_000, int(2e8 / _bytes_a_state(model)))
+    return model.problem.options.max_states or usual
+
+
+def _bytes_a_state(model: Model) -> int:
+    n, m = len(model.problem.states), len(model.problem.actions)
+    return 8 * (n + 1) * (n + m + 1)
+
+
+def plan(model: Model) -> Plan:
+    if model.noises:
+        return import_module("dpcli.solvers.random_grid").plan(model)
+    local, options = _rest(model), model.problem.options
+    if options.samples:
+        raise model.problem.refuse("solver.samples", "random-states takes 'samples' only where there is noise")
+    rest = dict(zip(model.problem.state_names, local.state.tolist(), strict=True))
+    choices = {"max_states": _capacity(model), "keep": options.keep.replace("auto", "surprise"), "rest": rest}
+    return Plan(_capacity(model), 6 * _capacity(model) * _bytes_a_state(model) + 200_000_000, None, choices)
+
+
+def solve(model: Model, context: Context) -> Iterator[Snapshot]:
+    if model.noises:
+        yield from import_module("dpcli.solvers.random_grid").solve(model, context)
+        return
+    context.choices |= plan(model).choices
+    growth, verdict = Growth(_rest(model), _capacity(model), context), None
+    while not verdict:
+        gained = growth.sweep()
+        if growth.done >= 1 or growth.sweeps >= MOST_SWEEPS:
+            verdict = "converged" if growth.done >= 1 and np.isfinite(growth.values).all() else "limit"
+        solution = cache(growth.solution)
+        size = solution().size if verdict else len(growth.library.models)
+        yield Snapshot(size, gained, solution, growth.done, verdict, checkpoint=growth.checkpoint)

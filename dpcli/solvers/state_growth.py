@@ -1,0 +1,176 @@
+"""The sweeps of `random-states`, whose module states the method."""
+
+import numpy as np
+
+from dpcli.expr.graph import evaluate
+from dpcli.expr.operations import Array
+from dpcli.solvers.local_solution import LocalSolution
+from dpcli.solvers.solution import Checkpoint, Context
+from dpcli.solvers.state_library import Library
+from dpcli.tables.local_models import Models
+from dpcli.trajectory.ddp import Optimizer, Path
+from dpcli.trajectory.rest import FIXED, LocalModel
+from dpcli.trajectory.rollout import VIOLATION, Controller, roll_out
+from dpcli.trajectory.seeds import Landing, disturbed, wander
+from dpcli.trajectory.splice import Splice, bridged, evolved, variation
+
+SAMPLES, PAIRS, TRIALS = 24, 8, 32
+"""Paths a sweep: from new states, from old ones, and from the starts."""
+RISE, TOP = 1.8, 30
+"""The limit on values, in units of the starts' values: its growth in a sweep, and its end."""
+
+
+class Growth:
+    def __init__(self, local: LocalModel, capacity: int, context: Context) -> None:
+        model, problem, self.local = local.model, local.model.problem, local
+        self.model, self.options, self.starts, self.n = model, problem.options, problem.starts, len(problem.states)
+        self.threads, self.warm_start = context.threads, context.warm_start
+        self.optimizer = Optimizer(model, 1, threads=context.threads)
+        self.landing = Landing(self.optimizer, self.local)
+        # Until a path is known: the cost of a landing's worth of typical steps, unless the rest's model expects less.
+        costs = evaluate([model.motion.cost], model.samples | FIXED)[0] - self.local.value * (1 - model.discount.data)
+        typical = float(np.nanmedian(np.abs(costs))) * self.landing.steps
+        expected = np.abs(self.local.values(self.starts.T) - self.local.value).max(initial=0)
+        self.library = Library(self.landing, capacity, self.options.keep == "coverage")
+        self.rescale(min(typical, expected) or typical or 1)
+        self.pools: list[list[Path]] = [[] for _ in self.starts]
+        self.best: list[Path | None] = [None for _ in self.starts]
+        self.pool_idle = np.zeros(len(self.starts))
+        self.tried: set[tuple[int, ...]] = set()
+        self.sweeps, self.idle, self.reach, self.done = 0, 0, 0.1, 0.0
+        if context.resume:
+            self.restore(context.resume)
+
+    def rescale(self, scale: float) -> None:
+        self.optimizer.scale = scale
+        self.landing = self.library.landing = Landing(self.optimizer, self.local)
+
+    @property
+    def values(self) -> Array:
+        return np.array([path.cost if path else np.inf for path in self.best])
+
+    def sweep(self) -> float:
+        """Returns what the starts gained."""
+        self.sweeps += 1
+        generator, library, before = np.random.default_rng([self.options.seed, self.sweeps]), self.library, self.values
+        scale, patience = self.optimizer.scale, min(4 * self.n, 32)
+        tolerance = self.options.tolerance or self.options.accuracy * scale
+        if self.idle < patience or self.sweeps % 4 == 0:
+            library.add(self.breed(generator), tolerance, np.inf)
+        surprises = self.grow(generator, tolerance, self.reach * scale)
+
+        with np.errstate(invalid="ignore"):
+            gained = float(np.nan_to_num(before - self.values, posinf=scale).max(initial=0))
+        self.idle = 0 if gained > self.options.accuracy * scale / 10 else self.idle + 1
+        known = np.abs(self.values[np.isfinite(self.values)] - self.local.value).max(initial=0)
+        if known > 1e-6 * scale and not 0.67 < known / scale < 1.5:
+            self.rescale(known)
+        # If the rest's model alone explains everything up to twice the starts' values, nothing more is looked for.
+        alone = len(library.models) == 1 and known > 1e-6 * scale
+        top, full = 2 if alone else TOP, len(library.models) >= 0.97 * library.capacity
+        grown = (self.reach >= top and surprises <= SAMPLES // 6) or (full and self.reach >= 1)
+        if self.reach < 1 or surprises <= SAMPLES // 3:
+            self.reach = min(top, self.reach * RISE)
+        self.done = min(self.idle / (1 if alone else patience), 1 if grown else 0.95)
+        return gained
+
+    def grow(self, generator: np.random.Generator, tolerance: float, limit: float) -> int:
+        """Try new states, and old ones on their neighbours' paths. Returns how many of the new held a surprise."""
+        library, landing = self.library, self.landing
+        states = library.sample(generator, SAMPLES, limit)
+        seeds = self.rollouts(LocalSolution(self.model, library.models).controller(), states, np.zeros(SAMPLES, int))
+        pairs = library.disagreements(tolerance, self.tried, PAIRS)
+        seeds += [Splice(library.models.states[i], library.onward(j)[:0], library.onward(j)) for i, j in pairs]
+        paths = landing.complete(self.optimizer.improve(bridged(landing, seeds), 50, 1e-4), 30, 1e-3, 2)
+        paths = [landing.trimmed(path, 1e-4) for path in paths]
+        better = {
+            row: path
+            for (row, _), path in zip(pairs, paths[SAMPLES:], strict=True)
+            if landing.arrives(path) and path.cost < library.models.values[row] - tolerance / 2
+        }
+        library.drop_up_to(list(better))
+        library.add(list(better.values()), tolerance, np.inf)
+        return library.add(paths[:SAMPLES], tolerance, 1.5 * limit)
+
+    def rollouts(self, controller: Controller, states: Array, earliest: Array) -> list[Splice]:
+        steps = int(earliest.max()) + 3 * self.landing.steps
+        runs = roll_out(self.model, controller, states.T, steps=steps, record=True, threads=self.threads)
+        return [self.library.joining(runs, column, first) for column, first in enumerate(earliest.tolist())]
+
+    def breed(self, generator: np.random.Generator) -> list[Path]:
+        """A generation for some of the starts, in turn. Returns the paths that lead their pools for the first time."""
+        count = len(self.starts) if self.sweeps == 1 else min(len(self.starts), TRIALS // 4)
+        chosen = (self.sweeps * count + np.arange(count)) % max(1, len(self.starts))
+        if not count:
+            return []
+        # A pool that has stopped gaining has become one family, and makes way for newcomers.
+        for i in chosen[self.pool_idle[chosen] > self.n]:
+            self.pools[i], self.pool_idle[i] = [], 0
+        trials = max(4, TRIALS // count)
+        fresh = [trials // 4 if self.pools[i] else trials for i in chosen]
+        states = np.repeat(self.starts[chosen], fresh, axis=0)
+        lasts = generator.integers(0, 5 * self.landing.steps, len(states))
+        lasts[np.cumsum(fresh) - 1] = 0
+        pushes = wander(generator, 5 * self.landing.steps, (len(self.local.action), len(states)), 25)
+        pushes *= (np.arange(len(pushes))[:, None, None] < lasts) * generator.uniform(0.02, 0.15, len(states))
+        source = (
+            self.warm_start if self.warm_start and self.sweeps == 1 else LocalSolution(self.model, self.library.models)
+        )
+        controller = disturbed(self.model, source.controller(), pushes * self.optimizer.spans[self.n :, None])
+        newcomers = iter(self.rollouts(controller, states, lasts))
+        splices = [
+            [next(newcomers) if k < new else variation(self.landing, self.pools[i], generator) for k in range(trials)]
+            for i, new in zip(chosen, fresh, strict=True)
+        ]
+        leaders, margin = [], self.options.accuracy * self.optimizer.scale / 10
+        for i, pool in zip(chosen, evolved(self.landing, [self.pools[i] for i in chosen], splices), strict=True):
+            gains = bool(pool) and (not self.pools[i] or pool[0].merit < self.pools[i][0].merit - margin)
+            self.pools[i], self.pool_idle[i] = pool, 0 if gains else self.pool_idle[i] + 1
+            leaders += pool[:1] if gains else []
+            if pool and pool[0].cost < self.values[i] and self.landing.arrives(pool[0]):
+                self.best[i] = pool[0]
+        return leaders
+
+    def solution(self) -> LocalSolution:
+        """The kept states, and as many from the starts' best paths as it takes for the policy to follow those."""
+        library, landing = self.library, self.landing
+        paths = landing.complete(self.optimizer.improve([path for path in self.best if path], 300), 100, 1e-5)
+        paths = [landing.trimmed(path, 1e-6) for path in paths if path.cost < np.inf]
+        along, starts = library.models_of(paths), np.array([path.start for path in paths]).reshape(-1, self.n).T
+        wanted, slack = np.array([path.cost for path in paths]), self.options.accuracy * self.optimizer.scale / 10
+        best, least = LocalSolution(self.model, library.models), np.inf
+        for stride in (0, 16, 4, 2, 1):
+            added = Models.joined([library.models[:1], *(models[::stride] for models in along if stride)])
+            if len(added) > library.capacity or not paths:
+                break
+            kept = library.models[1 : 1 + library.capacity - len(added)]
+            trial = LocalSolution(self.model, Models.joined([added, kept]))
+            steps = max(path.steps for path in paths) + 2 * landing.steps
+            runs = roll_out(self.model, trial.controller(), starts, steps=steps, threads=self.threads)
+            costs = runs.cost + self.model.discount.data**steps * self.local.values(runs.final)
+            misses = np.maximum(costs - wanted, np.abs(trial.values(starts) - wanted))
+            miss = np.where(runs.ended == VIOLATION, 1e300, misses).max()
+            if miss < least:
+                best, least = trial, miss
+            if miss <= slack:
+                break
+        return best
+
+    def checkpoint(self) -> Checkpoint:
+        library, known = self.library, {i: path for i, path in enumerate(self.best) if path}
+        arrays = vars(library.models) | {"places": library.places}
+        arrays |= {f"path {key}": points for key, points in library.paths.items()}
+        arrays |= {f"best {i}": path.points for i, path in known.items()}
+        facts = {"sweeps": self.sweeps, "idle": self.idle, "reach": self.reach, "scale": self.optimizer.scale}
+        return Checkpoint(facts, arrays)
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        facts, arrays, library = checkpoint.facts, checkpoint.arrays, self.library
+        self.sweeps, self.idle, self.reach = facts["sweeps"], facts["idle"], facts["reach"]
+        self.rescale(facts["scale"])
+        library.paths = {int(key[5:]): points for key, points in arrays.items() if key.startswith("path ")}
+        library.replace(Models(*(arrays[name] for name in vars(library.models))), arrays["places"])
+        for i, start in enumerate(self.starts):
+            if f"best {i}" in arrays:
+                self.pools[i] = self.optimizer.improve([Path(start, arrays[f"best {i}"], tail=self.landing.tail)], 0)
+                self.best[i] = self.pools[i][0]

@@ -1,0 +1,87 @@
+"""A value function and a policy held as local models at scattered states, read from the nearest one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dpcli.expr.operations import Array
+from dpcli.spec.problem import Problem
+
+
+def periods(problem: Problem) -> Array:
+    """The length of each state's circle, or 0 for a state that does not wrap."""
+    return np.array([(state.high - state.low) * state.wraps for state in problem.states])
+
+
+def shortest(offsets: Array, circles: Array) -> Array:
+    """Differences of states, taken the short way round. `circles` broadcasts against them."""
+    return offsets - circles * np.rint(offsets / np.where(circles > 0, circles, 1))
+
+
+class Neighbours:
+    """Finds the nearest of some states, given as rows. Distance is in `units`, by default each state's range."""
+
+    def __init__(self, problem: Problem, states: Array, units: Array | None = None) -> None:
+        from scipy.spatial import KDTree  # slow to import, and only methods with scattered states get here
+
+        self.units = np.array([state.high - state.low or 1 for state in problem.states]) if units is None else units
+        self._box = periods(problem) / self.units
+        self._tree = KDTree(self._placed(states), boxsize=self._box if self._box.any() else None)
+
+    def _placed(self, states: Array) -> Array:
+        scaled, wraps = np.clip(np.nan_to_num(states / self.units), -1e100, 1e100), self._box > 0
+        scaled[:, wraps] = scaled[:, wraps] % self._box[wraps] % self._box[wraps]  # once can round up to a full turn
+        return scaled
+
+    def __call__(self, states: Array, count: int = 1) -> tuple[Array, Array]:
+        """Distances and positions, (states, count), nearest first; fewer if there are not that many."""
+        return self._tree.query(self._placed(states), list(range(1, min(count, self._tree.n) + 1)))
+
+
+@dataclass(frozen=True)
+class Models:
+    """One model a row. At an offset d from its state, the value is value + gradient'd + d'hessian d / 2 and the action
+    is action + gain d."""
+
+    states: Array
+    actions: Array
+    values: Array
+    gradients: Array
+    hessians: Array
+    gains: Array
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def __getitem__(self, rows: Any) -> Models:
+        return Models(*(part[rows] for part in vars(self).values()))
+
+    @staticmethod
+    def joined(parts: Sequence[Models]) -> Models:
+        return Models(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def predicted(self, rows: Any, states: Array, circles: Array) -> Array:
+        """The value that the models in `rows` give to `states`; the two broadcast."""
+        away = shortest(states - self.states[rows], circles)
+        slope = self.gradients[rows] + (self.hessians[rows] * away[..., None, :]).sum(axis=-1) / 2
+        return self.values[rows] + (slope * away).sum(axis=-1)
+
+
+class LocalTable:
+    """States are rows here."""
+
+    def __init__(self, problem: Problem, models: Models) -> None:
+        self.models, self.circles, self.nearest = models, periods(problem), Neighbours(problem, models.states)
+
+    def values(self, states: Array) -> Array:
+        return self.models.predicted(self.nearest(states)[1][:, 0], states, self.circles)
+
+    def actions(self, states: Array) -> Array:
+        """Before the action bounds."""
+        rows = self.nearest(states)[1][:, 0]
+        away = shortest(states - self.models.states[rows], self.circles)
+        return self.models.actions[rows] + (self.models.gains[rows] * away[:, None]).sum(axis=-1)

@@ -1,0 +1,111 @@
+"""Making seeds for the trajectory optimizer out of rollouts and other paths, and bringing paths to rest."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dpcli.expr.derive import Taylor
+from dpcli.expr.graph import evaluate
+from dpcli.expr.operations import Array
+from dpcli.model.step import Model
+from dpcli.tables.local_models import periods, shortest
+from dpcli.trajectory.ddp import Optimizer, Path, Tail
+from dpcli.trajectory.lookahead import named
+from dpcli.trajectory.rest import LocalModel, bounded
+from dpcli.trajectory.riccati import spectral_radius
+from dpcli.trajectory.rollout import Controller, Episodes
+
+PIN = 100
+"""What it costs, in typical costs, to end a whole range away from where a path is pinned."""
+
+
+def points_of(episodes: Episodes, column: int) -> Array:
+    """The states and actions of one recorded episode, as `Path.points`."""
+    paths, steps = episodes.paths, episodes.steps[column]
+    assert paths is not None
+    taken = np.minimum(np.arange(steps + 1), len(paths.actions) - 1)
+    return np.hstack([paths.states[: steps + 1, :, column], paths.actions[taken, :, column]])
+
+
+def spent_before(model: Model, episodes: Episodes, column: int) -> tuple[Array, Array]:
+    """For each state of a recorded episode, the discounted cost before it and its own weight."""
+    assert episodes.paths is not None
+    weights = float(model.discount.data) ** np.arange(episodes.steps[column] + 1)
+    return np.cumsum(np.append(0, weights[:-1] * episodes.paths.costs[: len(weights) - 1, column])), weights
+
+
+def wander(generator: Any, steps: int, shape: tuple[int, ...], knots: int) -> Array:
+    """(steps, *shape) of noise of about unit size, linear between `knots` draws."""
+    draws, place = generator.standard_normal((knots + 2, *shape)), np.linspace(0, knots, steps)
+    below, share = place.astype(int), (place % 1).reshape(-1, *[1] * len(shape))
+    return draws[below] * (1 - share) + draws[below + 1] * share
+
+
+def disturbed(model: Model, controller: Controller, pushes: Array) -> Controller:
+    """For one rollout: `controller`, with one of `pushes` added at each step while they last."""
+    remaining = iter(pushes)
+    return bounded(model, lambda states, step: controller(states, step) + next(remaining, 0))
+
+
+def retimed(path: Path, steps: int) -> Path:
+    """A seed that runs through the same points in another number of steps."""
+    picks = np.append(np.arange(steps) * path.steps // steps, path.steps)
+    return Path(path.start, path.points[picks], path.ending, path.tail)
+
+
+def pin(optimizer: Optimizer, firmness: float = 1) -> Array:
+    return np.diag(firmness * PIN * optimizer.scale / optimizer.spans[: optimizer.objective.n] ** 2)
+
+
+def tail_values(tail: Tail, states: Array, circles: Array) -> Array:
+    """At the rows of `states`."""
+    away = shortest(states - tail.centre, circles)
+    return tail.value + away @ tail.gradient + ((away @ tail.hessian) * away).sum(axis=-1) / 2
+
+
+class Landing:
+    """Paths that end in the model of a rest. That model holds only near the rest, so the end is pinned there as well,
+    and a path is lengthened until it ends so near that neither the model's error nor the pin counts."""
+
+    def __init__(self, optimizer: Optimizer, local: LocalModel) -> None:
+        model, n = local.model, len(local.state)
+        self.optimizer, self.local, self.circles = optimizer, local, periods(model.problem)
+        self.tail = Tail(local.state, local.value, local.gradient, local.hessian + pin(optimizer))
+        self._point = np.append(local.state, local.action)
+        taylor = Taylor(model.motion.next, optimizer.objective.names, 1)
+        slopes = taylor(named(model, local.state[:, None], local.action[:, None]))[1][0]
+        radius = spectral_radius(slopes[:, :n] + slopes[:, n:] @ local.gain)
+        self.steps = int(np.clip(math.log(0.05) / math.log(max(radius, 1e-9)), 3, 1000))
+        """How many it takes the rest's policy to close most of a gap."""
+        self._discount = float(evaluate([model.discount], {})[0])
+
+    def lengthened(self, path: Path, steps: int | None = None) -> Path:
+        stay = np.tile(self._point, ((steps or self.steps) + 1, 1))
+        return Path(path.start, np.vstack([path.points[:-1], stay]), tail=self.tail)
+
+    def left_over(self, path: Path) -> Array:
+        """Were the path to end at each of its steps, the share of its cost that the tail's curvature would stand for."""
+        away = shortest(path.points[:, : len(self.circles)] - self.local.state, self.circles)
+        left = self._discount ** np.arange(len(away)) * ((away @ self.tail.hessian) * away).sum(axis=1) / 2
+        return left / max(abs(path.merit - self.local.value), 1e-3 * self.optimizer.scale)
+
+    def arrives(self, path: Path) -> bool:
+        return path.cost < np.inf and self.left_over(path)[-1] < 0.01
+
+    def trimmed(self, path: Path, share: float) -> Path:
+        """Without the steps that it spends at rest."""
+        needed = np.flatnonzero(self.left_over(path) > share).max(initial=0) + 2
+        return replace(path, points=path.points[:needed])
+
+    def complete(self, paths: Sequence[Path], iterations: int, share: float, times: int = 6) -> list[Path]:
+        """Lengthen and improve each path, at most `times` times, until it leaves over no more than `share`."""
+        paths = list(paths)
+        for _ in range(times):
+            short = [i for i, path in enumerate(paths) if path.merit < np.inf and self.left_over(path)[-1] > share]
+            longer = self.optimizer.improve([self.lengthened(paths[i]) for i in short], iterations, share / 10)
+            for i, path in zip(short, longer, strict=True):
+                paths[i] = path
+        return paths
