@@ -152,7 +152,7 @@ def test_a_full_disk_harms_no_finished_run(dp, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(np, "savez", full)
+    monkeypatch.setattr("dpcli.runs.saving.to_json", full)
     outcome = dp("solve coins.yaml -o run --force --json")
     assert (outcome.code, outcome.json["errors"]) == (2, [{"file": "run", "line": None, "message": os.strerror(28)}])
     assert contents("run") == before
@@ -218,7 +218,7 @@ def test_resume_with_nothing_to_resume_says_so():
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL", pytest.param("SIGTERM", marks=pytest.mark.slow)])
 def test_a_real_process_is_stopped_and_resumed(stop):
-    changes = {"discount": 0.998, "system.states.x.range": [0, 2000]}
+    changes = {"discount": 0.99, "system.states.x.range": [0, 400]}
     settings = [word for key, value in changes.items() for word in ("--set", f"{key}={value}")]
     command = [sys.executable, "-m", "dpcli", "solve", "drift.yaml", "-o", "run", *settings]
     with subprocess.Popen(

@@ -74,7 +74,7 @@ class Claim:
     def __init__(self, folder: Path, made: list[Path]) -> None:
         """`made` are the folders, innermost first, that did not exist before this solve."""
         self.shown, self.folder, self._made = folder, folder.absolute(), [path.absolute() for path in made]
-        self.work = self.folder / WORK
+        self.work, self.staging, self.is_finished = self.folder / WORK, self.folder / WORK / "new", False
         self.work.mkdir(parents=True, exist_ok=True)
         count, in_use = _owners(folder)
         self._owner, self.is_fresh = self.work / f"owner-{count + 1}", count == 0

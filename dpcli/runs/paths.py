@@ -2,7 +2,8 @@
 
 import csv
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import takewhile
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -92,5 +93,8 @@ def _own_columns(file: Path, names: Sequence[str]) -> dict[str, list] | None:
         header = stream.readline(1 << 16).strip().split(",")
         if tuple(header[: len(LEADING)]) != LEADING or not set(names) <= set(header):
             return None
-        rows = list(takewhile(lambda row: row[names[0]], csv.DictReader(stream, header)))
+        episodes = groupby(csv.DictReader(stream, header), itemgetter("start", "episode"))
+        rows = next((list(rows) for _, rows in episodes), [])
+    if rows and not rows[-1][names[0]]:
+        rows.pop()
     return {name: [row[name] for row in rows] for name in names}

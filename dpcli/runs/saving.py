@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def save_run(
     claim: Claim, result: Result, facts: dict[str, Any], keeper: Checkpointer, report: Reporter | None, began: float
 ) -> Run:
     """`facts` go into the summary, and `began` is where `seconds.total` counts from."""
-    problem, solution, staging = result.problem, result.solution, claim.work / "new"
+    problem, solution, staging = result.problem, result.solution, claim.staging
     shutil.rmtree(staging, ignore_errors=True)
     try:
         save_problem(problem, staging)
@@ -50,7 +51,9 @@ def save_run(
     except BaseException:
         shutil.rmtree(staging, ignore_errors=True)
         raise
-    _move_in(staging, claim.folder, summary["files"], durably=keeper.file.exists())
+    # Ctrl-C reaches only the main thread, so it cannot stop the move between the old run and the new.
+    with ThreadPoolExecutor(1) as mover:
+        mover.submit(_move_in, claim, summary["files"], durably=keeper.file.exists()).result()
     run.folder = claim.folder
     return run
 
@@ -63,7 +66,8 @@ def _summary(result: Result, folder: str, facts: dict[str, Any]) -> dict[str, An
     return plain(head | {"objective": "cost" if problem.sign > 0 else "reward"} | result.summary() | tail | facts)
 
 
-def _move_in(staging: Path, folder: Path, names: list[str], durably: bool) -> None:
+def _move_in(claim: Claim, names: list[str], durably: bool) -> None:
+    staging, folder = claim.staging, claim.folder
     replacing = (folder / SUMMARY).is_file()
     if replacing or durably:
         # An old run or a checkpoint is about to go, so the new files must outlast a power cut first.
@@ -78,6 +82,7 @@ def _move_in(staging: Path, folder: Path, names: list[str], durably: bool) -> No
         if replacing and os.path.lexists(target):
             target.rename(target.with_name(f"{target.name}.kept-{time.time_ns()}"))  # The user's, not the run's.
         (staging / name).replace(target)
+    claim.is_finished = True
 
 
 def _remove_run(folder: Path) -> None:

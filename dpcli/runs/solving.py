@@ -86,6 +86,10 @@ def _already_finished(folder: Path, identity: dict[str, str]) -> Run:
 
 def _give_up(claim: Claim, keeper: Checkpointer | None, failure: BaseException) -> None:
     """Keep the folder if it holds a checkpoint that is worth resuming, and say so in a note on `failure`."""
+    if claim.is_finished or (claim.staging / SUMMARY).exists():
+        claim.release(keep_work=not claim.is_finished)
+        failure.add_note(f"the run is in {claim.shown}" + ("" if claim.is_finished else f" and {claim.staging}"))
+        return
     try:
         if keeper and isinstance(failure, KeyboardInterrupt):
             keeper.save(keeper.file)
