@@ -122,7 +122,7 @@ def test_edge_case(case, tmp_path):
         ({"starts": [{}]}, "no value for x"),
         ({"solver.method": "value-iteraton"}, "did you mean 'value-iteration'"),
         ({"solver": {"method": "monte-carlo", "expectation": "gaussian"}}, "cannot use"),
-        ({"solver": {"knots": 2, "polish": True}}, "no single method"),
+        ({"solver": {"split": "value", "polish": True}}, "no single method"),
         ({"solver.initial_policy": {"v": 0}}, "not an action"),
         ({"system.let.a": {"file": "a.csv"}}, "under parameters"),
         ({"dt": 0.1}, "belongs under system"),

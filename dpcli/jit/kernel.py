@@ -1,9 +1,10 @@
 """Trace a Python function into a kernel, bind its arguments by name, and run it."""
 
+import copy
 import time
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -75,6 +76,14 @@ class Kernel:
         self._unbound = set(self._slots)
         self.bind(trace.constants | {"totals": self._empty_totals.copy()})
 
+    def copy(self) -> Self:
+        """The same code with arguments of its own, which start as these."""
+        twin = copy.copy(self)
+        twin._integers, twin._arrays, twin._unbound = self._integers.copy(), dict(self._arrays), set(self._unbound)
+        twin._reals, twin._address = twin._integers.view(np.float64), twin._integers.ctypes.data
+        twin.bind({"totals": self._empty_totals.copy()})
+        return twin
+
     def _compile(self, module: str) -> Any:
         return _machine_code(module)
 
@@ -95,17 +104,25 @@ class Kernel:
                 else:
                     self._integers[position] = value if kind == I64 else self._address_of(name, value)
 
+    def bind_rest_to_zero(self) -> None:
+        """Leave the unbound arguments 0 or null, for a kernel whose switches guard its arrays."""
+        self._unbound.clear()
+
     def run(self, begin: int, end: int) -> None:
         """Work on the items [begin, end) in this thread. Other threads may run other items at the same time."""
         if self._unbound:
             raise ValueError(f"unbound kernel arguments: {sorted(self._unbound)}")
         self._function(self._address, begin, end)
 
+    def restore_totals(self, totals: dict[str, float]) -> None:
+        self._arrays["totals"][:] = [totals[name] for name in self._total_names]
+
+    def totals(self) -> dict[str, float]:
+        return dict(zip(self._total_names, self._arrays["totals"].tolist(), strict=True)) if self._total_names else {}
+
     def take_totals(self) -> dict[str, float]:
         """The totals since they were last taken."""
-        if not self._total_names:
-            return {}
-        totals = self._arrays["totals"]
-        taken = dict(zip(self._total_names, totals.tolist(), strict=True))
-        totals[:] = self._empty_totals
+        taken = self.totals()
+        if taken:
+            self._arrays["totals"][:] = self._empty_totals
         return taken

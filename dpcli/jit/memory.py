@@ -121,6 +121,11 @@ class Buffer:
         """Write one shared value at a shared index."""
         ACTIVE.get().body.append(f"store {number(value, self.kind).typed}, ptr {self.shifted(index).pointer}")
 
+    def claim(self) -> Lane:
+        """Set the first element to 1. True for the one thread that found it 0."""
+        before = ACTIVE.get().emit(f"atomicrmw xchg ptr {self.pointer}, {self.kind} 1 monotonic", False)
+        return Lane(before, self.kind, False) == 0
+
     def _as_read(self, lane: Lane) -> Lane:
         return number(lane) if lane.is_real else lane
 

@@ -1,8 +1,12 @@
-"""Sharing a kernel's items among threads."""
+"""Sharing a kernel's items among threads, and stopping them cleanly at Ctrl-C."""
 
 import os
+import signal
+import threading
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 
 from dpcli.jit.kernel import Kernel
@@ -24,35 +28,63 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "dp")
 
 
-def run_shared(kernel: Kernel, end: int, threads: int | None = None, tile: int | None = None, begin: int = 0) -> None:
-    """Run the items [begin, end). Each `tile` of items, a multiple of the width, is run in order by one thread."""
-    threads, width = threads or available_threads(), kernel.target.width
-    if end - begin <= width:
-        kernel.run(begin, end)
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """Ctrl-C sets the event, so that the caller can stop where its state is whole."""
+    pressed = threading.Event()
+    if threading.current_thread() is not threading.main_thread() or (
+        signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    ):
+        yield pressed
         return
-    tile = tile or -(-(end - begin) // (8 * threads * width)) * width
-    tiles = iter(range(begin, end, tile))
-    stopping = False
-
-    def work() -> float:
-        size, rate = 64 * width, 0.0
-        for first in tiles:
-            at, last = first, min(first + tile, end)
-            while at < last and not stopping:
-                began, upto = time.perf_counter(), min(at + size, last)
-                kernel.run(at, upto)
-                rate = (time.perf_counter() - began) / (upto - at)
-                size, at = min(16 * size, max(1, int(CALL_SECONDS / (rate + 1e-12) / width)) * width), upto
-        return rate
-
-    if kernel.seconds_an_item * (end - begin) < SHARE_ABOVE_SECONDS:
-        threads = 1
-    others = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(threads - 1)]
+    signal.signal(signal.SIGINT, lambda *_: pressed.set())
     try:
-        kernel.seconds_an_item = work() or kernel.seconds_an_item
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if pressed.is_set():
+        raise KeyboardInterrupt
+
+
+def run_shared(kernel: Kernel, end: int, threads: int | None = None) -> None:
+    """Run the items [0, end), in any order."""
+    threads, width = threads or available_threads(), kernel.target.width
+    if end <= width:
+        kernel.run(0, end)
+        return
+    size = -(-end // (4 * threads * width)) * width
+    run_tiles(kernel, [[first, min(first + size, end)] for first in range(0, end, size)], threads)
+
+
+def run_tiles(
+    kernel: Kernel, tiles: list[list[int]], threads: int | None = None, stop: threading.Event | None = None
+) -> None:
+    """Run each [begin, end) of `tiles` in order on one thread, moving its begin up as the work is done. If `stop` is
+    set the work ends early with KeyboardInterrupt, and the same `tiles` finish it."""
+    waiting, width, halt = iter(tiles), kernel.target.width, stop or threading.Event()
+
+    def work() -> None:
+        size = (
+            64 * width if kernel.seconds_an_item == 1 else width * max(1, int(0.002 / kernel.seconds_an_item / width))
+        )
+        for tile in waiting:
+            while tile[0] < tile[1] and not halt.is_set():
+                began, upto = time.perf_counter(), min(tile[0] + size, tile[1])
+                kernel.run(tile[0], upto)
+                kernel.seconds_an_item = (time.perf_counter() - began + 1e-9) / (upto - tile[0])
+                size = min(8 * size, width * max(1, int(CALL_SECONDS / kernel.seconds_an_item / width)))
+                tile[0] = upto
+
+    worthwhile = kernel.seconds_an_item * sum(end - begin for begin, end in tiles) > SHARE_ABOVE_SECONDS
+    threads = threads or available_threads()
+    others = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, len(tiles)) - 1) if worthwhile]
+    try:
+        work()
     except BaseException:
-        stopping = True
+        halt.set()
         raise
     finally:
         for other in others:
             other.result()
+    if any(begin < end for begin, end in tiles):
+        raise KeyboardInterrupt

@@ -8,6 +8,7 @@ from dpcli.expr.graph import Node, evaluate, ordered
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
+from dpcli.spec.problem import OUTCOME
 
 
 class NotANumber(ArithmeticError):
@@ -29,6 +30,16 @@ def diagnose(model: Model, point: Mapping[str, float]) -> BadInput | NotANumber:
     place = "; ".join(f"{label} {listed(names)}" for label, names in groups.items() if names)
     if problem.horizon or problem.period:
         place += f"; step {point['step']:.0f}"
+
+    for noise in model.noises:
+        if noise.distribution == "listed":
+            chances = evaluate([noise.parameters["probability"]], values | {OUTCOME: np.arange(noise.count)})[0]
+            if not (abs(chances.sum() - 1) <= 1e-3 and chances.min() >= 0):
+                fault = f"sum to {chances.sum():.6g}, not 1" if chances.min() >= 0 else "hold a negative number or none"
+                key = f"system.noise.{noise.name}.probabilities"
+                return problem.refuse(key, f"the probabilities of {noise.name} {fault}, at {place}")
+        elif noise.distribution == "poisson" and not at(noise.parameters["mean"]) >= 0:
+            return problem.refuse(f"system.noise.{noise.name}", f"the mean of {noise.name} is negative at {place}")
 
     # A `let` that is only read in a branch not taken is harmless, so start from an expression that is really used.
     broken = [formula for formula in problem.formulas if np.isnan(at(formula.node))]

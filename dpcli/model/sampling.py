@@ -28,17 +28,6 @@ def is_gaussian(noise: Noise) -> bool:
     return noise.distribution in ("normal", "lognormal")
 
 
-def variable_ranges(model: Model) -> dict[str, tuple[float, float]]:
-    """Bounds on the states, `step` and the actions."""
-    problem = model.problem
-    ranges = {state.name: (state.low, state.high) for state in problem.states}
-    ranges["step"] = (0.0, (problem.horizon or problem.period or 1) - 1.0)
-    for action, ends in zip(problem.actions, model.action_bounds, strict=True):
-        low, high = bounds(ends, ranges)
-        ranges[action.name] = (low[0], high[1])
-    return ranges
-
-
 def continuous_value(noise: Noise, draw: Node) -> Node:
     given = noise.parameters
     if noise.distribution == "uniform":
@@ -52,7 +41,7 @@ def as_listed(model: Model, noise: Noise) -> Noise:
     if noise.distribution == "listed":
         return noise
     mean = noise.parameters["mean"]
-    least, most = bounds([mean], variable_ranges(model))[0]
+    least, most = bounds([mean], model.ranges)[0]
     if not most < MOST_POISSON_OUTCOMES / 2:
         limit = MOST_POISSON_OUTCOMES // 2
         raise model.problem.refuse(

@@ -24,6 +24,7 @@ from dpcli.expr.graph import (
     variable,
     where,
 )
+from dpcli.expr.interval import bounds
 from dpcli.expr.operations import Data
 from dpcli.model.margins import SLACK, bounded, margin_of, sample_points, worst_of
 from dpcli.spec.problem import OUTCOME, Noise, Problem, State, Stop
@@ -113,6 +114,33 @@ class Model:
         return combine("min", options, 0)
 
     @cached_property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Bounds on every variable inside the table. An unbounded noise counts as merely huge."""
+        problem = self.problem
+        ranges = {state.name: (state.low, state.high) for state in problem.states}
+        ranges["step"] = (0.0, (problem.horizon or problem.period or 1) - 1.0)
+        ranges["time"] = (0.0, (ranges["step"][1] + 1) * problem.dt)
+        for action, ends in zip(problem.actions, self.action_bounds, strict=True):
+            low, high = bounds(ends, ranges)
+            ranges[action.name] = (low[0], high[1])
+        return ranges | dict.fromkeys(problem.noise_names, (-1e30, 1e30))
+
+    @cached_property
+    def cost_range(self) -> tuple[float, float]:
+        """Bounds on every cost that the file states, and 0."""
+        problem = self.problem
+        costs = [problem.running, problem.per_step, problem.terminal, *(stop.value for stop in problem.stops)]
+        ends = [0.0, *(problem.sign * end for pair in bounds(costs, self.ranges) for end in pair)]
+        return min(ends), max(ends)
+
+    @cached_property
+    def can_fail(self) -> bool:
+        """Whether any action can be forbidden. If not, kernels leave margins out."""
+        margins = (self.motion.landing_margin, self.action_margin, self.final_margin)
+        moving_bounds = any(not end.is_constant for ends in self.action_bounds for end in ends)
+        return moving_bounds or any(margin is not constant(-1) for margin in margins) or self.cost_range[1] == np.inf
+
+    @cached_property
     def motion(self) -> Motion:
         return self.motion_over(ONE)
 
@@ -129,19 +157,28 @@ class Model:
             ]
         moved = [snapped(state, x) for state, x in zip(problem.states, moved, strict=True)]
         landed = [inside(state, x) for state, x in zip(problem.states, moved, strict=True)]
-        following = (STEP + 1) if problem.period is None else apply("mod", STEP + 1, problem.period)
-
-        arrives, arrival_cost = self._at(moved, [self.stopped, self.stop_cost], following)
-        edges = worst_of(edge_margin(state, x) for state, x in zip(problem.states, moved, strict=True))
+        arrives, arrival_cost = self._at(moved, [self.stopped, self.stop_cost], self._following)
         if self.stopped.uses(state.name for state in problem.states if "clip" in state.edges):
-            clipped_into, clipped_cost = self._at(landed, [self.stopped, self.stop_cost], following)
+            clipped_into, clipped_cost = self._at(landed, [self.stopped, self.stop_cost], self._following)
+            edges = worst_of(edge_margin(state, x) for state, x in zip(problem.states, moved, strict=True))
             arrival_cost = where(arrives, arrival_cost, clipped_cost)
             arrives = apply("or", arrives, apply("and", clipped_into, apply("le", edges, SLACK)))
-        margin = worst_of([edges, *self._at(landed, [self.state_margin], following)])
         discount = self.discount
         if steps is not ONE and discount is not ONE:
             discount, cost = discount**steps, cost * discount ** ((steps - 1) * 0.5)
-        return Motion(tuple(moved), tuple(landed), cost, discount, arrives, arrival_cost, where(arrives, -1, margin))
+        margin = self.landing_margin(moved, arrives)
+        return Motion(tuple(moved), tuple(landed), cost, discount, arrives, arrival_cost, margin)
+
+    def landing_margin(self, moved: Sequence[Node], arrives: Node, safe: Sequence[int] = ()) -> Node:
+        """The states at the positions `safe` are known to stay in range."""
+        pairs = list(zip(self.problem.states, moved, strict=True))
+        edges = [edge_margin(state, x) for k, (state, x) in enumerate(pairs) if k not in safe]
+        constraints = self._at([inside(state, x) for state, x in pairs], [self.state_margin], self._following)
+        return where(arrives, -1, worst_of([*edges, *constraints]))
+
+    @property
+    def _following(self) -> Node:
+        return STEP + 1 if self.problem.period is None else apply("mod", STEP + 1, self.problem.period)
 
     def _at(self, state: Sequence[Node], nodes: Sequence[Node], step: Operand = STEP) -> list[Node]:
         return substitute(nodes, {**dict(zip(self.problem.state_names, state, strict=True)), "step": step})

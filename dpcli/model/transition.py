@@ -34,8 +34,8 @@ class Transition:
     """The constraints allow the action, yet its cost or next state is not a number."""
 
 
-def transition(model: Model, motion: Motion, values: Mapping[str, Value]) -> Transition:
-    """Take one step from a state that no stop holds at."""
+def transition(model: Model, motion: Motion, values: Mapping[str, Value], bounded: bool = False) -> Transition:
+    """Take one step from a state that no stop holds at. `bounded` also tests the action against bounds that move."""
     parts = [motion.cost, motion.discount, motion.arrives, motion.arrival_cost, motion.landing_margin]
     cost, discount, arrives, arrival_cost, landing, action_margin, *following = on_lanes(
         [*parts, model.action_margin, *motion.next], with_slack(values)
@@ -53,6 +53,13 @@ def transition(model: Model, motion: Motion, values: Mapping[str, Value]) -> Tra
         quits = quitting.to(BOOL)
         cost, action_margin = select(quits, quit_cost, cost), select(quits, quit_margin, action_margin)
         landing, lost, ends = select(quits, -1, landing), lost & ~quits, ends | quits
+    for name, (low, high) in zip(model.problem.action_names, model.action_bounds, strict=True):
+        if bounded and not (low.is_constant and high.is_constant):
+            least, most = on_lanes([low, high], values)
+            room = slack() * (abs(least) + abs(most))
+            action_margin = select((least - room <= values[name]) & (most + room >= values[name]), action_margin, 1)
+    if not model.can_fail:
+        return Transition(following, cost, discount, ends, quits, number(-1), lost | ~(cost > -math.inf))
     unusable = ~(abs(cost) < math.inf)
     broken = (action_margin <= slack()) & (cost != math.inf) & (lost | (unusable & (landing <= slack())))
     margin = select(unusable | lost, 1, maximum(action_margin, landing))

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -94,8 +95,10 @@ def solve(
     def solving_seconds() -> float:
         return earlier + time.perf_counter() - began - (CompileClock.seconds - compiled)
 
+    stack = ExitStack()
     try:
-        for snapshot in method_module(options.method).solve(Model(problem), context):
+        snapshots = method_module(options.method).solve(Model(problem), context)
+        for snapshot in stack.enter_context(closing(snapshots)):
             error = math.nan if snapshot.error is None else snapshot.error
             result.history.append(
                 (len(result.history) + 1, solving_seconds(), snapshot.states, snapshot.residual, error)
@@ -107,6 +110,7 @@ def solve(
             if snapshot.verdict or spent or time.perf_counter() - began >= (options.max_seconds or math.inf):
                 result.status, result.solution = snapshot.verdict or "limit", snapshot.solution()
                 break
+        stack.close()
         result.seconds["solve"] = solving_seconds()
         if result.solution and result.status != "unbounded":
             result.assessment = assess(result.solution, context.threads)
@@ -116,6 +120,8 @@ def solve(
     except NotANumber as failure:
         result.status, result.solution = "not-a-number", None
         result.warnings.append(str(failure))
+    finally:
+        stack.close()
     if result.status in REMEDIES:
         result.warnings.append(REMEDIES[result.status])
     result.method = context.choices.pop("method", options.method)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -44,6 +44,10 @@ class Solution(ABC):
     @classmethod
     @abstractmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self: ...
+
+    def guess(self, states: Array) -> Array:
+        """Values for another solve to start from."""
+        return self.values(states)
 
     def landmarks(self) -> dict[str, Array]:
         """For drawing: `points` (states by count), or `low` and `high`, the corners of cells in the same layout."""
@@ -93,7 +97,7 @@ class Snapshot:
     checkpoint: Callable[[], Checkpoint] | None = None
 
 
-Method = Callable[[Model, Context], Iterator[Snapshot]]
+Method = Callable[[Model, Context], Generator[Snapshot, None, None]]
 
 
 @dataclass(frozen=True)

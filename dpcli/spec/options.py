@@ -22,7 +22,7 @@ _GRID = _TABLE | dict.fromkeys(
 
 METHOD_OPTIONS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
     "value-iteration": _GRID,
-    "policy-iteration": _GRID | {"knots": _ANY},
+    "policy-iteration": _GRID,
     "monte-carlo": _GRID | {"expectation": ("monte-carlo",)},
     "random-actions": _GRID | dict.fromkeys(("candidates", "proposal", "polish"), _ANY),
     "adaptive-grid": _TABLE
@@ -34,7 +34,7 @@ METHOD_OPTIONS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
 """The options of each method beyond those that all take, each with the values allowed where not all are."""
 
 _POSITIVE = ("tolerance", "accuracy", "max_seconds")
-_COUNTS = ("segment", "segment_actions", "samples", "levels", "candidates", "knots", "max_states", "max_sweeps")
+_COUNTS = ("segment", "segment_actions", "samples", "levels", "candidates", "max_states", "max_sweeps")
 
 
 def takes(method: str, option: str, value: Any) -> bool:

@@ -107,7 +107,6 @@ class Options:
     candidates: int | None = None
     proposal: str = "auto"
     polish: bool | None = None
-    knots: int | None = None
     split: str = "auto"
     max_states: int | None = None
     initial_value: Node | None = None

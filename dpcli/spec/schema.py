@@ -120,7 +120,6 @@ class Solver(Section):
     candidates: Expression = None
     proposal: Literal["auto", "uniform", "local"] = "auto"
     polish: bool | None = None
-    knots: Expression = None
     split: Literal["auto", "value", "nonlinearity", "policy", "influence"] = "auto"
     max_states: Expression = None
     keep: Literal["auto", "surprise", "coverage"] = "auto"

@@ -1,0 +1,95 @@
+"""A grid's value and margin tables, as the backup reads them."""
+
+import math
+from dataclasses import dataclass
+
+from dpcli.jit import maths
+from dpcli.jit.flow import Variable, branch
+from dpcli.jit.graph import on_lanes
+from dpcli.jit.lanes import BITS, Lane, clamp, is_finite, maximum, number, select
+from dpcli.jit.memory import buffer, scalar
+from dpcli.jit.trace import BOOL, F64, I32
+from dpcli.model.step import Model
+from dpcli.model.transition import with_slack
+from dpcli.tables.grid_lanes import GridLanes
+from dpcli.tables.interpolation import Fetch, extremes, interpolate
+
+
+@dataclass(frozen=True)
+class Fresh:
+    """For a sweep in place: the `count` nodes from `first` on are read from the table that is being written."""
+
+    first: Lane
+    count: Lane
+
+
+@dataclass(frozen=True)
+class GridFuture:
+    model: Model
+    grid: GridLanes
+    stored: str
+    interpolation: str
+    fresh: Fresh | None
+    near_rest: bool
+    """Whether a quadratic model takes over from the table around the rest state."""
+    exact_terminal: bool
+
+    def _fetch(self, name: str) -> Fetch:
+        table, fresh, kind = buffer(name, self.stored), self.fresh, self.grid.index
+        if fresh is None:
+            return table.run
+        old, new, lowest = scalar("old offset", kind), scalar("new offset", kind), -(1 << BITS[kind] - 1)
+
+        def fetch(offset: Lane, length: int) -> list[Lane]:
+            room = maximum(fresh.count - (length - 1), 0)
+            inside = offset + (lowest - fresh.first) < room + lowest  # one unsigned comparison tests both ends
+            return table.run(offset + select(inside, new, old), length)
+
+        return fetch
+
+    def read(self, point: list[Lane]) -> tuple[Lane, Lane]:
+        model, cell = self.model, self.grid.locate(point, curved=self.interpolation == "cubic")
+        read = interpolate(self._fetch("values"), cell, self.interpolation) * scalar("sign")
+        if self.interpolation == "cubic":
+            read = maximum(scalar("floor"), read)
+        value, margin = Variable(self._handed_over(point, read) if self.near_rest else read), Variable(-1)
+        if model.can_fail:
+            with branch(scalar("margins active", I32) > 0):
+                fetch = self._fetch("margins")
+                margin.set(
+                    interpolate(fetch, cell, "multilinear" if self.interpolation == "cubic" else self.interpolation)
+                )
+                with branch(scalar("caution") > 0):
+                    margin.add(scalar("caution") * (extremes(fetch, cell)[1] - margin.get()))
+        if model.problem.horizon is not None and (model.can_fail or self.exact_terminal):
+            with branch(scalar("at horizon", I32) > 0):
+                end = with_slack(
+                    dict(zip(model.problem.state_names, point, strict=True)) | {"step": model.problem.horizon}
+                )
+                final_margin, terminal = on_lanes([model.final_margin, model.terminal], end)
+                margin.set(select(terminal == math.inf, 1, final_margin))
+                if self.exact_terminal:
+                    value.set(terminal, where=is_finite(terminal))
+        return value.get(), margin.get()
+
+    def _handed_over(self, point: list[Lane], read: Lane) -> Lane:
+        """Inside the ellipsoid d'Sd < 1 the value fades, from the rim to half way in, into `rest level` times d'Sd."""
+        centre, shape, away = buffer("rest state", F64), buffer("rest shape", F64), []
+        for k, (state, x) in enumerate(zip(self.model.problem.states, point, strict=True)):
+            half = (state.high - state.low) / 2
+            away.append(maths.wrap(x - centre[k], number(-half), number(half)) if state.wraps else x - centre[k])
+        depth = number(0)
+        for i, x in enumerate(away):
+            row = sum((2 * shape[i * len(away) + j] * away[j] for j in range(i)), shape[i * len(away) + i] * x)
+            depth = depth + x * row
+        share = clamp(2 - 2 * depth, 0, 1)
+        return select(share > 0, read + share * share * (3 - 2 * share) * (scalar("rest level") * depth - read), read)
+
+    def left(self, start: list[Lane], point: list[Lane]) -> Lane:
+        here, there = self.grid.locate(start), self.grid.locate(point)
+        gone = (here.offset != there.offset).to(BOOL)
+        continuous = [(k, axis) for k, axis in enumerate(self.grid.grid.axes) if axis.points]
+        for (k, axis), a, b in zip(continuous, here.spans, there.spans, strict=True):
+            apart = abs(b.position - a.position)
+            gone = gone | ((apart >= 1) & (apart <= number(self.grid.count(k)) - 1) if axis.state.wraps else apart >= 1)
+        return gone

@@ -1,0 +1,142 @@
+"""One noise as a list of outcomes with probabilities.
+
+A discrete noise is summed exactly. A continuous one gets Gauss's rule where it enters smoothly. Gauss nodes are wrong
+across a jump and slow across a kink, so where the noise meets a comparison, `min`, `max` or `abs` along a straight
+line, its range is cut at that point, for each state and action, and each piece has its own rule. Any other rough use
+gets many equally spaced nodes.
+
+Constraints must hold at every `binding` outcome: all but a tail of at most TAIL on each side of an unbounded noise.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpcli.expr.graph import ONE, Node, apply, clip, constant, element, ordered, substitute, variable, where
+from dpcli.expr.linear import slope
+from dpcli.expr.operations import COMPARISONS, Array
+from dpcli.model.sampling import as_listed, continuous_value, is_discrete, is_gaussian
+from dpcli.model.step import Model
+from dpcli.spec.problem import OUTCOME, Noise
+
+TAIL, TAIL_DEVIATIONS = 1e-3, 3.090232306167813
+FAR_DEVIATIONS = 6.0
+MOST_CUTS = 6
+JUMPS = (*COMPARISONS, "sign", "floor", "ceil", "round", "mod")
+KINKS = ("min", "max", "abs", "table")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Graphs over OUTCOME, which counts from 0. Probabilities need only be right up to a common factor."""
+
+    name: str
+    count: int
+    value: Node
+    probability: Node
+    binding: Node
+
+
+def exact(model: Model, noise: Noise) -> Outcomes:
+    listed = as_listed(model, noise)
+    value, probability = listed.parameters["value"], listed.parameters["probability"]
+    least = constant(0)
+    if noise.distribution == "poisson":
+        least = TAIL / 2 / apply("sqrt", apply("max", noise.parameters["mean"], 1))
+    return Outcomes(noise.name, listed.count, value, probability, apply("lt", least, probability))
+
+
+def gauss(gaussian: bool, count: int) -> tuple[Array, Array]:
+    """Nodes and weights for a standard normal, or for a uniform on [0, 1], by Golub and Welsch's eigenproblem."""
+    k = np.arange(1, count)
+    nodes, vectors = np.linalg.eigh(np.diag(np.sqrt(k) if gaussian else k / np.sqrt(4 * k**2 - 1), -1))
+    nodes = (nodes - nodes[::-1]) / 2
+    return nodes if gaussian else (nodes + 1) / 2, vectors[0] ** 2
+
+
+def evenly(gaussian: bool, count: int) -> tuple[Array, Array]:
+    middles = (np.arange(count) + 0.5) / count
+    if not gaussian:
+        return middles, np.full(count, 1 / count)
+    nodes = (2 * middles - 1) * FAR_DEVIATIONS
+    return nodes, np.exp(-0.5 * nodes**2) / np.exp(-0.5 * nodes**2).sum()
+
+
+def extreme_draws(noise: Noise) -> list[float]:
+    return [-TAIL_DEVIATIONS, TAIL_DEVIATIONS] if is_gaussian(noise) else [0.0, 1.0]
+
+
+def at_nodes(noise: Noise, draws: Array, weights: Array, guarded: bool) -> Outcomes:
+    outcome = variable(OUTCOME)
+    return _from_draws(noise, len(draws), element(draws, outcome), element(weights, outcome), guarded)
+
+
+def _from_draws(noise: Noise, count: int, draw: Node, weight: Node, guarded: bool) -> Outcomes:
+    """`guarded` adds the two extreme draws with no weight, so that constraints are tested there under any rule."""
+    outcome, binding = variable(OUTCOME), ONE
+    if guarded:
+        extra, (low, high) = apply("le", count, outcome), extreme_draws(noise)
+        draw, weight = where(extra, where(outcome - count, high, low), draw), where(extra, 0, weight)
+    if is_gaussian(noise):
+        binding = apply("le", apply("abs", draw), TAIL_DEVIATIONS)
+    return Outcomes(noise.name, count + 2 * guarded, continuous_value(noise, draw), weight, binding)
+
+
+def for_uses(
+    model: Model, noise: Noise, uses: Sequence[Node], later: Sequence[str], share: int, count: int | None, guarded: bool
+) -> Outcomes:
+    """The rule for a noise that enters the graphs `uses`. The noises `later` are drawn after it, `share` continuous
+    noises divide the work among them, and `count` is the user's number of nodes."""
+    if is_discrete(noise):
+        return exact(model, noise)
+    gaussian = is_gaussian(noise)
+    rough = [node for node in ordered(uses) if node.op in (*JUMPS, *KINKS) and noise.name in node.names]
+    rough = [node for node in rough if not node.uses(later)]  # the later noise smooths it
+    cuts = {node: _crossing(noise, node) for node in rough}
+    known = list(dict.fromkeys(cut for cut in cuts.values() if cut is not None))
+    unknown = [node.op for node, cut in cuts.items() if cut is None or len(known) > MOST_CUTS]
+    if unknown and count is None:
+        jumps = any(op in JUMPS for op in unknown)
+        count = ([1024, 96, 24, 12] if jumps else [48, 24, 12, 8])[min(share, 4) - 1]
+        return at_nodes(noise, *evenly(gaussian, count), guarded)
+    if known and not unknown:
+        return _in_pieces(noise, known, count, guarded)
+    return at_nodes(noise, *gauss(gaussian, count or [13, 7, 5, 3][min(share, 4) - 1]), guarded)
+
+
+def _crossing(noise: Noise, node: Node) -> Node | None:
+    """The standard draw at which `node` switches, if that can be written down."""
+    if node.op not in (*COMPARISONS, "min", "max", "abs", "sign"):
+        return None
+    gap = node.args[0] - node.args[1] if len(node.args) == 2 else node.args[0]
+    rise = slope(gap, noise.name)
+    if rise is None:
+        return None
+    value, given = -substitute([gap], {noise.name: 0})[0] / rise, noise.parameters
+    if noise.distribution == "uniform":
+        draw = (value - given["low"]) / (given["high"] - given["low"])
+    else:
+        draw = ((apply("log", value) if noise.distribution == "lognormal" else value) - given["mean"]) / given["std"]
+    low, high = (-FAR_DEVIATIONS, FAR_DEVIATIONS) if is_gaussian(noise) else (0, 1)
+    return where(apply("eq", draw, draw), clip(draw, low, high), low)
+
+
+def _in_pieces(noise: Noise, cuts: list[Node], count: int | None, guarded: bool) -> Outcomes:
+    gaussian = is_gaussian(noise)
+    ends = list(map(constant, [-FAR_DEVIATIONS, -2.7, 0, 2.7, FAR_DEVIATIONS] if gaussian else [0, 1]))
+    for cut in cuts:  # insertion into a sorted list, without branches
+        middle = [apply("max", a, apply("min", b, cut)) for a, b in zip(ends, ends[1:], strict=False)]
+        ends = [ends[0], *middle, ends[-1]]
+    pieces = len(ends) - 1
+    nodes, weights = gauss(False, max(5, (count or 0) // pieces))
+    outcome, start, stop = variable(OUTCOME), ends[0], ends[1]
+    for piece in range(1, pieces):
+        reached = apply("le", piece * len(nodes), outcome)
+        start, stop = where(reached, ends[piece], start), where(reached, ends[piece + 1], stop)
+    draw = start + (stop - start) * element(np.tile(nodes, pieces), outcome)
+    weight = (stop - start) * element(np.tile(weights, pieces), outcome)
+    if gaussian:
+        weight = weight * apply("exp", -0.5 * draw * draw) / math.sqrt(math.tau)
+    return _from_draws(noise, pieces * len(nodes), draw, weight, guarded)

@@ -1,0 +1,222 @@
+"""The cost Q of a plan at a state: follow it for a segment of steps, then read the table, and average over noise.
+
+    Q = E[ sum over legs j < L of w_j c_j  +  w_L V(x_L) ],   w_0 = 1,  w_(j+1) = w_j * discount_j
+
+Its margin is the worst along the segment and at its end, over every binding outcome. A segment's length is
+
+- "step": one step, the textbook backup;
+- "fixed": `longest` steps;
+- "cell": until the end no longer depends on the start's node (Larson), at most `longest`;
+- "ladder": the best of `shortest`, twice that, ... `longest`, along one rollout.
+
+Every one of them is a policy that the real system could follow, so each converges to the same answer.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from dpcli.bellman.expectation import Expectation, Product
+from dpcli.jit.flow import Variable, branch, loop, repeat
+from dpcli.jit.graph import on_lanes
+from dpcli.jit.lanes import Lane, maximum, minimum, number, select
+from dpcli.jit.memory import Block, buffer, scalar
+from dpcli.jit.trace import ACTIVE, BOOL, F64, I32, I64
+from dpcli.model.step import Model, Motion
+from dpcli.model.transition import Transition, slack, transition, with_slack
+
+STRIDE = "#stride"
+"""The variable for how many of the problem's steps one leg covers, where a motion has been lengthened."""
+
+
+class Future(Protocol):
+    """A value function as the backup sees it."""
+
+    def read(self, point: list[Lane]) -> tuple[Lane, Lane]:
+        """The value and the margin at the end of a segment."""
+
+    def left(self, start: list[Lane], point: list[Lane]) -> Lane:
+        """Whether the value at `point` no longer depends on that at `start`. Only the "cell" rule asks."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    model: Model
+    motion: Motion
+    expectation: Expectation = Product()
+    length: Literal["step", "fixed", "cell", "ladder"] = "step"
+    pieces: int = 1
+    """A plan holds this many actions, each for an equal part of `longest`."""
+    rests: bool = False
+    """Whether staying put at no cost is worth exactly 0. Without a discount, value iteration cannot find that out."""
+
+
+@dataclass(frozen=True)
+class Outlook:
+    value: Lane
+    margin: Lane
+    length: Lane
+
+
+def violation(margin: Lane) -> Lane:
+    return maximum(margin - slack(), 0)
+
+
+def improves(new: Outlook, old: Outlook) -> Lane:
+    """Feasibility first, then cost. What came first wins a tie, so that tied actions cannot cycle."""
+    gain = 1e-14 if ACTIVE.get().target.real == F64 else 0
+    cheaper = new.value + gain * abs(new.value) < old.value if gain else new.value < old.value
+    if new.margin.literal is not None:
+        return cheaper
+    return select(
+        violation(new.margin) == violation(old.margin), cheaper, violation(new.margin) < violation(old.margin)
+    )
+
+
+class Best:
+    """The best outlook so far."""
+
+    def __init__(self) -> None:
+        self._parts = Variable(float("inf")), Variable(float("inf")), Variable(1)
+
+    def get(self) -> Outlook:
+        return Outlook(*(part.get() for part in self._parts))
+
+    def offer(self, new: Outlook, allowed: Lane | bool = True) -> Lane:
+        wins = improves(new, self.get()) & allowed
+        for part, value in zip(self._parts, (new.value, new.margin, new.length), strict=True):
+            part.set(value, where=wins)
+        return wins
+
+
+def outlook(
+    segment: Segment, future: Future, start: dict[str, Lane], plan: list[Lane], length: Lane, checked: Lane
+) -> tuple[Outlook, Lane]:
+    """Q, and the least margin met on the way. `start` holds the state, `step` and STRIDE. A positive `length` fixes a
+    ladder's. A step that is not a number is reported in the lanes that are `checked`."""
+    expectation = segment.expectation
+    if expectation == Product():
+        return _Path(segment, future, start, plan, checked, number(0, I32)).follow(length)
+    mean, mass, margin = Variable(0), Variable(0), Variable(-1)
+    with loop(expectation.rows) as row:
+        path = _Path(segment, future, start, plan, checked, row)
+        ahead, _ = path.follow(length)
+        mean.add(path.weight.get() * ahead.value)
+        mass.add(path.weight.get())
+        margin.set(maximum(ahead.margin, margin.get()), where=path.binding.get())
+    worst = margin.get() if segment.model.can_fail else number(-1)
+    values = start | dict(zip(segment.model.problem.action_names, plan, strict=False))
+    unsound = ~(abs(mass.get() - 1) < 2e-3)
+    if segment.model.can_fail:
+        worst = select(unsound, 1, worst)
+        checked = checked & (on_lanes([segment.model.quit_margin], with_slack(values))[0] <= slack())
+    _report(segment.model, values | dict.fromkeys(segment.model.noise_names, number(0)), unsound & checked)
+    return Outlook(select(unsound, 0, mean.get() / mass.get()), worst, number(1)), worst
+
+
+class _Path:
+    """One row of the expectation, followed along the segment."""
+
+    def __init__(
+        self, segment: Segment, future: Future, start: dict[str, Lane], plan: list[Lane], checked: Lane, row: Lane
+    ) -> None:
+        self.segment, self.future, self.start, self.plan, self.checked, self.row = (
+            segment,
+            future,
+            start,
+            plan,
+            checked,
+            row,
+        )
+        self.names = segment.model.problem.state_names
+        self.weight, self.binding = Variable(1), Variable(True, BOOL)
+
+    def follow(self, length: Lane) -> tuple[Outlook, Lane]:
+        origin = [self.start[name] for name in self.names]
+        if self.segment.length == "step":
+            taken = self._leg(origin, number(0, I32), self.checked)
+            ahead = self._close(taken.next, taken.cost, taken.discount, taken.margin, taken.ends, number(1))
+            return ahead, ahead.margin
+
+        state = [Variable(x) for x in origin]
+        cost, weight, margin, legs = Variable(0), Variable(1), Variable(-1), Variable(0)
+        ended, going, best, safest = Variable(False, BOOL), Variable(True, BOOL), Best(), Variable(1)
+        leg, longest, ladder = Variable(0, I32, varying=False), scalar("longest", I32), self.segment.length == "ladder"
+        rung = Variable(longest, varying=False)
+        if ladder:
+            with branch(length <= 0):
+                rung.set(scalar("shortest", I32))
+        with repeat() as climb_on:
+            fresh = going.get()
+            with repeat() as step_on:
+                go = going.get()
+                taken = self._leg([x.get() for x in state], leg.get(), self.checked & go & (margin.get() <= slack()))
+                for x, following in zip(state, taken.next, strict=True):
+                    x.set(following, where=go & ~taken.ends)
+                cost.set(cost.get() + weight.get() * taken.cost, where=go)
+                weight.set(weight.get() * taken.discount, where=go)
+                margin.set(maximum(margin.get(), taken.margin), where=go)
+                ended.set(taken.ends, where=go)
+                legs.add(number(go))
+                leg.add(1)
+                go = go & ~taken.ends & ~((length > 0) & (legs.get() >= length)) if ladder else go & ~taken.ends
+                if self.segment.length == "cell":
+                    go = go & ~self.future.left(origin, taken.next)
+                going.set(go)
+                step_on(go & (leg.get() < rung.get()))
+            ahead = self._close(
+                [x.get() for x in state], cost.get(), weight.get(), margin.get(), ended.get(), legs.get()
+            )
+            if not ladder:
+                climb_on(number(False, BOOL))
+            best.offer(ahead, fresh)
+            safest.set(minimum(ahead.margin, safest.get()), where=fresh)
+            going.set(going.get() & (margin.get() <= slack()))
+            rung.set(minimum(rung.get() * 2, longest))
+            climb_on(going.get() & (leg.get() < longest))
+        if not ladder:
+            return ahead, ahead.margin
+        found = best.get()
+        return (
+            (found, safest.get())
+            if self.segment.model.can_fail
+            else (Outlook(found.value, number(-1), found.length), number(-1))
+        )
+
+    def _leg(self, state: list[Lane], leg: Lane, checked: Lane) -> Transition:
+        segment, problem = self.segment, self.segment.model.problem
+        values = self.start | dict(zip(self.names, state, strict=True)) | {"step": self.start["step"] + number(leg)}
+        piece = leg * segment.pieces / scalar("longest", I32) if segment.pieces > 1 else leg
+        for k, name in enumerate(problem.action_names):
+            values[name] = self.plan[k]
+            for later in range(1, segment.pieces):
+                values[name] = select(piece >= later, self.plan[later * len(problem.actions) + k], values[name])
+        row = segment.expectation.row(self.row, leg, values)
+        self.weight.set(row.weight)
+        self.binding.set(self.binding.get() & row.binding)
+        values |= row.noises
+        taken = transition(segment.model, segment.motion, values, bounded=segment.length != "step")
+        _report(segment.model, values, (taken.broken & ((row.weight > 0) | row.binding) | (row.weight < 0)) & checked)
+        return taken
+
+    def _close(self, point: list[Lane], cost: Lane, weight: Lane, margin: Lane, ended: Lane, legs: Lane) -> Outlook:
+        value, later = self.future.read(point)
+        if self.segment.rests:
+            still = cost == 0
+            for name, x in zip(self.names, point, strict=True):
+                still = still & (x == self.start[name])
+            value = select(still, minimum(value, 0), value)
+        worst = select(ended, margin, maximum(margin, later)) if self.segment.model.can_fail else number(-1)
+        return Outlook(select(ended, cost, cost + weight * value), worst, legs)
+
+
+def reported_names(model: Model) -> tuple[str, ...]:
+    return (*model.problem.state_names, *model.problem.action_names, *model.noise_names, "step")
+
+
+def _report(model: Model, values: dict[str, Lane], broken: Lane) -> None:
+    """The first block that meets a broken step writes its lanes to "fault": the mask, then each variable."""
+    with branch(broken), branch(buffer("fault flag", I64).claim()):
+        width = ACTIVE.get().target.width
+        rows = [number(broken), *(values.get(name, number(0)) for name in reported_names(model))]
+        for position, lane in enumerate(rows):
+            buffer("fault", F64).shifted(position * width).store(Block(number(0, I64), number(width, I64)), lane)

@@ -1,0 +1,267 @@
+"""Expectations that many actions share, taken once a sweep instead of once an action.
+
+Suppose that some noises move one state only, and that its next value F(y, w) and their distribution depend on the
+state and the action through a single quantity y: the stock after ordering, say, or a Markov chain's present value.
+Then W(.., y, ..) = E V(.., F(y, w), ..) is a matrix applied along one axis of V, and the backup reads W at y with no
+sum over those noises. Each such state has its own matrix, so independent noises cost their sum, not their product.
+Terms of the cost that depend on y and w alone are averaged into W too.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from dpcli.bellman.quadrature import Outcomes, at_nodes, evenly, exact
+from dpcli.expr.graph import ONE, ZERO, Node, apply, evaluate, fold, variable
+from dpcli.expr.interval import bounds, is_integer
+from dpcli.expr.linear import inputs, slope, summed, terms
+from dpcli.expr.operations import Array
+from dpcli.model.margins import DOUBLE_SLACK, SLACK
+from dpcli.model.sampling import is_discrete, is_gaussian
+from dpcli.model.step import Model, Motion, edge_margin, inside
+from dpcli.spec.problem import OUTCOME, Noise, Points, State
+from dpcli.tables.grid import Axis, Grid
+
+SHARED = "#shared"
+SMOOTH_OUTCOMES = 96
+MOST_ENTRIES = 2e7
+BAND_ROWS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class SharedAxis:
+    """`moved`, `cost` and `outcomes` are graphs over SHARED, which stands for `quantity`."""
+
+    model: Model
+    position: int
+    quantity: Node
+    moved: Node
+    cost: Node
+    outcomes: tuple[Outcomes, ...]
+
+    @property
+    def state(self) -> State:
+        return self.model.problem.states[self.position]
+
+    @property
+    def timeless(self) -> bool:
+        parts = [self.moved, self.cost, *(node for each in self.outcomes for node in (each.value, each.probability))]
+        return not any("step" in node.names for node in parts)
+
+    def axis(self, grid: Grid) -> Axis:
+        """The values of y that W is held at: every one that a node can reach."""
+        own = grid.axes[self.position]
+        if self.quantity is variable(self.state.name):
+            return own
+        low, high = _reach(self.model, self.quantity, grid)
+        if not own.points:
+            return Axis(State(SHARED, "integer", round(low), round(high), ("clip", "clip")))
+        first, last = (math.floor((end - self.state.low) / own.width + pad) for end, pad in ((low, -1), (high, 2)))
+        ends = self.state.low + first * own.width, self.state.low + last * own.width
+        cells = min(max(last - first, own.cells), 3 * own.cells)
+        return Axis(State(SHARED, "continuous", *ends, ("clip", "clip")), Points(cells + 1))
+
+    def landings(self, axis: Axis, step: int) -> tuple[Array, ...]:
+        """By y and outcome: the next value, its probability, whether it binds, the cost and the edge's margin."""
+        values: dict[str, Any] = {SHARED: axis.nodes[:, None], "step": step, SLACK.data: DOUBLE_SLACK}
+        digits = np.indices([each.count for each in self.outcomes]).reshape(len(self.outcomes), 1, -1)
+        chance, binds = np.ones(1), np.ones(1)
+        for each, digit in zip(self.outcomes, digits, strict=True):
+            values[each.name], own, binding = evaluate(
+                [each.value, each.probability, each.binding], values | {OUTCOME: digit}
+            )
+            chance, binds = chance * own, binds * binding
+        following, cost, margin = evaluate(
+            [inside(self.state, self.moved), self.cost, edge_margin(self.state, self.moved)], values
+        )
+        return following, chance, binds > 0, cost, margin
+
+
+def _reach(model: Model, quantity: Node, grid: Grid) -> tuple[float, float]:
+    """The range of a quantity that is a straight line in each action, over the nodes and the actions' bounds."""
+    problem = model.problem
+    actions = {
+        name: ends
+        for name, ends in zip(problem.action_names, model.action_bounds, strict=True)
+        if name in quantity.names
+    }
+    used = quantity.names.union(*(end.names for ends in actions.values() for end in ends))
+    spans = {axis.state.name: axis.nodes for axis in grid.axes} | {
+        "step": np.arange(problem.horizon or problem.period or 1)
+    }
+    spans = {name: nodes for name, nodes in spans.items() if name in used}
+    if math.prod(map(len, spans.values())) > MOST_ENTRIES:
+        return math.nan, math.nan
+    values = dict(zip(spans, np.ix_(*spans.values()), strict=True))
+    extremes = []
+    for corner in product(*actions.values()):
+        found = evaluate([quantity], values | dict(zip(actions, evaluate(corner, values), strict=True)))[0]
+        extremes += [found.min(), found.max()]
+    return float(np.min(extremes)), float(np.max(extremes))
+
+
+def _regrouped(roots: Sequence[Node], names: Sequence[str]) -> list[Node]:
+    """Each sum that uses the noises `names`, with all its other terms gathered into one, always in the same order."""
+
+    def visit(node: Node, args: list[Node]) -> Node:
+        if not node.uses(names) or not args:
+            return node
+        node = apply(node.op, *args, data=node.data)
+        if node.op not in ("add", "sub"):
+            return node
+        parts = terms(node)
+        free = sorted((p for p in parts if p is not ONE and not p.uses(names)), key=lambda part: sorted(part.names))
+        sign = math.copysign(1, parts[free[0]]) if free else 1
+        gathered = summed({part: sign * parts[part] for part in free})
+        return gathered * sign + summed({part: weight for part, weight in parts.items() if part not in free})
+
+    return fold(roots, visit)
+
+
+def _try_axis(
+    model: Model, motion: Motion, position: int, grid: Grid, noises: Sequence[Noise]
+) -> tuple[SharedAxis, Node] | None:
+    """The shared axis for one state and what is left of the cost, if its noises can be taken out."""
+    problem, state = model.problem, model.problem.states[position]
+    own = [noise for noise in model.noises if noise.name in motion.moved[position].names]
+    names = [noise.name for noise in own]
+    others = [*motion.moved[:position], *motion.moved[position + 1 :], model.action_margin]
+    tested = [model.stopped, model.stop_cost, model.state_margin, model.final_margin]
+    tested += [model.terminal] * (bounds([model.terminal], model.ranges)[0][1] == math.inf)
+    if not own or any(n not in noises for n in own) or any(node.uses(names) for node in others):
+        return None
+    if any(state.name in node.names for node in tested) or (state.kind == "continuous" and state.wraps):
+        return None
+
+    cost = terms(motion.cost)
+    noisy = summed({part: weight for part, weight in cost.items() if part.uses(names)})
+    if noisy is not ZERO and (model.stopped is not ZERO or not motion.discount.is_constant or not motion.discount.data):
+        return None
+    lists = [
+        exact(model, n) if is_discrete(n) else at_nodes(n, *evenly(is_gaussian(n), SMOOTH_OUTCOMES), guarded=True)
+        for n in own
+    ]
+    graphs = _regrouped([motion.moved[position], noisy], names)
+    graphs += [node for each in lists for node in (each.value, each.probability, each.binding)]
+    found = {part for part in inputs(graphs, [*names, OUTCOME]) if part.names - {"step", SLACK.data}}
+    if all(part.names <= {state.name, "step"} for part in found):
+        found = {variable(state.name)}
+    quantity = found.pop()
+    if found or quantity.uses(model.noise_names):
+        return None
+    if quantity is not variable(state.name):
+        whole = [v.name for v in (*problem.states, *problem.actions) if v.kind == "integer"]  # type: ignore[attr-defined]
+        points = grid.axes[position].points
+        fits = points.spacing == "uniform" if points else state.kind == "integer" and is_integer(quantity, whole)
+        straight = all(slope(quantity, name) is not None for name in problem.action_names)
+        if not (fits and straight and abs(np.subtract(*_reach(model, quantity, grid))) < 4 * (state.high - state.low)):
+            return None
+
+    graphs = fold(
+        graphs, lambda n, args: variable(SHARED) if n is quantity else apply(n.op, *args, data=n.data) if args else n
+    )
+    outcomes = tuple(Outcomes(each.name, each.count, *graphs[2 + 3 * k : 5 + 3 * k]) for k, each in enumerate(lists))
+    shared = SharedAxis(model, position, quantity, graphs[0], graphs[1], outcomes)
+    axis, steps = shared.axis(grid), 1 if shared.timeless else problem.horizon or problem.period or 1
+    if axis.count * math.prod(each.count for each in outcomes) * steps > MOST_ENTRIES:
+        return None
+    for step in range(steps):
+        following, chance, binds, charge, margin = shared.landings(axis, step)
+        sound = (
+            np.isfinite(following + charge).all() and (abs(chance.sum(axis=1) - 1) < 1e-3).all() and chance.min() >= 0
+        )
+        if not sound or (binds & (margin > DOUBLE_SLACK)).any():
+            return None  # the general backup knows how to forbid or report these
+    return shared, summed({part: weight for part, weight in cost.items() if not part.uses(names)})
+
+
+def share_out(
+    model: Model, grid: Grid, noises: Sequence[Noise], continuous: bool
+) -> tuple[Motion, tuple[SharedAxis, ...]]:
+    """The motion with those of `noises` taken out that can be. `continuous` allows axes that need interpolating."""
+    motion, axes = model.motion, list[SharedAxis]()
+    for position, state in enumerate(model.problem.states):
+        found = _try_axis(model, motion, position, grid, noises) if continuous or state.kind != "continuous" else None
+        if found:
+            moved, following = list(motion.moved), list(motion.next)
+            moved[position] = following[position] = found[0].quantity
+            margin = model.landing_margin(moved, motion.arrives, [axis.position for axis in (*axes, found[0])])
+            motion = replace(motion, moved=tuple(moved), next=tuple(following), cost=found[1], landing_margin=margin)
+            axes.append(found[0])
+    return motion, tuple(axes)
+
+
+class Averager:
+    """Turns tables over the states into tables over the shared quantities, with NumPy or CuPy as `xp`."""
+
+    def __init__(self, shared: Sequence[SharedAxis], grid: Grid, cubic: bool, xp: Any = np) -> None:
+        self._shared, self._source, self._cubic, self._xp = shared, grid, cubic, xp
+        axes = list(grid.axes)
+        for each in shared:
+            axes[each.position] = each.axis(grid)
+        self.grid = Grid(tuple(axes))
+        self._operator = lru_cache(maxsize=400 * len(shared))(self._build)
+
+    def _build(
+        self, each: SharedAxis, step: int, dtype: Any
+    ) -> tuple[list[tuple[slice, slice, Any]], Any, Array, Array]:
+        own, axis = self._source.axes[each.position], self.grid.axes[each.position]
+        following, chance, binds, cost, _ = each.landings(axis, step)
+        chance = chance / chance.sum(axis=1, keepdims=True)
+        columns, weights = (
+            np.concatenate(part, axis=1) for part in zip(*own.stencil(following, self._cubic), strict=True)
+        )
+        weights, bands = weights * np.tile(chance, weights.shape[1] // chance.shape[1]), []
+        for first in range(0, axis.count, BAND_ROWS):  # dense bands keep the work in BLAS
+            rows = slice(first, first + BAND_ROWS)
+            low, width, height = columns[rows].min(), np.ptp(columns[rows]) + 1, len(columns[rows])
+            places = np.arange(height)[:, None] * width + columns[rows] - low
+            band = np.bincount(places.ravel(), weights[rows].ravel(), height * width).reshape(height, width)
+            bands.append((rows, slice(low, low + width), self._xp.asarray(band.astype(dtype))))
+        mean_cost = (chance * cost).sum(axis=1) / (each.model.discount.data if each.cost is not ZERO else 1)
+        return bands, self._xp.asarray(mean_cost.astype(dtype)), following, binds
+
+    def _each(self, table: Any, step: int, along: Any) -> Any:
+        shape = list(self._source.shape)
+        for each in self._shared:
+            k = each.position
+            cube = table.reshape(math.prod(shape[:k]), shape[k], -1)
+            shape[k] = self.grid.shape[k]
+            table = self._xp.empty((len(cube), shape[k], cube.shape[2]), table.dtype)
+            along(each, cube, table, *self._operator(each, 0 if each.timeless else step, table.dtype))
+        return table.ravel()
+
+    def values(self, table: Any, step: int, sign: int = 1) -> Any:
+        """`table` holds costs times `sign`, and so does the result."""
+
+        def along(each: SharedAxis, cube: Any, out: Any, bands: Any, cost: Any, *_: Any) -> None:
+            for rows, columns, band in bands:
+                if cube.shape[2] == 1:
+                    self._xp.matmul(cube[:, columns, 0], band.T, out=out[:, rows, 0])
+                else:
+                    self._xp.matmul(band, cube[:, columns], out=out[:, rows])
+            if each.cost is not ZERO:
+                out += sign * cost[:, None]
+
+        return self._each(table, step, along)
+
+    def margins(self, table: Any, step: int) -> Any:
+        xp = self._xp
+
+        def along(
+            each: SharedAxis, cube: Any, out: Any, _bands: Any, _cost: Any, following: Array, binds: Array
+        ) -> None:
+            out[:] = -1
+            for outcome in np.flatnonzero(binds.any(axis=0)):
+                stencil = self._source.axes[each.position].stencil(following[:, outcome])
+                reached = sum(cube[:, xp.asarray(nodes)] * xp.asarray(weights[:, None]) for nodes, weights in stencil)
+                xp.maximum(out, xp.where(xp.asarray(binds[:, outcome, None]), reached, -1).astype(out.dtype), out=out)
+
+        return self._each(table, step, along)

@@ -1,0 +1,120 @@
+"""When to stop iterating on one grid.
+
+Let a search change the values by amounts between `least` and `greatest`, and let b bound the discount of a sweep.
+
+- With b < 1 the table is within b / (1 - b) * max |change| of the fixed point. Where adding a constant to the table
+  adds b times it to the backup, MacQueen's sharper bound holds: after a shift by b / (1 - b) times the mid-range of
+  the change, the table is within b / (1 - b) times half its range.
+- Under `criterion: average` the cost a step lies between `least` and `greatest`.
+- With b = 1 there is no bound. The estimate is max |change| / (1 - r), with r the rate at which changes have shrunk.
+
+Rounding adds to each: a change below one unit in the last place cannot be seen. Cubic interpolation and random or
+continuous actions may keep a few nodes at kinks moving for ever. So under the default tolerance these schemes also
+stop once the same estimate, applied to the mean change and to the change at the starts, is small.
+
+If the changes stop shrinking while the starts' values drift steadily, the total is unbounded.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dpcli.expr.operations import Array
+from dpcli.sweep.tables import Change
+
+EXACT, FINE, ROUGH = 1e-6, 1e-5, 2e-3
+"""Default tolerances, as shares of the problem's scale."""
+
+FIRST_WINDOW = 64
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What one grid must meet."""
+
+    tolerance: float | None
+    bound: float
+    epsilon: float
+    nodes: int
+    patience: int
+    """The sweeps that news needs to cross the grid."""
+    average: bool
+    shifts: bool
+    loose: float | None
+    """The share of the scale that the mean error may be, where that is enough."""
+    lag: float = 1.0
+    """How much larger the bound is made by tables that lag behind the sweep."""
+
+
+@dataclass
+class Convergence:
+    """Plain data, so that a checkpoint can hold it."""
+
+    scale: float = 0.0
+    error: float = math.inf
+    target: float = 0.0
+    shift: float = 0.0
+    share_done: float = 0.0
+    first_gap: float = 0.0
+    recent: list[list[float]] = field(default_factory=list)
+    """The sweep, the mean change and the starts' values at the last few searches."""
+    windows: list[list[float]] = field(default_factory=list)
+    """The same at sweeps that double."""
+
+    def measure(self, starts: Array, sample: Array) -> None:
+        typical = float(np.abs(sample).mean()) if len(sample) else 0.0
+        self.scale = max(min(typical, np.abs(starts).max(initial=0) or typical), 1e-3 * typical)
+
+    def judge(self, standard: Standard, sweep: int, change: Change, starts: Array, largest: float) -> str | None:
+        """After a search: "converged", "unbounded", "drifting" (only away from the starts), "stuck", or None."""
+        if not math.isfinite(change.residual):
+            return "unbounded"
+        now = [sweep, change.mean, *starts.tolist()]
+        past = self.recent[0] if self.recent else None
+        self.recent = [*self.recent[-5:], now]
+        rounding, bound = standard.epsilon * largest, standard.bound
+        spread, middle = (change.greatest - change.least) / 2, (change.greatest + change.least) / 2
+        size = spread if standard.shifts or standard.average else change.residual
+
+        memory = 1e4
+        if past and change.mean < past[1]:
+            memory = min(memory, 1 / (1 - (change.mean / past[1]) ** (1 / (sweep - past[0]))))
+        if standard.average:
+            self.scale, self.error, self.shift = max(abs(middle), 1e-3 * self.scale), size + rounding, middle
+        elif bound < 1:
+            self.error = (standard.lag * bound * size + rounding) / (1 - bound)
+            self.shift, memory = bound / (1 - bound) * middle * standard.shifts, min(memory, 1 / (1 - bound))
+        else:
+            self.error = size * memory if size > 4 * rounding else size
+        self.target = standard.tolerance or (FINE if standard.loose else EXACT) * self.scale
+        gap = self.error / (self.target or 1e-300)
+        if standard.loose and past and not (standard.shifts or standard.average):
+            at_starts = np.abs(np.subtract(now[2:], past[2:])).max(initial=0) / (sweep - past[0])
+            gap = min(gap, max(change.mean, at_starts) * memory / (standard.loose * self.scale or 1e-300))
+        elif standard.loose:
+            gap = min(gap, self.error / (standard.loose * self.scale or 1e-300))
+        self.first_gap = max(self.first_gap, min(gap, 1e30))
+        if gap <= 1:
+            return "converged"
+        self.share_done = max(self.share_done, 1 - math.log(min(gap, 1e30)) / math.log(self.first_gap))
+        if size <= 4 * rounding:
+            return "stuck"
+        if sweep >= (2 * self.windows[-1][0] if self.windows else FIRST_WINDOW):
+            self.windows.append([sweep, size if standard.shifts or standard.average else change.mean, *now[2:]])
+            return self._stalled(standard) if len(self.windows) >= 4 and sweep >= standard.patience else None
+        return None
+
+    def _stalled(self, standard: Standard) -> str | None:
+        sweeps, sizes, *starts = np.array(self.windows[-3:]).T
+        decline = (1 - sizes[1:] / np.maximum(sizes[:-1], 1e-300)) / np.diff(sweeps)
+        if (decline > min(1e-3 / standard.nodes, 0.1 * (1 - standard.bound) or 1)).any():
+            return None
+        if standard.bound < 1 or standard.average:
+            return "stuck"
+        moves = np.diff(np.reshape(starts, (-1, 3)), axis=1)
+        rates = moves / np.diff(sweeps)
+        drifts = (rates[:, 0] * rates[:, 1] > 0) & (abs(rates[:, 1]) > 0.7 * abs(rates[:, 0]))
+        if (drifts & (abs(moves[:, 1]) > max(self.target, ROUGH * self.scale))).any():
+            return "unbounded"
+        return "drifting"

@@ -1,0 +1,201 @@
+"""Solving on a sequence of grids, each started from the last, for every grid method.
+
+The sequence ends at the stated grid or, where a state's resolution is left to dp, at the first grid whose estimated
+error at the starts is within `solver.accuracy`.
+"""
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dpcli.expr.operations import Array
+from dpcli.jit.threads import available_threads, deferred_interrupt
+from dpcli.model.diagnosis import NotANumber
+from dpcli.model.step import Model
+from dpcli.solvers.accuracy import choose_caution, richardson, watched_states
+from dpcli.solvers.backward import Backward
+from dpcli.solvers.budget import HEADROOM, SURELY_FITS, choose_device, needs_disk, seconds_on_one_core
+from dpcli.solvers.choices import MOST_REFINED, Recipe, first_grid, free_axes, grid_at, lowest_level, settings_for
+from dpcli.solvers.first_guess import first_guess, inherit
+from dpcli.solvers.grid_solution import GridSolution
+from dpcli.solvers.solution import Checkpoint, Context, Plan, Snapshot
+from dpcli.solvers.stationary import Stationary
+from dpcli.solvers.tuning import rest_of, tuning_for
+from dpcli.sweep.scheme import Scheme
+from dpcli.sweep.tables import Tables, bytes_a_node
+from dpcli.trajectory.rollout import VIOLATION, roll_out
+
+REDRAWS, STUDENT_95 = 5, 2.776
+"""The sampling error is the half-width of a 95% interval, from solves on this many sets of draws."""
+
+Iteration = Stationary | Backward
+
+
+class Levels:
+    def __init__(self, model: Model, context: Context, recipe: Recipe) -> None:
+        self.model, self.context, self.recipe = model, context, recipe
+        self.device, grid = choose_device(model, context), first_grid(model)
+        settings = settings_for(model, recipe, self.device.in_order)
+        self.rest = rest_of(model, settings)
+        self.scheme = Scheme(model, replace(settings, near_rest=self.rest is not None), grid)
+        needs_disk(self.scheme, grid, self.device, context.scratch)
+        self.lowest = 0 if context.warm_start and not model.problem.horizon else lowest_level(model)
+        self.level = self.lowest
+        self.starts: list[Array] = []
+        """The values at the starts on each grid that is done."""
+        self.iteration: Iteration
+        self._solution: GridSolution | None = None
+
+    def plan(self) -> Plan:
+        grid = first_grid(self.model)
+        tuning = tuning_for(self.scheme, grid, self.rest)
+        seconds = seconds_on_one_core(self.scheme, grid, self.recipe, tuning["longest"]) / available_threads()
+        memory = int(HEADROOM * grid.size * bytes_a_node(self.scheme)[1])
+        return Plan(grid.size, memory, 0.5 + seconds, self._choices(0, tuning))
+
+    def _choices(self, level: int, tuning: dict[str, Any]) -> dict[str, Any]:
+        counts = {axis.state.name: axis.count for axis in grid_at(self.model, level).axes}
+        return {"method": self.recipe.method, "grid": counts, "levels": level - self.lowest + 1} | self.scheme.describe(
+            tuning
+        )
+
+    def snapshots(self) -> Generator[Snapshot, None, None]:
+        self.context.choices["method"] = self.recipe.method
+        with deferred_interrupt() as self.device.stop:
+            if self.context.resume:
+                self._restore(self.context.resume)
+            else:
+                self.iteration = self._opened(self.level, None)
+            while True:
+                if self.iteration.ending:
+                    self.level += 1
+                    self.iteration = self._opened(self.level, self.iteration)
+                self._solution = None
+                try:
+                    residual = self.iteration.sweep().residual
+                except NotANumber:
+                    if self.level >= 0:
+                        raise
+                    self.level = self.lowest = 0  # the stated grid may never meet that state
+                    self.iteration = self._opened(0, None)
+                    continue
+                yield self._snapshot(residual)
+
+    def _opened(self, level: int, coarser: Iteration | None, final: bool | None = None) -> Iteration:
+        """With `coarser`, its values and policy are the first guess, and its other tables are let go."""
+        model, grid, context = self.model, grid_at(self.model, level), self.context
+        legacy = coarser.legacy(release=final is None) if coarser else None
+        scratch = context.scratch if needs_disk(self.scheme, grid, self.device, context.scratch) else None
+        tables = Tables(self.scheme, grid, tuning_for(self.scheme, grid, self.rest), self.device, scratch)
+        if legacy:
+            inherit(tables, *legacy)
+        else:
+            first_guess(tables, context.warm_start)
+        if model.problem.horizon:
+            return Backward(tables)
+        warm = legacy is not None or context.warm_start is not None
+        return Stationary(
+            tables, self.recipe, final or level >= 0, model.problem.options.seed * 1000 + level + 500, warm
+        )
+
+    def _snapshot(self, residual: float) -> Snapshot:
+        iteration, grid = self.iteration, self.iteration.tables.grid
+        below, top = (grid_at(self.model, level).size for level in (self.level - 1, max(self.level, 0)))
+        below *= self.level > self.lowest
+        done = (below + iteration.share_done * (grid.size - below)) / top
+        snapshot = Snapshot(
+            grid.size, residual, self.solution, done, None, iteration.error, checkpoint=self._checkpoint
+        )
+        if not iteration.ending:
+            return snapshot
+        if iteration.ending == "unbounded":
+            return replace(snapshot, verdict="unbounded") if self.level >= 0 else snapshot
+        solution = self._solution = self._solution_of(iteration)
+        self.starts.append(solution.values(watched_states(solution)).copy())
+        if self.level < 0:
+            return snapshot
+        choose_caution(solution)
+        errors = self._errors(solution)
+        if errors is not None and free_axes(self.model) and self._should_refine(solution, errors):
+            return snapshot
+        sampling = self._sampling_error()
+        errors = errors if sampling is None else sampling if errors is None else errors + sampling
+        verdict = iteration.verdict(self.context.warnings)
+        return replace(snapshot, done=1.0, verdict=verdict, discretisation_error=errors, sampling_error=sampling)
+
+    def _errors(self, solution: GridSolution) -> Array | None:
+        bound = self.iteration.error if self.iteration.proven else 0.0
+        if not solution.grid.continuous:
+            return np.full(len(self.starts[-1]), bound)
+        if len(self.starts) < 2:
+            return np.full(len(self.starts[-1]), np.inf) if free_axes(self.model) else None
+        refined = len(free_axes(self.model)) if self.level > 0 else len(solution.grid.continuous)
+        return richardson(self.starts, refined, 2 if self.scheme.settings.interpolation == "cubic" else 1) + bound
+
+    def _should_refine(self, solution: GridSolution, errors: Array) -> bool:
+        model, values = self.model, self.starts[-1]
+        feasible = np.isfinite(values)
+        if not feasible.all() and len(model.problem.starts) and self.level < 2:
+            return True  # a finer grid may find a way through
+        scale = np.maximum(np.abs(values[feasible]), 0.01 * solution.stored.typical_value())
+        if not len(model.problem.starts):
+            scale = np.maximum(scale, scale.mean() if len(scale) else 0)
+        allowed, errors = model.problem.options.accuracy * scale, errors[feasible]
+        if (errors <= allowed).all() and not model.noises and len(model.problem.starts):
+            runs = roll_out(
+                model, solution.controller(), model.problem.starts.T[:, feasible], threads=self.context.threads
+            )
+            errors = np.where(runs.ended == VIOLATION, np.inf, np.abs(runs.cost - values[feasible]))
+        if (errors <= allowed).all():
+            return False
+        finer = grid_at(model, self.level + 1)
+        memory, work = finer.size * bytes_a_node(self.scheme)[1], finer.size * len(solution.stored.values)
+        affordable = work * self.scheme.segment.expectation.rows <= MOST_REFINED * (10 if model.problem.horizon else 1)
+        if affordable and max(finer.shape) < 1e5 and (memory < SURELY_FITS or memory < self.device.free_bytes() / 2):
+            return True
+        self.context.warnings.append(
+            f"solver.accuracy is not met: the error at the starts may be {errors.max():.3g}, and dp refines no further "
+            "by itself; state a finer grid, or ask for less"
+        )
+        return False
+
+    def _sampling_error(self) -> Array | None:
+        """It hardly depends on the grid, so it is measured on a coarse one."""
+        if self.scheme.settings.expectation != "monte-carlo" or not self.scheme.segment.expectation.arguments(0):
+            return None
+        values = []
+        for redraw in range(REDRAWS):
+            iteration = self._opened(max(lowest_level(self.model), -2), None, final=True)
+            iteration.tables.draw(self.model.problem.options.seed + redraw)
+            while not iteration.ending:
+                iteration.sweep()
+            solution = self._solution_of(iteration)
+            values.append(solution.values(watched_states(solution)).copy())
+        with np.errstate(invalid="ignore"):
+            return STUDENT_95 * np.std(values, axis=0, ddof=1)
+
+    def _solution_of(self, iteration: Iteration) -> GridSolution:
+        return GridSolution(self.scheme, iteration.stored(), dict(iteration.tables.tuning), self.context.threads)
+
+    def solution(self) -> GridSolution:
+        """On the stated grid, even if a limit cut the solve short on a coarser one."""
+        if self.level < 0:
+            solution = self._solution_of(self._opened(0, self.iteration, final=True))
+        else:
+            solution = self._solution or self._solution_of(self.iteration)
+        self.context.choices |= self._choices(max(self.level, 0), solution.tuning)
+        return solution
+
+    def _checkpoint(self) -> Checkpoint:
+        saved = self.iteration.checkpoint()
+        facts = {"level": self.level, "lowest": self.lowest, "starts": [each.tolist() for each in self.starts]}
+        return Checkpoint(facts | saved.facts, {name: self.device.host(array) for name, array in saved.arrays.items()})
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        facts = checkpoint.facts
+        self.level, self.lowest, self.starts = facts["level"], facts["lowest"], list(map(np.array, facts["starts"]))
+        self.iteration = self._opened(self.level, None)
+        self.iteration.restore(checkpoint)
+        checkpoint.arrays.clear()

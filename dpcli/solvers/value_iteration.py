@@ -1,0 +1,22 @@
+"""Value iteration: every sweep sets V(x) to the minimum over all actions of Q(x, u).
+
+With a discount b < 1 the backup is a contraction, so a sweep that changes no value by more than tolerance (1 - b) / b
+leaves the table within the tolerance of its fixed point. `convergence` has the sharper and the undiscounted rules.
+"""
+
+from collections.abc import Generator
+
+from dpcli.model.step import Model
+from dpcli.solvers.choices import Recipe
+from dpcli.solvers.levels import Levels
+from dpcli.solvers.solution import Context, Plan, Snapshot
+
+RECIPE = Recipe("value-iteration")
+
+
+def plan(model: Model) -> Plan:
+    return Levels(model, Context(), RECIPE).plan()
+
+
+def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
+    return Levels(model, context, RECIPE).snapshots()
