@@ -80,6 +80,13 @@ def test_one_state_is_checked_as_a_batch_is():
         run.q([[0, 2], [1, 2]], [[0]] * 3)
 
 
+@pytest.mark.parametrize("policy", ["nearest", "linear", "cubic"])
+def test_every_reading_of_the_policy_is_close_to_the_best_action(policy):
+    run = dpcli.solve(TURNTABLE, report=False)
+    states = [[angle, 2] for angle in np.linspace(-2, 2, 30)]
+    assert run.action(states, policy=policy) == pytest.approx(run.action(states), abs=0.1)
+
+
 def test_answers_are_the_callers_own_and_threads_do_not_mix_them():
     dpcli.solve(TURNTABLE, output="run", report=False)
     run, states = dpcli.load("run"), [[angle, 2] for angle in np.linspace(-3, 3, 400).tolist()]

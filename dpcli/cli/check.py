@@ -37,7 +37,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         ("step", f"dt = {found['dt']:.6g}; running is {running}"),
         ("has", output.fact({key: count for key, count in found["counts"].items() if count})),
         ("method", found["method"]),
-        ("chooses", output.fact(found["choices"])),
+        ("chooses", output.choices(found["choices"])),
         ("states", "chosen while solving" if found["states"] is None else f"{found['states']:,}"),
         ("memory", "" if found["memory_bytes"] is None else f"about {_size(found['memory_bytes'])}"),
         ("time", "" if found["seconds"] is None else f"roughly {_duration(found['seconds'])}"),

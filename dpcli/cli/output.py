@@ -86,6 +86,10 @@ def fact(value: Any) -> str:
     return number(value) if value is None or isinstance(value, float) else str(value)
 
 
+def choices(chosen: Mapping[str, Any]) -> str:
+    return "; ".join(fact({key: value}) for key, value in chosen.items())
+
+
 def table(rows: Sequence[Mapping[str, str]]) -> list[str]:
     """Rows of cells by heading. A column that is empty throughout is left out."""
     headings = dict.fromkeys(heading for row in rows for heading in row)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dpcli.cli import options, output
-from dpcli.cli.output import fact, number, point
+from dpcli.cli.output import number, point
 
 if TYPE_CHECKING:
     from dpcli.runs.run import Run
@@ -56,12 +56,14 @@ def solve(
 def _lines(run: Run) -> Iterator[str]:
     summary, problem, seconds = run.summary, run.problem, run.summary["seconds"]
     yield f"{problem.name}: {run.status} in {seconds['total']:.2f} s"
-    bound = summary.get("error_bound")
-    error = "" if bound is None else f", within {bound:.2g} of the table's fixed point"
+    bound, residual = summary["error_bound"], summary["residual"]
+    # Backward induction ends exact, and its last residual says nothing.
+    error = "" if bound == 0 or residual is None else f", residual {residual:.2g}"
+    error += f", within {bound:.2g} of the table's fixed point" if bound else ""
     facts = {
         "method": f"{summary['method']} on the {summary['device'].upper()}, {summary['states']:,} states",
-        "chose": fact(summary["choices"]),
-        "sweeps": f"{summary['sweeps']:,}, residual {fact(summary['residual'])}{error}",
+        "chose": output.choices(summary["choices"]),
+        "sweeps": f"{summary['sweeps']:,}{error}",
         "time": f"{seconds['solve']:.2f} s solving, {seconds['compile']:.2f} s compiling",
         "run": summary["run"],
         "report": str(Path(summary["run"], "report.html")) if "report.html" in summary["files"] else "",

@@ -17,6 +17,7 @@ from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
 from dpcli.model.step import Model
 from dpcli.runs.identity import differences, fingerprint
+from dpcli.runs.quick_check import QuickCheck
 from dpcli.runs.summary import SUMMARY, damaged, read_summary
 from dpcli.solvers.driver import HISTORY_COLUMNS
 from dpcli.solvers.registry import solution_class
@@ -190,35 +191,18 @@ class Run:
         return step if horizon is not None else step % period if period else 0
 
     @cached_property
-    def _plain_states(self) -> list[tuple[float, float, bool, frozenset[float] | None]]:
-        """For each state, the values that `checked_states` would leave as they are."""
-        return [
-            (
-                state.low,
-                math.nextafter(state.high, -math.inf) if state.wraps and state.kind == "continuous" else state.high,
-                state.kind == "integer",
-                None if state.values is None else frozenset(state.values.tolist()),
-            )
-            for state in self.problem.states
-        ]
+    def _quick_check(self) -> QuickCheck:
+        return QuickCheck(self.problem)
 
     def _columns(self, states: ArrayLike) -> tuple[Array, bool]:
         """Checked states with one row a variable, and whether a single state was given."""
-        numbers: Any = states.tolist() if isinstance(states, np.ndarray) and states.shape[1:] == () else states
-        plain = self._plain_states
-        # A control loop asks for one state at a time, and NumPy's checks would cost more than the look-up.
-        if type(numbers) in (list, tuple) and len(numbers) == len(plain):
-            for x, (low, high, whole, listed) in zip(numbers, plain, strict=True):
-                if not (isinstance(x, float | int) and low <= x <= high):
-                    break
-                if (whole and x % 1) or (listed and x not in listed):
-                    break
-            else:
-                return np.array(numbers, dtype=float).reshape(-1, 1), True
+        if (column := self._quick_check(states)) is not None:
+            return column, True
+        count = len(self.problem.states)
         rows = checked_states(self.problem, states)
         if rows.ndim > 2:
-            raise BadInput(f"give one state, or an (n, {len(plain)}) array of states, not one of shape {rows.shape}")
-        return np.ascontiguousarray(rows.reshape(-1, len(plain)).T), rows.ndim == 1
+            raise BadInput(f"give one state, or an (n, {count}) array of states, not one of shape {rows.shape}")
+        return np.ascontiguousarray(rows.reshape(-1, count).T), rows.ndim == 1
 
     def _signed(self, costs: Array, single: bool) -> Any:
         sign = self.problem.sign

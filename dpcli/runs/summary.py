@@ -67,7 +67,7 @@ def read_summary(path: Path) -> dict[str, Any]:
 
 def _misfit(data: Any, shape: Any, key: str) -> str | None:
     """The dotted key of the first entry that does not have its shape."""
-    kind = type(shape) if isinstance(shape, dict | list) else shape
+    kind: Any = type(shape) if isinstance(shape, dict | list) else shape
     if not isinstance(data, kind):
         return key
     if kind is shape:
