@@ -9,10 +9,10 @@ system:
     q2: {range: [-pi, pi], edge: wrap}
     q3: {range: [-pi, pi], edge: wrap}
     q4: {range: [-pi, pi], edge: wrap}
-    v1: {range: [-12, 12], edge: extend}
-    v2: {range: [-25, 25], edge: extend}
-    v3: {range: [-35, 35], edge: extend}
-    v4: {range: [-50, 50], edge: extend}
+    v1: {range: [-25, 25], edge: extend}
+    v2: {range: [-50, 50], edge: extend}
+    v3: {range: [-60, 60], edge: extend}
+    v4: {range: [-70, 70], edge: extend}
   actions:
     tau1: {range: [-10, 10]}
     tau2: {range: [-10, 10]}

@@ -8,9 +8,9 @@ system:
     q1: {range: [-pi, pi], edge: wrap}
     q2: {range: [-pi, pi], edge: wrap}
     q3: {range: [-pi, pi], edge: wrap}
-    v1: {range: [-12, 12], edge: extend}
-    v2: {range: [-25, 25], edge: extend}
-    v3: {range: [-40, 40], edge: extend}
+    v1: {range: [-20, 20], edge: extend}
+    v2: {range: [-45, 45], edge: extend}
+    v3: {range: [-60, 60], edge: extend}
   actions:
     tau1: {range: [-10, 10]}
     tau2: {range: [-10, 10]}

@@ -4,7 +4,7 @@ The answer is exact for linear dynamics, a quadratic cost and additive noise, as
 problem is expanded about its equilibrium, and the answer holds near there.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -87,7 +87,7 @@ def _memory_bytes(model: Model) -> int:
 def require_continuous(model: Model, method: str) -> None:
     """Refuse what no method that differentiates can take."""
     problem = model.problem
-    discrete = {f"system.states.{state.name}": state.kind for state in problem.states}
+    discrete: dict[str, str] = {f"system.states.{state.name}": state.kind for state in problem.states}
     discrete |= {f"system.actions.{action.name}": action.kind for action in problem.actions}
     discrete |= {f"grid.{name}": "on a grid" for name in problem.action_names if name in problem.grid}
     for key, kind in discrete.items():
@@ -146,7 +146,7 @@ def plan(model: Model) -> Plan:
     return Plan(1, _memory_bytes(model), None, {"method": "lqr", "model_of": about})
 
 
-def solve(model: Model, context: Context) -> Iterator[Snapshot]:
+def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
     problem, expansion = model.problem, _expansion(model)
     regulator, verdict, exact = _answer(model)
     context.choices |= plan(model).choices

@@ -1,4 +1,4 @@
-"""`method: random-states`, after Atkeson and Stephens (2007): quadratic models at states that are kept only where needed.
+"""`method: random-states`, after Atkeson and Stephens (2007): quadratic models, kept only where needed.
 
 It begins with the Riccati model at the rest. Each sweep then
 1. samples states whose values are expected to be under a limit, rolls the policy out from them, optimizes those paths,
@@ -11,8 +11,9 @@ A value is the cost of a path that exists, so it errs upward; nothing proves tha
 With noise the method is Rust's random grid.
 """
 
-from collections.abc import Iterator
-from functools import cache, lru_cache
+from collections.abc import Generator
+from dataclasses import replace
+from functools import lru_cache
 from importlib import import_module
 
 import numpy as np
@@ -74,16 +75,21 @@ def plan(model: Model) -> Plan:
     return Plan(_capacity(model), 6 * _capacity(model) * _bytes_a_state(model) + 200_000_000, None, choices)
 
 
-def solve(model: Model, context: Context) -> Iterator[Snapshot]:
+def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
     if model.noises:
         yield from import_module("dpcli.solvers.random_grid").solve(model, context)
         return
     context.choices |= plan(model).choices
-    growth, verdict = Growth(_rest(model), _capacity(model), context), None
-    while not verdict:
+    growth = Growth(_rest(model), _capacity(model), context)
+    while True:
         gained = growth.sweep()
+        snapshot = Snapshot(
+            len(growth.library.models), gained, growth.solution, growth.done, checkpoint=growth.checkpoint
+        )
         if growth.done >= 1 or growth.sweeps >= MOST_SWEEPS:
-            verdict = "converged" if growth.done >= 1 and np.isfinite(growth.values).all() else "limit"
-        solution = cache(growth.solution)
-        size = solution().size if verdict else len(growth.library.models)
-        yield Snapshot(size, gained, solution, growth.done, verdict, checkpoint=growth.checkpoint)
+            break
+        yield snapshot
+    solution, found = growth.solution(), growth.done >= 1 and np.isfinite(growth.values).all()
+    if not np.isfinite(growth.values).all():
+        context.warnings.append("from at least one start, no path was found that reaches the rest within the limits")
+    yield replace(snapshot, states=solution.size, solution=lambda: solution, verdict="converged" if found else "limit")

@@ -12,7 +12,7 @@ Vector = Sequence[Lane]
 
 
 def dot(left: Vector, right: Vector, start: Value = 0) -> Lane:
-    return reduce(lambda total, pair: fma(*pair, total), zip(left, right, strict=True), number(start))
+    return reduce(lambda total, pair: fma(pair[0], pair[1], total), zip(left, right, strict=True), number(start))
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,9 @@ def solve_box(curvature: Sequence[Vector], slope: Vector, low: Vector, high: Vec
             crossed = select(x[i] < low[i], -1, select(x[i] > high[i], 1, 0))
             released = (side * dot(curvature[i], x, slope[i]) > 0) & ~pinned[i]
             new = select(side == 0, crossed, select(released, 0, side))
-            sides[i].set(new)
+            # Changing every side at once is quick but can cycle; changing only the first cannot (Murty's rule).
+            sides[i].set(new, where=~changed | (passes.get() < 2))
             changed = changed | (new != side)
         passes.add(1)
-        go_on(changed & (passes.get() < 2 * len(sides) + 2))
+        go_on(changed & (passes.get() < 4 * len(sides) + 4))
     return [clamp(*entry) for entry in zip(x, low, high, strict=True)], face

@@ -33,7 +33,7 @@ def keeps_clear(expansion: Expansion, regulator: Regulator) -> bool:
     stride = STEPS_AT_ONCE if problem.horizon else cycle * max(1, STEPS_AT_ONCE // cycle)
     for first in range(0, end, stride):
         steps, means, spreads = np.arange(first, min(first + stride, end)) % cycle, [], []
-        for step in steps:
+        for step in steps.tolist():
             means.append(mean)
             spreads.append(spread)
             stage = expansion.stage(step)

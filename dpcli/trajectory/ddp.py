@@ -9,7 +9,7 @@ that it costs about as little. No path's result depends on the others or on the 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Tail:
 
 @dataclass(frozen=True)
 class Path:
-    """As a seed, `points` need not obey the dynamics or begin at `start`: feedback is used to follow them from there."""
+    """As a seed, `points` need not obey the dynamics or begin at `start`: they are followed with feedback."""
 
     start: Array
     points: Array
@@ -53,7 +53,7 @@ class Path:
     merit: float = np.inf
     """With the barrier, so that paths can be ranked before they keep to the constraints."""
     controls: tuple[float, ...] = FRESH
-    """Where the optimizer left off: the barrier's level, the damping, the step's size, and Gauss-Newton steps to go."""
+    """Where the optimizer left off: barrier level, damping, step size, and Gauss-Newton steps to go."""
 
     @property
     def steps(self) -> int:
@@ -63,8 +63,7 @@ class Path:
 @lru_cache(maxsize=4)
 def _compiled(model: Model) -> tuple[Objective, Kernel, Kernel]:
     objective, target = Objective(model), cpu_target()
-    passes = (Kernel(lambda block, body=body: body(objective, block), target) for body in (forward, backward))
-    return objective, next(passes), next(passes)
+    return objective, Kernel(partial(forward, objective), target), Kernel(partial(backward, objective), target)
 
 
 class Optimizer:
@@ -204,19 +203,14 @@ class _Batch:
         self.damping[settled] = np.minimum(self.damping[settled], 1)
 
     def unpacked(self) -> list[Path]:
-        costs = np.where((self.at["margin"] <= DOUBLE_SLACK) & np.isfinite(self.at["cost"]), self.at["cost"], np.inf)
+        sound = (self.at["margin"] <= DOUBLE_SLACK) & np.isfinite(self.at["cost"])
+        costs = np.where(sound, self.at["cost"], np.inf)
         merits = np.where(self.lost, np.inf, np.nan_to_num(self.at["cost"] + self.at["barrier"], nan=np.inf))
-        return [
-            Path(
-                path.start,
-                self.lane("path", i)[: path.steps + 1].copy(),
-                path.ending,
-                path.tail,
-                *found,
-                tuple(controls),
-            )
-            for i, (path, controls, *found) in enumerate(zip(self.paths, self.controls, costs, merits, strict=True))
-        ]
+        paths = []
+        for i, path in enumerate(self.paths):
+            points, controls = self.lane("path", i)[: path.steps + 1].copy(), tuple(self.controls[i])
+            paths.append(Path(path.start, points, path.ending, path.tail, float(costs[i]), float(merits[i]), controls))
+        return paths
 
     def models(self) -> list[Models]:
         self.at["exact"][:] = 1

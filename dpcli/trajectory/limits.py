@@ -25,11 +25,10 @@ def conjuncts(conditions: Iterable[Node]) -> list[Node]:
 
 def edge_conditions(model: Model, kinds: tuple[str, ...]) -> list[Node]:
     """That each state is within those ends of its range whose edge is one of `kinds`."""
-    return [
-        apply("le", *sides)
-        for state in model.problem.states
-        for edge, sides in zip(
-            state.edges, ((state.low, variable(state.name)), (variable(state.name), state.high)), strict=True
-        )
-        if edge in kinds and state.kind != "listed"
-    ]
+    conditions = []
+    for state in model.problem.states:
+        ends = apply("le", state.low, variable(state.name)), apply("le", variable(state.name), state.high)
+        conditions += [
+            end for end, edge in zip(ends, state.edges, strict=True) if edge in kinds and state.kind != "listed"
+        ]
+    return conditions

@@ -125,7 +125,8 @@ class Expansion:
     def __init__(self, model: Model, local: LocalModel | None = None) -> None:
         problem = model.problem
         self.model, self.n, self.m = model, len(problem.states), len(problem.actions)
-        self.state, self.action = (local.state, local.action) if local else (np.zeros(self.n), np.zeros(self.m))
+        self.state: Array = local.state if local else np.zeros(self.n)
+        self.action: Array = local.action if local else np.zeros(self.m)
         self._prices = local.gradient if local else np.zeros(self.n)
         self.names = (*problem.state_names, *problem.action_names, *model.noise_names)
         self._centre = dict(zip(self.names, [*self.state, *self.action], strict=False)) | FIXED

@@ -102,7 +102,7 @@ class _Pass:
 
 
 def forward(objective: Objective, block: Block) -> None:
-    """Follow the policy from the start with its change scaled by `size`; keep the path if its merit is below `needed`."""
+    """Follow the policy from the start with its change scaled by `size`; keep a merit below `needed`."""
     it = _Pass(objective, block)
     n, m, step, end = it.n, it.m, objective.step, objective.end
     with branch(it.active):
@@ -143,7 +143,7 @@ def forward(objective: Objective, block: Block) -> None:
 
 
 class _Backward(_Pass):
-    """Scratch holds the value's gradient and Hessian, the rates along each direction, and the slope and curvature of Q."""
+    """Scratch holds the value's gradient and Hessian, the rates along each direction, and Q's derivatives."""
 
     def __init__(self, objective: Objective, block: Block) -> None:
         super().__init__(objective, block)
@@ -172,8 +172,8 @@ class _Backward(_Pass):
         curvature, stride = objective.step.curvature, n + 2 * self.m
         with loop(size * size) as row:
             self.q[row] = 0
-        for (i, j), entry in zip(curvature, on_lanes(list(curvature.values()), values), strict=True):
-            self.q[i * size + j] = entry
+        for (down, right), entry in zip(curvature, on_lanes(list(curvature.values()), values), strict=True):
+            self.q[down * size + right] = entry
         prices = [entry * (discount * self.told("exact")) for entry in self.gradient.read(n)]
         values = values | dict(zip(objective.prices, prices, strict=True))
         on_lanes(objective.shared, values)
@@ -197,7 +197,7 @@ class _Backward(_Pass):
         return any(rate is not ZERO for rate in self.objective.rates[self.n + 2 : -self.n - self.m])
 
     def minimise(self, policy: Rows, low: Vector, high: Vector, live: Lane) -> tuple[Lane, Lane, Lane]:
-        """The policy and the new model. Returns the slope and bend of the merit along the change, and whether Q is convex."""
+        """Write the policy and the new model. Returns Q's slope and bend along the change, and its convexity."""
         n, m, size = self.n, self.m, self.n + self.m
         curvature, slope = [(self.q + ((n + a) * size + n)).read(m) for a in range(m)], (self.q_slope + n).read(m)
         change, face = solve_box(curvature, slope, low, high)

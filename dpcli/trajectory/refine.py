@@ -93,7 +93,7 @@ class _Search:
         self.landing: Landing | None = None
         if problem.horizon or own.ended[0] == STOP:
             return
-        cheapest = np.argmin(own.paths.costs[:, 0])
+        cheapest = int(np.argmin(own.paths.costs[:, 0]))
         rest = find_rest(model, states[[-1, cheapest]].T) or find_rest(model)
         if rest:
             away = (shortest(states - rest.state, periods(problem)) / self.optimizer.spans[: self.n]) ** 2

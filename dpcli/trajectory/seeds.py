@@ -87,7 +87,7 @@ class Landing:
         return Path(path.start, np.vstack([path.points[:-1], stay]), tail=self.tail)
 
     def left_over(self, path: Path) -> Array:
-        """Were the path to end at each of its steps, the share of its cost that the tail's curvature would stand for."""
+        """The share of the path's cost that the tail's curvature would stand for, were it to end at each step."""
         away = shortest(path.points[:, : len(self.circles)] - self.local.state, self.circles)
         left = self._discount ** np.arange(len(away)) * ((away @ self.tail.hessian) * away).sum(axis=1) / 2
         return left / max(abs(path.merit - self.local.value), 1e-3 * self.optimizer.scale)

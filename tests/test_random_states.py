@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+
+from dpcli.solvers import driver
+from dpcli.solvers.registry import solution_class
+from dpcli.solvers.solution import Context
+from dpcli.spec.errors import BadInput
+from dpcli.spec.load import load_problem
+from dpcli.trajectory.rollout import SETTLED, roll_out
+
+CALM = {"system.noise": {}, "parameters.w": 0}
+CERTAIN_GROWTH = {"system.states": {"k": {"range": [0.02, 0.5]}}, "parameters.z": 1, "starts": [{"k": 0.05}]}
+
+
+def example(name, changes=None, **options):
+    return load_problem(f"problems/{name}.yaml", {"solver": {"method": "random-states", **options}, **(changes or {})})
+
+
+def reloaded(solution, folder):
+    return solution_class(solution.kind).load(solution.model, folder, solution.save(folder))
+
+
+def test_a_linear_quadratic_problem_keeps_one_state():
+    result, exact = driver.solve(example("lqg", CALM)), driver.solve(example("lqg", CALM, method="lqr"))
+    assert (result.status, result.solution.size) == ("converged", 1)
+    assert result.assessment.value == pytest.approx(exact.assessment.value)
+
+
+def test_the_pendulum_swings_up_at_its_optimum_and_settles_from_anywhere(tmp_path):
+    result = driver.solve(example("pendulum"))
+    assert (result.status, result.warnings) == ("converged", [])
+    assert result.solution.size <= 1000
+    assert [*result.assessment.value, *result.assessment.simulated] == pytest.approx([5.6337] * 2, rel=2e-3)
+    solution, states = (
+        reloaded(result.solution, tmp_path),
+        np.random.default_rng(0).uniform(-1, 1, (2, 50)) * [[3], [9]],
+    )
+    runs, values = roll_out(solution.model, solution.controller(), states), solution.values(states)
+    assert (runs.ended == SETTLED).all()
+    assert np.median(np.abs(runs.cost - values)) < 0.05
+    assert np.median(np.abs(solution.q_values(states, solution.controller()(states, 0)) - values)) < 0.01
+
+
+@pytest.mark.parametrize("keep", ["surprise", "coverage"])
+def test_the_growth_model_matches_its_closed_form(keep):
+    solution, saved = driver.solve(example("growth", CERTAIN_GROWTH, keep=keep, max_states=60)).solution, 0.36 * 0.96
+    k = np.linspace(0.04, 0.45, 20)
+    known = (np.log(1 - saved) + saved / (1 - saved) * np.log(saved)) / 0.04 + 0.36 / (1 - saved) * np.log(k)
+    assert -solution.values(k[None]) == pytest.approx(known, abs=0.02)
+    assert 1 < solution.size <= 60
+
+
+def test_a_constraint_is_kept():
+    result = driver.solve(example("lqg", CALM | {"system.constraints": ["v >= -0.3"]}, max_states=100))
+    free = driver.solve(example("lqg", CALM, method="lqr")).assessment.value
+    assert result.status == "converged"
+    assert result.assessment.episodes.least[1] >= -0.3 - 1e-8
+    assert result.assessment.simulated == pytest.approx(result.assessment.value, rel=0.01)
+    assert result.assessment.value > 1.1 * free
+
+
+def test_threads_change_no_bit_and_a_checkpoint_goes_on():
+    problem = example("pendulum", max_sweeps=2)
+    one, three = (driver.solve(problem, Context(threads=threads)) for threads in (1, 3))
+    assert one.status == "limit"
+    for name, array in vars(one.solution.table.models).items():
+        assert np.array_equal(array, getattr(three.solution.table.models, name))
+    later = driver.solve(problem, Context(resume=one.last.checkpoint()))
+    assert later.last.states > one.last.states
+    assert later.assessment.simulated <= one.assessment.simulated
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("pendulum", {"cost.running": "abs(theta) + tau^2"}, "no derivatives.*value-iteration"),
+        ("pendulum", {"cost.running": "1 + tau^2"}, "no state to rest.*value-iteration"),
+        ("reactor", {}, "horizon.*value-iteration"),
+        ("car_on_hill", {}, "u is listed.*value-iteration"),
+        ("car_on_hill", {"system.actions.u": {"range": [-4, 4]}}, "stop.*adaptive-grid"),
+        ("growth", {}, "continuous states.*value-iteration"),
+        ("lqg", {"discount": 1}, "needs a discount.*value-iteration"),
+    ],
+)
+def test_what_it_cannot_take_is_refused_with_a_way_out(name, changes, message):
+    with pytest.raises(BadInput, match=message):
+        driver.plan(example(name, changes))
+
+
+def test_the_random_grid_matches_the_riccati_answer_where_noise_has_a_density(tmp_path):
+    changes = {
+        "system.noise.s": {"distribution": "normal", "mean": 0.02, "std": 0.2},
+        "system.next.x": "x + 0.1 * v + s",
+        "discount": 0.7,
+    }
+    problem = example("lqg", changes, max_states=700)
+    result, exact = driver.solve(problem, Context(threads=1)), driver.solve(example("lqg", changes, method="lqr"))
+    solution, states = reloaded(result.solution, tmp_path), np.random.default_rng(0).uniform(-1, 1, (2, 9))
+    assert result.status == "converged"
+    assert solution.values(states) == pytest.approx(exact.solution.values(states), rel=0.02)
+    actions = solution.controller()(states, 0)
+    assert solution.q_values(states, actions) == pytest.approx(solution.values(states))
+    assert np.array_equal(driver.solve(problem, Context(threads=3)).solution.tables, solution.tables)
+
+
+def test_the_random_grid_prices_the_put():
+    first = driver.solve(example("american_put")).summary()["starts"][0]
+    assert first["value"] == pytest.approx(4.478, rel=2e-3)
+    assert abs(first["value"] - 4.478) < first["error_estimate"]
+
+
+@pytest.mark.slow
+def test_the_random_grid_solves_lqg_though_noise_moves_only_one_state():
+    assert driver.solve(example("lqg")).assessment.value == pytest.approx(11.71047, rel=0.01)
+
+
+@pytest.mark.slow
+def test_the_two_link_arm_swings_up_and_balances():
+    found = driver.solve(example("two_link")).assessment
+    assert found.episodes.ended[0] == SETTLED
+    assert found.simulated[0] < 1.02 * 10.158
