@@ -1,0 +1,94 @@
+// The page of one run.
+"use strict";
+
+const timeOf = (steps) => steps.map((step) => step * DATA.dt);
+
+function seriesTraces(journey, k, shade) {
+  const isHeld = k >= DATA.states || DATA.variables[k].discrete, shape = isHeld ? "hv" : "linear";
+  const circle = k < DATA.states ? DATA.atlas.dimensions[k].circle : 0;
+  const curve = (steps, y, tint, style, more) => {
+    const held = k >= DATA.states && y.length > 1 ? [...y.slice(0, -1), y.at(-2)] : y; // to the end of its step
+    return line(...unjoined([timeOf(steps), held], [0, circle]), tint, { shape, ...style }, more);
+  };
+  if (!journey.bands) {
+    const refined = journey.refined ? [journey.refined] : [], dots = journey.steps.length === 1 ? { mode: "markers" } : {};
+    return [
+      curve(journey.steps, journey.series[k], shade, {}, { name: "policy", ...dots }),
+      ...refined.map((path) => curve(path.steps, path.series[k], INK, { width: 1.5, dash: "dot" }, { name: "refined" })),
+    ];
+  }
+  const { steps, series } = journey.bands, levels = series[k];
+  const band = (low, high) => [
+    line(timeOf(steps), low, shade, { shape, width: 0 }, { hoverinfo: "skip" }),
+    line(timeOf(steps), high, shade, { shape, width: 0 }, { hoverinfo: "skip", fill: "tonexty", fillcolor: `${shade}2b` }),
+  ];
+  return [
+    ...band(levels[0], levels[4]),
+    ...band(levels[1], levels[3]),
+    curve(journey.steps, journey.series[k], `${INK}88`, { width: 1 }, { name: "one episode" }),
+    curve(steps, levels[2], shade, {}, { name: "median" }),
+  ];
+}
+
+const ENDINGS = {
+  stop: "reaches a stop", violation: "breaks a constraint", horizon: "reaches the horizon", settled: "has settled", steps: "is cut",
+};
+
+function drawJourneys(parent, journeys) {
+  const controls = element(parent, "div", { className: "controls" }), grid = chartGrid(parent, DATA.variables.length);
+  const key = element(parent, "div", { className: "key" });
+  const charts = DATA.variables.map((each, k) => chartBox(grid, `${k < DATA.states ? "State" : "Action"}: ${each.name}`, 220));
+  choices(controls, journeys.map((_, i) => `start ${i + 1}`), (i) => {
+    const journey = journeys[i], total = (path) => (path.cost === null ? "" : `, total ${short(path.cost, 6)}`);
+    DATA.variables.forEach((variable, k) => {
+      const layout = { xaxis: axis(DATA.dt === 1 ? "step" : "time"), yaxis: axis("", wordTicks(variable)) };
+      draw(charts[k], seriesTraces(journey, k, colour(i)), { ...layout, hovermode: "x unified", uirevision: i + 1 });
+    });
+    const told = journey.bands ? "median" : `the policy ${ENDINGS[journey.ended]} at step ${journey.steps.at(-1)}${total(journey)}`;
+    showKey(key, [[told, stroke(colour(i))], ...(journey.refined ? [[`refined (dotted)${total(journey.refined)}`, stroke(INK)]] : [])]);
+  });
+}
+
+// Cells are outlined where all of a plane's are at hand; otherwise their centres show where they are dense.
+function landmarkTrace({ points, low, high, count, shown }, [a, b]) {
+  if (low?.length === 2 && shown === count) {
+    const x = low[a].flatMap((left, i) => [left, high[a][i], high[a][i], left, left, null]);
+    const y = low[b].flatMap((bottom, i) => [bottom, bottom, high[b][i], high[b][i], bottom, null]);
+    return line(x, y, "#5d6878", { width: 0.5, simplify: false }, { hoverinfo: "skip" });
+  }
+  const along = (k) => (points ? points[k] : low[k].map((x, i) => (x + high[k][i]) / 2));
+  if (b === undefined) return { type: "histogram", x: along(a), nbinsx: 80, marker: { color: colour(0) }, name: "" };
+  return { x: along(a), y: along(b), mode: "markers", marker: { size: 3, color: "#5d6878", opacity: 0.55 }, hoverinfo: "skip" };
+}
+
+function drawLandmarks(parent, marks, { dimensions, views }, journeys) {
+  const planes = views.map((view) => view.plane).filter((plane) => plane.every((k) => k < DATA.states));
+  const grid = chartGrid(parent, planes.length);
+  const charts = planes.map((plane) => chartBox(grid, plane.map((k) => dimensions[k].name).join(" × "), planes.length > 1 ? 340 : 520));
+  planes.forEach((plane, i) => {
+    const [across, up] = plane.map((k) => dimensions[k].name), paths = up ? pathTraces(journeys, dimensions, plane) : [];
+    draw(charts[i], [landmarkTrace(marks, plane), ...paths], { xaxis: axis(across, { showgrid: false }), yaxis: axis(up ?? "count", { showgrid: false }) });
+  });
+}
+
+function drawHistory(parent, history) {
+  const grows = history.states.some((count) => count !== history.states[0]), grid = chartGrid(parent, 2 + grows);
+  const titles = ["By sweep", "By time", "States in the table"].slice(0, 2 + grows);
+  const charts = titles.map((title) => chartBox(grid, title, 240));
+  const names = ["residual", "error"].filter((name) => history[name].some((x) => x > 0 && x < Infinity));
+  ["sweep", "seconds"].forEach((across, i) => {
+    const traces = names.map((name, j) => line(history[across], history[name].map((x) => (x > 0 ? x : NaN)), colour(j), { width: 1.5 }, { name }));
+    draw(charts[i], traces, { xaxis: axis(across), yaxis: axis("", { type: "log" }), hovermode: "x unified" });
+  });
+  if (grows) {
+    draw(charts[2], [line(history.sweep, history.states, colour(7), { shape: "hv" })], { xaxis: axis("sweep"), yaxis: axis("", { rangemode: "tozero" }) });
+  }
+  const meanings = { residual: "residual", error: "distance from the fixed point" };
+  showKey(element(parent, "div", { className: "key" }), names.map((name, j) => [meanings[name], stroke(colour(j))]));
+}
+
+const place = (id) => document.getElementById(id);
+if (place("atlas")) drawAtlas(place("atlas"), DATA.atlas, DATA.journeys);
+if (place("journeys")) drawJourneys(place("journeys"), DATA.journeys);
+if (place("landmarks")) drawLandmarks(place("landmarks"), DATA.landmarks, DATA.atlas, DATA.journeys);
+if (place("history")) drawHistory(place("history"), DATA.history);

@@ -1,0 +1,92 @@
+"""What the policy does from each start, thinned for drawing. Under noise: one episode, and bands over many."""
+
+from typing import Any
+
+import numpy as np
+
+from dpcli.expr.operations import Array
+from dpcli.report.document import packed
+from dpcli.runs.run import Run
+from dpcli.solvers.assessment import Assessment
+from dpcli.spec.errors import BadInput
+from dpcli.tables.local_models import periods, shortest
+from dpcli.trajectory.rollout import ENDINGS, VIOLATION, Episodes, expected_steps, roll_out
+
+MOST_STARTS = 8
+MOST_REFINED = 3
+MOST_POINTS = 800
+MOST_NUMBERS = 100_000
+NOISY_STEPS = 150
+"""How long episodes under noise are drawn, where there is no horizon."""
+LOOK_UPS = 3e6
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+
+
+def journeys(run: Run, assessment: Assessment | None) -> list[dict[str, Any]]:
+    """With no `assessment` the caller is no solve and can wait, so the first paths are refined too."""
+    model, problem = run.model, run.problem
+    starts, count, steps = problem.starts[:MOST_STARTS], 1, None
+    if not len(starts) or run.status == "unbounded":
+        return []
+    if model.noises:
+        steps = problem.horizon or max(min(expected_steps(model), NOISY_STEPS), min(2 * (problem.period or 0), 1000))
+        count = int(np.clip(LOOK_UPS / (run.solution.look_ups * steps * len(starts)), 32, 256))
+    if assessment and assessment.episodes.paths:
+        found = assessment.episodes
+    else:
+        seed = problem.options.seed
+        found = roll_out(model, run.controller(), starts.T, episodes=count, steps=steps, seed=seed, record=True)
+    series = (len(problem.states) + len(problem.actions)) * len(starts) * (6 if count > 1 else 2)
+    most = int(np.clip(MOST_NUMBERS // series, 50, MOST_POINTS))
+    drawn = []
+    for i, start in enumerate(starts):
+        journey = _path(run, found, i * count, most) | {"episodes": count}
+        if count > 1:
+            journey["bands"] = _bands(run, found, slice(i * count, (i + 1) * count), most)
+        elif assessment is None and i < MOST_REFINED:
+            journey["refined"] = _refined(run, start, most)
+        drawn.append(journey)
+    return drawn
+
+
+def _series(found: Episodes, columns: slice, most: int) -> tuple[Array, Array]:
+    """Some steps, and the states and actions at them, (steps, variables, episodes): NaN after an episode's end."""
+    assert found.paths is not None
+    lengths = found.steps[columns]
+    steps = np.rint(np.linspace(0, lengths.max(), min(most, lengths.max() + 1))).astype(int)
+    states, taken = found.paths.states[steps, :, columns], found.paths.actions[:, :, columns]
+    actions = np.concatenate([taken[steps[:-1]], np.zeros((1, *taken.shape[1:]))])
+    left = lengths - steps[:, None, None]
+    states = np.where(left > 0, states, np.where(left == 0, found.final[:, columns], np.nan))
+    return steps, np.concatenate([states, np.where(left > 0, actions, np.nan)], axis=1)
+
+
+def _path(run: Run, found: Episodes, column: int, most: int) -> dict[str, Any]:
+    steps, series = _series(found, slice(column, column + 1), most)
+    cost = np.inf if found.ended[column] == VIOLATION else found.cost[column]
+    path = {"steps": packed(steps), "series": [packed(row) for row in series[:, :, 0].T]}
+    return path | {"ended": ENDINGS[found.ended[column]], "cost": run.problem.sign * cost}
+
+
+def _bands(run: Run, found: Episodes, columns: slice, most: int) -> dict[str, Any]:
+    """Quantiles over the episodes that are still running. An angle's are taken about its circular mean."""
+    steps, series = _series(found, columns, most)
+    for k, circle in enumerate(periods(run.problem)):
+        if circle and (state := run.problem.states[k]).kind == "continuous":
+            turns = np.angle(np.nansum(np.exp(2j * np.pi * (series[:, k] - state.low) / circle), axis=1)) / (2 * np.pi)
+            mean = state.low + circle * (turns[:, None] % 1)
+            series[:, k] = mean + shortest(series[:, k] - mean, circle)
+    last = np.maximum((~np.isnan(series)).sum(axis=2, keepdims=True) - 1, 0)
+    levels = np.take_along_axis(np.sort(series, axis=2), np.rint(last * QUANTILES).astype(int), axis=2)
+    return {"steps": packed(steps), "series": [list(map(packed, rows)) for rows in levels.transpose(1, 2, 0)]}
+
+
+def _refined(run: Run, start: Array, most: int) -> dict[str, Any] | None:
+    problem = run.problem
+    if not problem.actions or any(each.kind != "continuous" for each in problem.actions):
+        return None
+    try:
+        refined = run.simulate(start, refine=True).refined
+    except BadInput:  # Not every problem can be refined.
+        return None
+    return _path(run, refined[0], 0, most) if refined else None

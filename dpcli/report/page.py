@@ -1,0 +1,76 @@
+"""A run's `report.html`."""
+
+from typing import Any
+
+import numpy as np
+
+from dpcli.model.diagnosis import NotANumber
+from dpcli.report.document import Markup, facts, number, packed, section, tag, write_page
+from dpcli.report.fields import landmarks, run_atlas
+from dpcli.report.journeys import journeys
+from dpcli.report.verdict import verdict
+from dpcli.runs.run import Run
+from dpcli.runs.saving import REPORT
+from dpcli.solvers.assessment import Assessment
+
+MOST_SWEEPS = 1500
+MOST_CHARACTERS = 100_000
+
+
+def write_report(run: Run, assessment: Assessment | None = None) -> None:
+    """A solve passes its `assessment`, whose paths are then drawn. Without one they are simulated and refined."""
+    problem = run.problem
+    variables = [
+        {"name": each.name, "words": each.words, "discrete": each.kind != "continuous"}
+        for each in problem.states + problem.actions
+    ]
+    data: dict[str, Any] = {"variables": variables, "states": len(problem.states), "dt": problem.dt}
+    body: list[Markup | None] = [verdict(run)]
+    if run.has_solution:
+        try:
+            data |= {"journeys": journeys(run, assessment), "atlas": run_atlas(run), "landmarks": landmarks(run)}
+            body += _drawings(run, data)
+        except NotANumber as failure:  # A map reaches states that the solve never had to.
+            body.append(section("Value and policy", note=f"The maps could not be drawn: {failure}"))
+    if (sweeps := len(run.history["sweep"])) > 1:
+        picks = np.rint(np.linspace(0, sweeps - 1, min(sweeps, MOST_SWEEPS))).astype(int)
+        data["history"] = {name: packed(column[picks]) for name, column in run.history.items()}
+        note = "The residual is the largest change of a value in one sweep."
+        note += " With a horizon, a sweep is one step back in time, so it need not shrink." * bool(problem.horizon)
+        body.append(section("Convergence", note=note, place="history"))
+    text = (run.folder / "problem.yaml").read_text(encoding="utf-8")
+    text = text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}\n# problem.yaml has the rest."
+    body += [section("How it was solved", facts(_choices(run))), section("Problem file", tag("pre", text))]
+    write_page(run.folder / REPORT, f"{problem.name}: {run.status}", body, data, "run.js")
+
+
+def _drawings(run: Run, data: dict[str, Any]) -> list[Markup]:
+    sections = [section("Value and policy", place="atlas")]
+    if paths := data["journeys"]:
+        note = None
+        if (episodes := paths[0]["episodes"]) > 1:
+            note = f"The bands hold 50% and 90% of {episodes} episodes, of those still running. The thin line is one."
+        if len(paths) < len(run.problem.starts):
+            note = f"The first {len(paths)} of {len(run.problem.starts):,} starts. {note or ''}"
+        sections.append(section("Simulated paths", note=note, place="journeys"))
+    if marks := data["landmarks"]:
+        note = f"{marks['count']:,} in all" + f", of which {marks['shown']:,} are drawn" * (
+            marks["shown"] < marks["count"]
+        )
+        sections.append(section("Cells" if "low" in marks else "Sampled states", note=f"{note}.", place="landmarks"))
+    return sections
+
+
+def _choices(run: Run) -> dict[str, str]:
+    summary = run.summary
+    found = {key: summary.get(key) for key in ("method", "residual", "error_bound")} | summary.get("choices", {})
+    found |= {"seconds": summary["seconds"], "machine": summary["machine"]}
+    return {key.replace("_", " "): _worded(value) for key, value in found.items() if value is not None}
+
+
+def _worded(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_worded(inner)}" for key, inner in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(_worded, value))
+    return number(value, digits=3) if isinstance(value, float) else str(value)
