@@ -216,7 +216,7 @@ def test_resume_with_nothing_to_resume_says_so():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-@pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL", pytest.param("SIGTERM", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("stop", ["SIGTERM", "SIGKILL", pytest.param("SIGINT", marks=pytest.mark.slow)])
 def test_a_real_process_is_stopped_and_resumed(stop):
     changes = {"discount": 0.99, "system.states.x.range": [0, 400]}
     settings = [word for key, value in changes.items() for word in ("--set", f"{key}={value}")]
@@ -226,7 +226,6 @@ def test_a_real_process_is_stopped_and_resumed(stop):
         env=os.environ | {"DP_CHECKPOINT_SECONDS": "0"},
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while not Path("run", WORK, CHECKPOINT).exists() and process.poll() is None:
             time.sleep(0.005)

@@ -16,7 +16,10 @@ def main() -> NoReturn:
     # dp shares its work among threads itself, and starting a pool of BLAS threads only slows NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(COLLECT_AFTER)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A batch system's notice saves a checkpoint too.
+    # A batch system's notice is passed on as Ctrl-C, which a sweep holds back until it can be checkpointed. A
+    # background job starts with Ctrl-C ignored, so that is undone first.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         from dpcli.cli.app import run
 
