@@ -1,0 +1,31 @@
+"""Short ways for tests to solve a problem in memory."""
+
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from dpcli.solvers import driver
+from dpcli.solvers.solution import Context
+from dpcli.spec.load import load_problem
+
+PROBLEMS = Path(__file__).parent.parent / "problems"
+
+
+def solve(spec, changes=None, *, status="converged", context=None, **solver):
+    """`spec` is a dict, YAML text or the name of an example. Other keywords are options of the solver."""
+    if isinstance(spec, str):
+        spec = yaml.safe_load(spec) if "\n" in spec else PROBLEMS / f"{spec}.yaml"
+    changes = (changes or {}) | {f"solver.{name}": value for name, value in solver.items()}
+    result = driver.solve(load_problem(spec, changes), context or Context(threads=1))
+    assert result.status == status, (result.status, result.warnings)
+    return result
+
+
+def start(result, position=0):
+    return result.summary()["starts"][position]
+
+
+def values(result, states, step=0):
+    """In the user's sign. `states` has one row a variable."""
+    return result.problem.sign * result.solution.values(np.array(states, float, ndmin=2), step)
