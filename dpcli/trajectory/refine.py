@@ -6,6 +6,7 @@ The best results are run on the stated problem, and one replaces the policy's pa
 """
 
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -17,15 +18,15 @@ from dpcli.trajectory.ddp import Optimizer, Path, Tail
 from dpcli.trajectory.lookahead import named
 from dpcli.trajectory.objective import AT_HORIZON, FIRST_STOP, IN_TAIL
 from dpcli.trajectory.rest import find_rest
-from dpcli.trajectory.rollout import RUNNING, STOP, VIOLATION, Controller, Episodes, roll_out
+from dpcli.trajectory.rollout import STOP, VIOLATION, Controller, Episodes, roll_out
 from dpcli.trajectory.seeds import PIN, Landing, disturbed, pin, points_of, retimed, spent_before, tail_values, wander
 from dpcli.trajectory.splice import evolved, variation
 
-MOST_STEPS = 20_000
+MOST_STEPS = 10_000
 """Of a path with no horizon. The policy takes over after them."""
 WORK = 1.5e9
 """Operations of one backward pass over all seeds, which sets how many there are."""
-FINALISTS, GENERATIONS = 4, 12
+FINALISTS, GENERATIONS = 4, 20
 TOLERANCE = 1e-7
 
 
@@ -47,28 +48,36 @@ def refine(
     if problem.criterion == "average":
         raise problem.refuse("criterion", "--refine lowers a path's total cost, which criterion: average does not have")
 
-    def run(policy: Controller, count: int = 1, steps: int | None = steps) -> Episodes:
-        starts = np.repeat(start[:, None], count, axis=1)
+    def run(policy: Controller, copies: int = 1, steps: int | None = steps) -> Episodes:
+        starts = np.repeat(start[:, None], copies, axis=1)
         return roll_out(model, policy, starts, steps=steps, first_step=first_step, record=True, threads=threads)
 
-    own = run(controller)
     if not any(action.kind == "continuous" and action.name not in problem.grid for action in problem.actions):
-        return own
-    whole = own if steps is None else run(controller, steps=None)
-    if not whole.steps[0] or not np.isfinite(points_of(whole, 0)[0]).all():
-        return own
-    search = _Search(model, whole, first_step, threads)
-    pushes = search.pushes()
-    copies = run(disturbed(model, controller, pushes), pushes.shape[2], search.length)
-    paths = search.optimized([whole, *[copies] * pushes.shape[2]], [0, *range(pushes.shape[2])])
+        return run(controller)
+    # A policy that never settles is slow to follow to the end, and its first steps are seed enough.
+    seed = run(_at_most(controller, problem.horizon or MOST_STEPS), steps=None)
+    found = []
+    if seed.steps[0]:
+        search = _Search(model, seed, first_step, threads)
+        pushes = search.pushes()
+        copies = run(disturbed(model, controller, pushes), pushes.shape[2], search.length)
+        paths = search.optimized([seed, *[copies] * pushes.shape[2]], [0, *range(pushes.shape[2])])
+        local = search.landing.local if search.landing else None
+        afterwards = controller if local is None else lambda states, _: local.actions(states)
+        found = [run(_replaying(path, len(start), afterwards)) for path in paths[: FINALISTS if local else 2]]
+    best = min((each for each in found if each.ended[0] != VIOLATION), key=lambda each: each.cost[0], default=None)
 
-    local, best = search.landing and search.landing.local, own
-    for path in paths:
-        found = run(_replaying(path, len(start), (lambda states, _: local.actions(states)) if local else controller))
-        unfinished = found.ended[0] == RUNNING and steps is None and best.ended[0] != RUNNING
-        if found.ended[0] != VIOLATION and not unfinished and (best.ended[0] == VIOLATION or found.cost < best.cost):
-            best = found
-    return best
+    whole = steps is None and (problem.horizon is not None or seed.steps[0] < MOST_STEPS)
+    if best and steps is None and not whole and model.cost_range[0] >= 0 and best.cost[0] < seed.cost[0]:
+        return best
+    own = seed if whole else run(controller)
+    return best if best and (own.ended[0] == VIOLATION or best.cost[0] < own.cost[0]) else own
+
+
+def _at_most(controller: Controller, steps: int) -> Controller:
+    """For one rollout, which an action that is not a number ends."""
+    taken = count(1)
+    return lambda states, step: controller(states, step) * (1 if next(taken) <= steps else np.nan)
 
 
 def _replaying(path: Path, states: int, afterwards: Controller) -> Controller:
@@ -93,7 +102,7 @@ class _Search:
         self.landing: Landing | None = None
         if problem.horizon or own.ended[0] == STOP:
             return
-        cheapest = int(np.argmin(own.paths.costs[:, 0]))
+        cheapest = int(np.argmin(own.paths.costs[: own.steps[0], 0]))
         rest = find_rest(model, states[[-1, cheapest]].T) or find_rest(model)
         if rest:
             away = (shortest(states - rest.state, periods(problem)) / self.optimizer.spans[: self.n]) ** 2
@@ -138,7 +147,7 @@ class _Search:
     def optimized(self, runs: list[Episodes], columns: list[int]) -> list[Path]:
         """The best few paths that keep to the constraints."""
         optimizer, landing, seeds = self.optimizer, self.landing, list(map(self.seed, runs, columns))
-        own, count = seeds[0], len(seeds)
+        own, offered = seeds[0], len(seeds)
         seeds = [seed for seed in seeds if seed.steps and np.isfinite(seed.points).all()]
         if landing:
             seeds = optimizer.improve(seeds, 25, 1e-4)
@@ -149,9 +158,9 @@ class _Search:
             seeds = [seed for seed in seeds if not seed.tail or seed.steps == own.steps]
         else:
             seeds = [seed for seed in seeds if not seed.tail]
-        paths = optimizer.race(seeds, FINALISTS, 40, 1e-5)
+        paths = optimizer.race(seeds, 2 * FINALISTS, 40, 1e-5)
         if landing and (resting := [path for path in paths if path.ending == IN_TAIL]):
-            paths = self.at_rest(landing, resting, count) + [path for path in paths if path.ending != IN_TAIL]
+            paths = self.at_rest(landing, resting, offered) + [path for path in paths if path.ending != IN_TAIL]
         paths = sorted(optimizer.improve(paths, 600, TOLERANCE), key=lambda path: (path.cost, path.merit))
         if paths and paths[0].ending >= FIRST_STOP and all(optimizer.objective.adjustable):
             paths.insert(0, self.best_length(paths[0]))
@@ -165,7 +174,7 @@ class _Search:
             splices = [variation(landing, pool, self.generator) for _ in range(max(FINALISTS, seeds // 4))]
             pool = evolved(landing, [pool], [splices])[0] or pool
             stale = 0 if pool[0].merit < before - 1e-3 * abs(before) else stale + 1
-            if stale > self.n:
+            if stale >= 2 * self.n:
                 break
         return landing.complete(self.optimizer.improve(pool[:FINALISTS], 300, TOLERANCE), 300, 10 * TOLERANCE)
 

@@ -27,6 +27,7 @@ def points_of(episodes: Episodes, column: int) -> Array:
     paths, steps = episodes.paths, episodes.steps[column]
     assert paths is not None
     taken = np.minimum(np.arange(steps + 1), len(paths.actions) - 1)
+    taken[-1] -= steps > 0 and np.isnan(paths.actions[taken[-1], :, column]).any()
     return np.hstack([paths.states[: steps + 1, :, column], paths.actions[taken, :, column]])
 
 
