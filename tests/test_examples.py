@@ -1,6 +1,5 @@
 """Each example, with default settings, against an answer found in another way."""
 
-import itertools
 import math
 
 import numpy as np
@@ -134,24 +133,19 @@ def test_the_dubins_car_against_arcs_and_tangents():
     assert start(result)["simulated"] >= length
 
 
-@pytest.mark.slow
-def test_the_hopper_against_a_search_over_kicks():
-    def flight(height, speed):
-        """The steps that it takes from here to the ledge or to the ground."""
-        for steps in itertools.count(1):
-            if not 0 <= height + speed * 0.02 * steps - 9.81 * (0.02 * steps) ** 2 / 2 < 1.5:
-                return steps
+def test_the_hopper_against_a_table_of_whole_hops():
+    def hop(apex, seconds):
+        """The cost and the discount of a flight, which lasts a whole number of steps."""
+        discount = np.exp(-0.01 * np.ceil(seconds / 0.02))
+        return 0.02 * 20 * (apex - 1) ** 2 * (1 - discount) / (1 - math.exp(-0.01)), discount
 
-    takeoffs = np.append(np.arange(2, 6.2, 0.002), 6.2)
-    times = 0.02 * np.array([flight(0, speed) for speed in takeoffs])
-    arrives = takeoffs * times - 9.81 * times**2 / 2 >= 1.5
-
-    def after_landing(speeds, value):
+    def landing(speeds):
         kick = takeoffs - 0.8 * np.reshape(speeds, (-1, 1))
-        return np.where((kick >= 0) & (kick <= 1.5), kick**2 + value, np.inf).min(axis=1)
+        return np.where((kick >= 0) & (kick <= 1.5), kick**2 * math.exp(0.01) + value, 1e9).min(axis=1)
 
-    value = np.where(arrives, times, np.inf)
-    for _ in range(8):
-        value = np.where(arrives, times, times + after_landing(takeoffs, value))
-    best = 0.02 * flight(0.5, 0) + after_landing(math.sqrt(9.81), value).item()
-    meets(start(solve("hopper")), best, 0.02)
+    takeoffs, value = np.linspace(2.5, 5, 700), 0
+    cost, discount = hop(takeoffs**2 / (2 * 9.81), 2 * takeoffs / 9.81)
+    for _ in range(30):
+        value = cost + discount * landing(takeoffs)
+    cost, discount = hop(0.3, math.sqrt(0.6 / 9.81))
+    meets(start(solve("hopper")), cost + discount * landing(math.sqrt(0.6 * 9.81)).item(), 0.015)
