@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import yaml
+from pytest import approx
 
 from dpcli.solvers import driver
 from dpcli.solvers.solution import Context
@@ -29,3 +30,11 @@ def start(result, position=0):
 def values(result, states, step=0):
     """In the user's sign. `states` has one row a variable."""
     return result.problem.sign * result.solution.values(np.array(states, float, ndmin=2), step)
+
+
+def meets(result, best, within=0.01):
+    """The first start's value, and what its policy really incurs, are both `best`."""
+    found = start(result)
+    assert found["value"] == approx(best, rel=within), (best, found)
+    noise = 4 * found.get("simulated_error", 0)
+    assert found["simulated"] == approx(best, abs=within * abs(best) + noise), (best, found)

@@ -8,16 +8,11 @@ import pytest
 import yaml
 from pytest import approx
 from scipy.optimize import linprog, minimize
-from solving import PROBLEMS, solve, start, values
+from solving import PROBLEMS, meets, solve, start, values
 
 
 def parameters(name):
     return yaml.safe_load((PROBLEMS / f"{name}.yaml").read_text())["parameters"]
-
-
-def meets(found, best, within):
-    assert found["value"] == approx(best, rel=within)
-    assert found["simulated"] == approx(best, abs=within * abs(best) + 4 * found.get("simulated_error", 0))
 
 
 def test_the_home_battery_against_a_linear_programme():
@@ -33,9 +28,9 @@ def test_the_home_battery_against_a_linear_programme():
         b_eq=load - solar,
         bounds=[(0, 3)] * (2 * n) + [(0, None)] * (2 * n),
     ).fun
-    found = start(solve("home_battery"))
-    meets(found, best, 0.01)
-    assert found["simulated"] >= best - 1e-9
+    result = solve("home_battery")
+    meets(result, best, 0.01)
+    assert start(result)["simulated"] >= best - 1e-9
 
 
 def test_the_reservoir_against_a_fine_table():
@@ -51,7 +46,7 @@ def test_the_reservoir_against_a_fine_table():
             value = ahead[0] + shortage[0] + np.cumsum([0, *savings[:1500]])
         years.append(value)
     rest = (years[-1] - years[-2]) / (0.995**-12 - 1)
-    meets(start(solve("reservoir")), (years[-1] + rest)[600], 0.003)
+    meets(solve("reservoir"), (years[-1] + rest)[600], 0.003)
 
 
 def test_savings_against_the_endogenous_grid_method():
@@ -71,9 +66,9 @@ def test_savings_against_the_endogenous_grid_method():
         consumption = cash - saved
         later = [np.interp(a, assets, v) for a, v in zip(saved, chain @ value, strict=True)]
         value = -1 / consumption + 0.95 * np.array(later)
-    found = start(solve("savings"))
-    meets(found, np.interp(1, assets, value[3]), 2e-4)
-    assert found["action"]["consumption"] == approx(np.interp(1, assets, consumption[3]), rel=0.003)
+    result = solve("savings")
+    meets(result, np.interp(1, assets, value[3]), 2e-4)
+    assert start(result)["action"]["consumption"] == approx(np.interp(1, assets, consumption[3]), rel=0.003)
 
 
 def test_machine_replacement_against_an_exact_solve():
@@ -117,7 +112,7 @@ def test_the_cart_pole_against_direct_optimization():
         return state[4, 0].real, state[4].imag / 1e-20
 
     best = minimize(cost_and_slopes, np.full(250, -3.0) * (np.arange(250) < 2), jac=True, method="L-BFGS-B").fun
-    meets(start(solve("cart_pole")), best, 0.05)
+    meets(solve("cart_pole"), best, 0.05)
 
 
 @pytest.mark.slow
@@ -129,7 +124,7 @@ def test_the_dubins_car_against_arcs_and_tangents():
     descent = math.asin(1 / to_goal) - math.atan(0.2 / 3)
     length = 1.8 * climb + math.sqrt(to_centre**2 - 1.8**2) + descent + math.sqrt(to_goal**2 - 1) - 0.4
     result = solve("dubins_car")
-    meets(start(result), length + 0.05, 0.02)
+    meets(result, length + 0.05, 0.02)
     assert start(result)["simulated"] >= length
 
 
@@ -148,4 +143,4 @@ def test_the_hopper_against_a_table_of_whole_hops():
     for _ in range(30):
         value = cost + discount * landing(takeoffs)
     cost, discount = hop(0.3, math.sqrt(0.6 / 9.81))
-    meets(start(solve("hopper")), cost + discount * landing(math.sqrt(0.6 * 9.81)).item(), 0.015)
+    meets(solve("hopper"), cost + discount * landing(math.sqrt(0.6 * 9.81)).item(), 0.015)

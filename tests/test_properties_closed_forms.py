@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy.linalg import solve_discrete_are
-from solving import solve, start, values
+from solving import meets, solve, start, values
 
 METHODS = [
     "auto",
@@ -25,12 +25,6 @@ REGULATOR = """
     starts: [{x: 1.0317}]
     """
 REGULATOR_COST = solve_discrete_are([[1]], [[0.1]], [[1]], [[1]]).item()
-
-
-def meets(result, cost, within=0.01):
-    found = start(result)
-    assert found["value"] == approx(cost, rel=within)
-    assert found["simulated"] == approx(cost, abs=within * abs(cost) + 4 * found.get("simulated_error", 0))
 
 
 @pytest.mark.parametrize("changes", [{}, {"grid": {}, "system.constraints": ["x < 1.9"]}], ids=["grid", "no grid"])
