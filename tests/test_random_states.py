@@ -59,6 +59,13 @@ def test_a_constraint_is_kept():
     assert result.assessment.value > 1.1 * free
 
 
+def test_a_start_with_no_way_to_the_rest_is_not_called_solved():
+    changes = CALM | {"system.states.x.edge": "forbid", "starts": [{"x": 3.9, "v": 3}]}
+    result = driver.solve(example("lqg", changes, max_states=20))
+    assert result.status == "violated"
+    assert "no path was found" in result.warnings[0]
+
+
 def test_threads_change_no_bit_and_a_checkpoint_goes_on():
     problem = example("pendulum", max_sweeps=2)
     one, three = (driver.solve(problem, Context(threads=threads)) for threads in (1, 3))

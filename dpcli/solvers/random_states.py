@@ -19,12 +19,17 @@ from importlib import import_module
 import numpy as np
 
 from dpcli.model.step import Model
-from dpcli.solvers.lqr import require_continuous
+from dpcli.solvers.local_solution import LocalSolution
+from dpcli.solvers.lqr import exact_plan, require_continuous
 from dpcli.solvers.solution import Context, Plan, Snapshot
 from dpcli.solvers.state_growth import Growth
+from dpcli.trajectory.linear import Verdict
 from dpcli.trajectory.rest import LocalModel, find_rest
+from dpcli.trajectory.rollout import VIOLATION, roll_out
 
 MOST_SWEEPS = 400
+MANY_STATES = 10
+"""Beyond this a sweep takes minutes, so it is first asked whether the Riccati model is known to be enough."""
 
 
 @lru_cache(maxsize=2)
@@ -80,6 +85,9 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
         yield from import_module("dpcli.solvers.random_grid").solve(model, context)
         return
     context.choices |= plan(model).choices
+    if len(model.problem.states) > MANY_STATES and exact_plan(model):
+        yield Snapshot(1, 0.0, lambda: LocalSolution(model, _rest(model).as_models()), 1.0, "converged")
+        return
     growth = Growth(_rest(model), _capacity(model), context)
     while True:
         gained = growth.sweep()
@@ -89,7 +97,10 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
         if growth.done >= 1 or growth.sweeps >= MOST_SWEEPS:
             break
         yield snapshot
-    solution, found = growth.solution(), growth.done >= 1 and np.isfinite(growth.values).all()
-    if not np.isfinite(growth.values).all():
+    solution, trusted, lost = growth.solution(), growth.done >= 1, growth.starts[np.isinf(growth.values)]
+    if len(lost):
         context.warnings.append("from at least one start, no path was found that reaches the rest within the limits")
-    yield replace(snapshot, states=solution.size, solution=lambda: solution, verdict="converged" if found else "limit")
+        # A violation gets a status of its own.
+        trusted &= bool((roll_out(model, solution.controller(), lost.T).ended == VIOLATION).any())
+    verdict: Verdict = "converged" if trusted else "limit"
+    yield replace(snapshot, states=solution.size, solution=lambda: solution, verdict=verdict)

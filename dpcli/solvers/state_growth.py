@@ -63,8 +63,11 @@ class Growth:
             gained = float(np.nan_to_num(before - self.values, posinf=scale).max(initial=0))
         self.idle = 0 if gained > self.options.accuracy * scale / 10 else self.idle + 1
         known = np.abs(self.values[np.isfinite(self.values)] - self.local.value).max(initial=0)
-        if known > 1e-6 * scale and not 0.67 < known / scale < 1.5:
-            self.rescale(known)
+        typical = known
+        if known <= 1e-6 * scale and self.reach >= 1:  # no start says what a typical value is
+            typical = float(np.mean(np.abs(library.models.values - self.local.value)))
+        if typical > 1e-6 * scale and not 0.67 < typical / scale < 1.5:
+            self.rescale(typical)
         # If the rest's model alone explains everything up to twice the starts' values, nothing more is looked for.
         alone = len(library.models) == 1 and known > 1e-6 * scale
         top, full = 2 if alone else TOP, len(library.models) >= 0.97 * library.capacity

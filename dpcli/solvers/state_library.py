@@ -27,9 +27,8 @@ class Library:
             by_coverage,
             local.model.problem,
         )
-        parts = (local.state, local.action, local.value, local.gradient, local.hessian, local.gain)
         self.paths = {0: np.append(local.state, local.action)[None]}
-        self.replace(Models(*(np.array(part)[None] for part in parts)), np.zeros((1, 2), int))
+        self.replace(local.as_models(), np.zeros((1, 2), int))
 
     def replace(self, models: Models, places: Array) -> None:
         self.models, self.places, self.table = models, places, LocalTable(self.problem, models)

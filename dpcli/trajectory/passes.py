@@ -26,9 +26,11 @@ TOLD = ("length", "ending", "weight", "floor", "damping", "exact", "size", "need
 FOUND = ("cost", "barrier", "margin", "slope", "bend", "succeeded")
 """One number a path, each in an array of its own. `exact` is 0 to leave out the curvature of the dynamics."""
 
+UNROLLED = 8
+
 
 def scratch_rows(n: int, m: int) -> int:
-    return n + n * n + (n + m) * (n + 2 * m + 1 + n + m)
+    return 2 * n + n * n + (n + m) * (n + 2 * m + 1 + n + m)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class _Pass:
     def __init__(self, objective: Objective, block: Block) -> None:
         self.objective, self.block, self.n, self.m = objective, block, objective.n, objective.m
         self.path, self.trial, self.policy, self.ends = (Rows.of(x, block) for x in ("path", "trial", "policy", "ends"))
+        self.spare = Rows.of("scratch", block)
         self.active, self.length = self.told("active") > 0, self.told("length")
         self.longest = across("smax", select(self.active, self.length, 0).to(I32))
 
@@ -88,10 +91,17 @@ class _Pass:
                 offsets[i] = offsets[i] - circle * maths.rint(offsets[i] * (1 / circle))
         return offsets
 
+    def times(self, matrix: Rows, vector: Vector) -> list[Lane]:
+        if self.n <= UNROLLED:
+            return [dot((matrix + i * self.n).read(self.n), vector) for i in range(self.n)]
+        with loop(self.n) as i:
+            self.spare[i] = dot((matrix + i * self.n).read(self.n), vector)
+        return self.spare.read(self.n)
+
     def tail(self, state: Vector) -> tuple[Lane, list[Lane]]:
         n = self.n
         away, gradient = self.offsets(state, (self.ends + n).read(n)), (self.ends + (2 * n + 1)).read(n)
-        bent = [dot((self.ends + (3 * n + 1 + i * n)).read(n), away) for i in range(n)]
+        bent = self.times(self.ends + (3 * n + 1), away)
         value = dot(gradient, away, self.ends[2 * n]) + 0.5 * dot(bent, away)
         return value, [a + b for a, b in zip(gradient, bent, strict=True)]
 
@@ -148,7 +158,7 @@ class _Backward(_Pass):
     def __init__(self, objective: Objective, block: Block) -> None:
         super().__init__(objective, block)
         n, m = self.n, self.m
-        self.gradient = Rows.of("scratch", block)
+        self.gradient = self.spare + n
         self.hessian = self.gradient + n
         self.rates = self.hessian + n * n
         self.q_slope = self.rates + (n + m) * (n + 2 * m)
@@ -187,7 +197,7 @@ class _Backward(_Pass):
             slope = rates[n] + discount * dot(self.gradient.read(n), moves)
             self.q_slope[j] = slope if objective.rates[n + 1] is ZERO else slope + rates[n + 1] * following
             self.q[j * (size + 1)] += self.told("damping") * buffer("stiffness")[j]
-            bent = [discount * dot((self.hessian + a * n).read(n), moves) for a in range(n)]
+            bent = [discount * entry for entry in self.times(self.hessian, moves)]
             with loop(j + 1) as i:
                 entry = dot((self.rates + i * stride).read(n), bent, self.q[j * size + i])
                 self.q[j * size + i] = self.q[i * size + j] = entry

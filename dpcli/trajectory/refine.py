@@ -119,7 +119,7 @@ class _Search:
     def pushes(self) -> Array:
         """(steps, actions, copies): from a hundredth of each action's range to a third, fading along the path."""
         objective, generator = self.optimizer.objective, self.generator
-        work = self.length * objective.size * len(objective.names)
+        work = self.length * (objective.size + 4 * self.n**2) * len(objective.names)
         copies = int(np.clip(WORK // work, FINALISTS, min(8 * self.n**2, 128))) - 1
         noise = wander(generator, self.length, (objective.m, copies), 30) * np.geomspace(0.01, 0.3, copies)
         fading = np.arange(self.length)[:, None, None] < generator.uniform(0.1, 0.6, copies) * self.length
@@ -174,7 +174,8 @@ class _Search:
             splices = [variation(landing, pool, self.generator) for _ in range(max(FINALISTS, seeds // 4))]
             pool = evolved(landing, [pool], [splices])[0] or pool
             stale = 0 if pool[0].merit < before - 1e-3 * abs(before) else stale + 1
-            if stale >= 2 * self.n:
+            # Where every seed and variation has led to one optimum, there is no other to breed from.
+            if stale >= min(2 * self.n, 4 * len(pool) - 2):
                 break
         return landing.complete(self.optimizer.improve(pool[:FINALISTS], 300, TOLERANCE), 300, 10 * TOLERANCE)
 

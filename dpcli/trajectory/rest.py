@@ -16,7 +16,7 @@ from dpcli.expr.graph import Node, evaluate, substitute, variable
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
-from dpcli.tables.local_models import periods, shortest
+from dpcli.tables.local_models import Models, periods, shortest
 from dpcli.trajectory.riccati import spectral_radius, stationary
 from dpcli.trajectory.rollout import Controller
 
@@ -50,6 +50,10 @@ class LocalModel:
     gradient: Array
     hessian: Array
     gain: Array
+
+    def as_models(self) -> Models:
+        parts = (self.state, self.action, self.value, self.gradient, self.hessian, self.gain)
+        return Models(*(np.array(part)[None] for part in parts))
 
     def offsets(self, states: Array) -> Array:
         return shortest(states - self.state[:, None], periods(self.model.problem)[:, None])
