@@ -11,7 +11,7 @@ from dpcli.report.atlas import FEW, Reader, atlas, dimensions
 from dpcli.report.document import packed
 from dpcli.runs.run import Run
 from dpcli.runs.tables import saved_tables
-from dpcli.spec.problem import Action
+from dpcli.spec.problem import Action, State
 
 LOOK_UPS = 6e5
 """What the maps of a solution with no grid may cost."""
@@ -42,10 +42,15 @@ def _without_idle_actions(run: Run, fields: Array, states: Array, step: int) -> 
     return fields
 
 
+def levels(variable: State | Action) -> Array | None:
+    """The values of a listed variable, if they are words or few enough to name each."""
+    if variable.values is None or (len(variable.values) > FEW and not variable.words):
+        return None
+    return np.sort(variable.values)
+
+
 def _action_field(action: Action) -> dict[str, Any]:
-    few = action.values is not None and (len(action.values) <= FEW or bool(action.words))
-    levels = np.sort(action.values) if few and action.values is not None else None
-    field = {"name": action.name, "title": f"Policy: {action.name}", "kind": "action", "levels": levels}
+    field = {"name": action.name, "title": f"Policy: {action.name}", "kind": "action", "levels": levels(action)}
     return field | {"words": action.words, "stepped": action.kind != "continuous"}
 
 

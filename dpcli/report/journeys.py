@@ -10,7 +10,7 @@ from dpcli.runs.run import Run
 from dpcli.solvers.assessment import Assessment
 from dpcli.spec.errors import BadInput
 from dpcli.tables.local_models import periods, shortest
-from dpcli.trajectory.rollout import ENDINGS, VIOLATION, Episodes, expected_steps, roll_out
+from dpcli.trajectory.rollout import ENDINGS, SETTLED, STOP, VIOLATION, Episodes, expected_steps, roll_out
 
 MOST_STARTS = 8
 MOST_REFINED = 3
@@ -49,28 +49,39 @@ def journeys(run: Run, assessment: Assessment | None) -> list[dict[str, Any]]:
     return drawn
 
 
-def _series(found: Episodes, columns: slice, most: int) -> tuple[Array, Array]:
-    """Some steps, and the states and actions at them, (steps, variables, episodes): NaN after an episode's end."""
+def _series(run: Run, found: Episodes, columns: slice, most: int, last: int) -> tuple[Array, Array]:
+    """Steps up to `last`, and the states and actions at them, (steps, variables, episodes): NaN after the end."""
     assert found.paths is not None
-    lengths = found.steps[columns]
-    steps = np.rint(np.linspace(0, lengths.max(), min(most, lengths.max() + 1))).astype(int)
+    steps = np.rint(np.linspace(0, last, min(most, last + 1))).astype(int)
     states, taken = found.paths.states[steps, :, columns], found.paths.actions[:, :, columns]
-    actions = np.concatenate([taken[steps[:-1]], np.zeros((1, *taken.shape[1:]))])
-    left = lengths - steps[:, None, None]
+    actions = np.concatenate([taken, np.full((1, *taken.shape[1:]), np.nan)])[steps]
+    left = found.steps[columns] - steps[:, None, None]
     states = np.where(left > 0, states, np.where(left == 0, found.final[:, columns], np.nan))
-    return steps, np.concatenate([states, np.where(left > 0, actions, np.nan)], axis=1)
+    may_quit = (found.ended[columns] == STOP) & bool(run.model.quits.names)  # That last action takes no step.
+    return steps, np.concatenate([states, np.where(left + may_quit > 0, actions, np.nan)], axis=1)
+
+
+def _until_at_rest(run: Run, found: Episodes, column: int) -> int:
+    """The last step worth drawing: a path that has settled spends most of its steps proving it."""
+    assert found.paths is not None
+    length = int(found.steps[column])
+    if found.ended[column] != SETTLED or run.model.noises:
+        return length
+    away = np.abs(shortest(found.paths.states[:length, :, column] - found.final[:, column], periods(run.problem)))
+    moving = np.flatnonzero((away > 0.01 * away.max(axis=0)).any(axis=1))
+    return min(length, int(1.25 * moving.max(initial=0)) + 10)
 
 
 def _path(run: Run, found: Episodes, column: int, most: int) -> dict[str, Any]:
-    steps, series = _series(found, slice(column, column + 1), most)
+    steps, series = _series(run, found, slice(column, column + 1), most, _until_at_rest(run, found, column))
     cost = np.inf if found.ended[column] == VIOLATION else found.cost[column]
-    path = {"steps": packed(steps), "series": [packed(row) for row in series[:, :, 0].T]}
+    path = {"steps": packed(steps), "series": [packed(row) for row in series[:, :, 0].T], "length": found.steps[column]}
     return path | {"ended": ENDINGS[found.ended[column]], "cost": run.problem.sign * cost}
 
 
 def _bands(run: Run, found: Episodes, columns: slice, most: int) -> dict[str, Any]:
     """Quantiles over the episodes that are still running. An angle's are taken about its circular mean."""
-    steps, series = _series(found, columns, most)
+    steps, series = _series(run, found, columns, most, found.steps[columns].max())
     for k, circle in enumerate(periods(run.problem)):
         if circle and (state := run.problem.states[k]).kind == "continuous":
             turns = np.angle(np.nansum(np.exp(2j * np.pi * (series[:, k] - state.low) / circle), axis=1)) / (2 * np.pi)

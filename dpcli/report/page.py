@@ -6,7 +6,7 @@ import numpy as np
 
 from dpcli.model.diagnosis import NotANumber
 from dpcli.report.document import Markup, facts, number, packed, section, tag, write_page
-from dpcli.report.fields import landmarks, run_atlas
+from dpcli.report.fields import landmarks, levels, run_atlas
 from dpcli.report.journeys import journeys
 from dpcli.report.verdict import verdict
 from dpcli.runs.run import Run
@@ -21,7 +21,7 @@ def write_report(run: Run, assessment: Assessment | None = None) -> None:
     """A solve passes its `assessment`, whose paths are then drawn. Without one they are simulated and refined."""
     problem = run.problem
     variables = [
-        {"name": each.name, "words": each.words, "discrete": each.kind != "continuous"}
+        {"name": each.name, "words": each.words, "discrete": each.kind != "continuous", "levels": levels(each)}
         for each in problem.states + problem.actions
     ]
     data: dict[str, Any] = {"variables": variables, "states": len(problem.states), "dt": problem.dt}

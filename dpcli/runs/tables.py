@@ -1,4 +1,4 @@
-"""A grid run's `value.npy` and `policy.npy`: the user's sign, and an infinite value and NaN actions where infeasible."""
+"""A grid run's `value.npy` and `policy.npy`: the user's sign, with an infinite value and NaN where infeasible."""
 
 from dataclasses import dataclass
 

@@ -5,7 +5,7 @@ const evenly = (shades) => shades.map((shade, i) => [i / (shades.length - 1), sh
 const DIVERGING = evenly(["#1b4f9c", "#4a8fcb", "#abd0e8", "#f7f6f3", "#f7bf9f", "#dd6e52", "#a31629"]);
 const RISING = evenly(["#fdf6dc", "#c5e6b9", "#66c0bd", "#2b8cbe", "#234b9b"]);
 const LEVELS = ["#9ec5ea", "#f4b183", "#a9d8b0", "#d5b3e3", "#f2dc85", "#ee9fb0", "#8fd3d3", "#c2b59b"];
-const INFEASIBLE = "#b9bec7";
+const BARRIERS = [null, ["infeasible", "#b9bec7"], ["infeasible in only one run", "#3d4450"]];
 
 // One colour scale for all of a view's slices. Where a few large values would hide the rest, it is logarithmic.
 function scaleOf(field, numbers) {
@@ -20,7 +20,7 @@ function scaleOf(field, numbers) {
   }
   if (field.kind === "difference" || (field.kind === "action" && low < 0 && high > 0)) {
     const sizes = sorted.map(Math.abs).sort(), largest = sizes.at(-1) || 1;
-    const reach = (field.kind === "difference" && sizes[Math.floor(0.98 * sizes.length)]) || largest;
+    const reach = (sizes.length > 400 && sizes[Math.floor(0.99 * sizes.length)]) || largest;
     return { ...scale, style: { colorscale: DIVERGING, zmin: -reach, zmax: reach } };
   }
   const colorscale = field.kind === "value" ? "Viridis" : RISING, near = Math.min(middle - low, high - middle);
@@ -82,11 +82,11 @@ function drawMap(chart, field, scale, numbers, barred, [across, up], [x, y], pat
     hovertemplate: `${where}<b>${literal(field.name)} %{customdata${field.words?.length ? "" : ":.6~g"}}</b>`,
     colorbar: { thickness: 12, outlinewidth: 0, xpad: 6, ypad: 0, exponentformat: "e", ...scale.bar },
   };
-  const grey = {
-    ...common, z: rowsOf(barred.map((is) => (is ? 1 : null)), x.length), showscale: false,
-    colorscale: evenly([INFEASIBLE, INFEASIBLE]), hovertemplate: `${where}<b>infeasible</b>`,
-  };
-  draw(chart, [map, ...(barred.includes(true) ? [grey] : []), ...paths], {
+  const greys = [...new Set(barred)].filter(Boolean).map((barrier) => ({
+    ...common, z: rowsOf(barred.map((each) => (each === barrier ? 1 : null)), x.length), showscale: false,
+    colorscale: evenly([barrier[1], barrier[1]]), hovertemplate: `${where}<b>${barrier[0]}</b>`,
+  }));
+  draw(chart, [map, ...greys, ...paths], {
     xaxis: dimensionAxis(across, x, { range: extent(across, x), showgrid: false }),
     yaxis: dimensionAxis(up, y, { range: extent(up, y), showgrid: false }),
   });
@@ -101,10 +101,11 @@ function drawCurves(chart, field, scale, numbers, barred, [across, family], [x, 
   const edge = (i) => (i === 0 ? x[0] : i === x.length ? x.at(-1) : (x[i - 1] + x[i]) / 2);
   x.forEach((_, i) => {
     if (!rows.every((row) => row[i])) return;
-    if (shapes.at(-1)?.x1 === edge(i)) shapes.at(-1).x1 = edge(i + 1);
-    else shapes.push({ type: "rect", x0: edge(i), x1: edge(i + 1), fillcolor: INFEASIBLE, line: { width: 0 } });
+    const fillcolor = rows[0][i][1];
+    if (shapes.at(-1)?.x1 === edge(i) && shapes.at(-1).fillcolor === fillcolor) shapes.at(-1).x1 = edge(i + 1);
+    else shapes.push({ type: "rect", x0: edge(i), x1: edge(i + 1), fillcolor, line: { width: 0 } });
   });
-  shapes.push(...starts.map((at) => ({ type: "line", x0: at, x1: at, line: { color: INK, width: 1, dash: "dot" } })));
+  shapes.push(...starts.map((at) => ({ type: "line", x0: at, x1: at, line: { color: INK, width: 1.5, dash: "dot" } })));
   const room = 0.05 * (scale.high - scale.low) || 0.5, ticks = field.levels ? wordTicks(field, field.levels) : {};
   draw(chart, traces, {
     xaxis: dimensionAxis(across, x, { range: extent(across, x) }),
@@ -138,7 +139,8 @@ function drawView(parent, { dimensions, fields }, view, journeys) {
     if (position() === undefined) sliders.forEach(({ input, home }) => input !== moved && (input.value = home));
     sliders.forEach(({ output, text }) => (output.value = text()));
     const numbers = view.fields.map((all) => all.slice(position() * size, (position() + 1) * size));
-    const barred = numbers[0].map((x) => Math.abs(x) === Infinity), draws = curves ? drawCurves : drawMap;
+    const barrier = (x) => BARRIERS[x === -Infinity && fields[0].kind === "difference" ? 2 : Number(Math.abs(x) === Infinity)];
+    const barred = numbers[0].map(barrier), draws = curves ? drawCurves : drawMap;
     fields.forEach((field, i) => {
       const marks = curves ? journeys.map((each) => each.series[view.plane[0]][0]) : pathTraces(journeys, dimensions, view.plane);
       draws(charts[i], field, scales[i], numbers[i], barred, drawn, nodes, marks);
@@ -148,7 +150,7 @@ function drawView(parent, { dimensions, fields }, view, journeys) {
       : journeys.map((_, i) => [`path from start ${i + 1}${sliders.length ? ", projected" : ""}`, stroke(colour(i))]);
     if (curves && journeys.length) entries.push(["a start", `linear-gradient(90deg, transparent 46%, ${INK} 46% 54%, transparent 54%)`]);
     if (!curves && journeys.some((each) => each.refined)) entries.push(["refined path (dotted)", stroke(INK)]);
-    showKey(key, barred.includes(true) ? [...entries, ["infeasible", INFEASIBLE]] : entries);
+    showKey(key, [...entries, ...[...new Set(barred)].filter(Boolean)]);
   }
   update();
 }

@@ -9,6 +9,7 @@ const DATA = JSON.parse(document.getElementById("data").textContent, (_, value) 
 
 const COLOURS = ["#2563eb", "#e8590c", "#0f9d58", "#c2255c", "#7048e8", "#0c8599", "#a07400", "#495057"];
 const INK = "#1c2430";
+const place = (id) => document.getElementById(id);
 const colour = (i) => COLOURS[i % COLOURS.length];
 const literal = (text) => String(text).replace(/[&<>%$]/g, (c) => `&#${c.charCodeAt(0)};`);
 const short = (x, digits = 4) => String(Number(x.toPrecision(digits)));
@@ -62,7 +63,7 @@ const stroke = (shade) => `linear-gradient(transparent 38%, ${shade} 38% 62%, tr
 
 function axis(title, more = {}) {
   const look = { gridcolor: "#edf0f4", linecolor: "#c9cfd8", showline: true, zeroline: false, automargin: true };
-  return { title: { text: literal(title), standoff: 6 }, ticks: "outside", ticklen: 3, exponentformat: "e", ...look, ...more };
+  return { title: { text: literal(title), standoff: 6 }, ticks: "outside", ticklen: 3, exponentformat: "e", minorloglabels: "complete", ...look, ...more };
 }
 
 function wordTicks(variable, values = variable.words.map((_, i) => i)) {

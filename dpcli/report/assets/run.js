@@ -7,7 +7,7 @@ function seriesTraces(journey, k, shade) {
   const isHeld = k >= DATA.states || DATA.variables[k].discrete, shape = isHeld ? "hv" : "linear";
   const circle = k < DATA.states ? DATA.atlas.dimensions[k].circle : 0;
   const curve = (steps, y, tint, style, more) => {
-    const held = k >= DATA.states && y.length > 1 ? [...y.slice(0, -1), y.at(-2)] : y; // to the end of its step
+    const held = k >= DATA.states && y.length > 1 && Number.isNaN(y.at(-1)) ? [...y.slice(0, -1), y.at(-2)] : y; // to the end of its step
     return line(...unjoined([timeOf(steps), held], [0, circle]), tint, { shape, ...style }, more);
   };
   if (!journey.bands) {
@@ -41,10 +41,10 @@ function drawJourneys(parent, journeys) {
   choices(controls, journeys.map((_, i) => `start ${i + 1}`), (i) => {
     const journey = journeys[i], total = (path) => (path.cost === null ? "" : `, total ${short(path.cost, 6)}`);
     DATA.variables.forEach((variable, k) => {
-      const layout = { xaxis: axis(DATA.dt === 1 ? "step" : "time"), yaxis: axis("", wordTicks(variable)) };
+      const layout = { xaxis: axis(DATA.dt === 1 ? "step" : "time"), yaxis: axis("", wordTicks(variable, variable.levels ?? undefined)) };
       draw(charts[k], seriesTraces(journey, k, colour(i)), { ...layout, hovermode: "x unified", uirevision: i + 1 });
     });
-    const told = journey.bands ? "median" : `the policy ${ENDINGS[journey.ended]} at step ${journey.steps.at(-1)}${total(journey)}`;
+    const told = journey.bands ? "median" : `the policy ${ENDINGS[journey.ended]} at step ${journey.length}${total(journey)}`;
     showKey(key, [[told, stroke(colour(i))], ...(journey.refined ? [[`refined (dotted)${total(journey.refined)}`, stroke(INK)]] : [])]);
   });
 }
@@ -78,16 +78,15 @@ function drawHistory(parent, history) {
   const names = ["residual", "error"].filter((name) => history[name].some((x) => x > 0 && x < Infinity));
   ["sweep", "seconds"].forEach((across, i) => {
     const traces = names.map((name, j) => line(history[across], history[name].map((x) => (x > 0 ? x : NaN)), colour(j), { width: 1.5 }, { name }));
-    draw(charts[i], traces, { xaxis: axis(across), yaxis: axis("", { type: "log" }), hovermode: "x unified" });
+    draw(charts[i], traces, { xaxis: axis(across), yaxis: axis("", { type: "log", nticks: 6 }), hovermode: "x unified" });
   });
   if (grows) {
-    draw(charts[2], [line(history.sweep, history.states, colour(7), { shape: "hv" })], { xaxis: axis("sweep"), yaxis: axis("", { rangemode: "tozero" }) });
+    draw(charts[2], [line(history.sweep, history.states, colour(7), { shape: "hv" })], { xaxis: axis("sweep"), yaxis: axis("", { rangemode: "tozero", tickformat: "~s" }) });
   }
   const meanings = { residual: "residual", error: "distance from the fixed point" };
   showKey(element(parent, "div", { className: "key" }), names.map((name, j) => [meanings[name], stroke(colour(j))]));
 }
 
-const place = (id) => document.getElementById(id);
 if (place("atlas")) drawAtlas(place("atlas"), DATA.atlas, DATA.journeys);
 if (place("journeys")) drawJourneys(place("journeys"), DATA.journeys);
 if (place("landmarks")) drawLandmarks(place("landmarks"), DATA.landmarks, DATA.atlas, DATA.journeys);

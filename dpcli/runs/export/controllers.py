@@ -1,0 +1,66 @@
+"""Exporting a controller: try each design in closed loop, and write the one that really does best."""
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from dpcli import __version__
+from dpcli.runs.export.designs import designs
+from dpcli.runs.export.programs import CProgram, PythonProgram
+from dpcli.runs.export.trial import Trial
+from dpcli.runs.run import Run
+from dpcli.spec.errors import BadInput
+from dpcli.spec.problem import Action, State
+
+
+def write_controller(run: Run, to: str, stream: BinaryIO, policy: str | None, dtype: str) -> dict[str, Any]:
+    problem, real = run.problem, np.float32 if to == "c" else np.float64
+    if not problem.actions:
+        raise BadInput("this problem has no actions, so there is no controller; --to csv exports its values")
+    warnings: list[str] = []
+    candidates, trial = designs(run, policy, dtype, to == "c", warnings), Trial(run, warnings)
+    outcomes = {name: trial.outcome(PythonProgram(problem, u, real).controller()) for name, u in candidates.items()}
+    best = min(outcomes, key=lambda name: trial.rank(outcomes[name]))
+    warnings += trial.doubts(outcomes[best])
+    program = (CProgram if to == "c" else PythonProgram)(problem, candidates[best])
+    facts: dict[str, Any] = {
+        "table_bytes": sum(array.nbytes for array in program.source.arrays.values()),
+        "function": program.function,
+        "policy": best,
+        "dtype": "float" if "gains" in best else dtype,
+        "simulated": trial.mean(outcomes[best]),
+        "run_simulated": trial.mean(trial.reference),
+    }
+    if len(outcomes) > 1:
+        facts["tried"] = {name: trial.mean(outcome) for name, outcome in outcomes.items()}
+    stream.writelines(piece.encode() for piece in program.text(list(_notes(run, to, facts, warnings))))
+    return facts | {"starts": trial.told(outcomes[best]), "warnings": warnings}
+
+
+def _notes(run: Run, to: str, facts: dict[str, Any], warnings: list[str]) -> Iterator[str]:
+    problem, function = run.problem, facts["function"]
+    yield f"{problem.name}, exported by dp {__version__}. {problem.description}"
+    yield ""
+    yield from (f"x[{k}]  {_described(state)}" for k, state in enumerate(problem.states))
+    yield from (f"u[{k}]  {_described(action)}" for k, action in enumerate(problem.actions))
+    yield ""
+    if problem.derivatives:
+        yield f"Hold each action for dt = {problem.dt:g}."
+    if steps := problem.horizon or problem.period:
+        repeats = " and repeats" * bool(problem.period)
+        yield f"The policy changes with the step, which counts from 0 to {steps - 1}{repeats}."
+        if to == "c":
+            yield f"Call {function}_at; {function} is step 0 alone."
+    yield f"Policy: {facts['policy']}, stored as {facts['dtype']} in {facts['table_bytes']:,} bytes."
+    costs = f"{facts['simulated']:.6g}; the run's own policy gives {facts['run_simulated']:.6g}"
+    yield f"Mean simulated {run.summary['objective']} from the starts: {costs}."
+    yield from (f"Warning: {warning}." for warning in (*run.cautions, *warnings))
+
+
+def _described(variable: State | Action) -> str:
+    if variable.words:
+        return f"{variable.name}: {', '.join(f'{i} is {word}' for i, word in enumerate(variable.words))}"
+    if isinstance(variable, State):
+        return f"{variable.name}, from {variable.low:g} to {variable.high:g}{', wrapping' * variable.wraps}"
+    return variable.name
