@@ -101,7 +101,7 @@ class Paths:
         inner = self.summed.row(row - path * self.summed.rows, leg, values)
         noises, binding = dict(inner.noises), inner.binding
         for k, noise in enumerate(self.drawn):
-            draw = buffer("draws", F64)[(path * self.legs + leg.to(I32)) * len(self.drawn) + k]
+            draw = buffer("paths", F64)[(path * self.legs + leg.to(I32)) * len(self.drawn) + k]
             noises[noise.name] = sampled(self.model, noise, draw, values)
             if is_gaussian(noise):
                 binding = binding & (abs(draw) <= TAIL_DEVIATIONS)
@@ -114,7 +114,7 @@ class Paths:
             [extreme_draws(n)[corner >> k % len(self.drawn) % MOST_GUARDED & 1] for k, n in enumerate(noises)]
             for corner in range(self._guards)
         ]
-        return {"draws": np.concatenate([draws.ravel(), np.ravel(ends)])}
+        return {"paths": np.concatenate([draws.ravel(), np.ravel(ends)])}
 
 
 def _latin_hypercube(noises: Sequence[Noise], count: int, seed: int) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 from dpcli.jit import maths
 from dpcli.jit.flow import Variable, branch
@@ -10,8 +11,8 @@ from dpcli.jit.lanes import BITS, Lane, clamp, is_finite, maximum, number, selec
 from dpcli.jit.memory import buffer, scalar
 from dpcli.jit.trace import BOOL, F64, I32
 from dpcli.model.step import Model
-from dpcli.model.transition import with_slack
-from dpcli.tables.grid_lanes import GridLanes
+from dpcli.model.transition import slack, with_slack
+from dpcli.tables.grid_lanes import Cell, GridLanes
 from dpcli.tables.interpolation import Fetch, extremes, interpolate
 
 
@@ -21,6 +22,10 @@ class Fresh:
 
     first: Lane
     count: Lane
+
+
+def may_dip(model: Model) -> bool:
+    return bool(model.noises or model.problem.horizon)
 
 
 @dataclass(frozen=True)
@@ -49,18 +54,16 @@ class GridFuture:
 
     def read(self, point: list[Lane]) -> tuple[Lane, Lane]:
         model, cell = self.model, self.grid.locate(point, curved=self.interpolation == "cubic")
-        read = interpolate(self._fetch("values"), cell, self.interpolation) * scalar("sign")
-        if self.interpolation == "cubic":
-            read = maximum(scalar("floor"), read)
-        value, margin = Variable(self._handed_over(point, read) if self.near_rest else read), Variable(-1)
+        margin, worst = Variable(-1), Variable(-1)
         if model.can_fail:
             with branch(scalar("margins active", I32) > 0):
-                fetch = self._fetch("margins")
-                margin.set(
-                    interpolate(fetch, cell, "multilinear" if self.interpolation == "cubic" else self.interpolation)
-                )
-                with branch(scalar("caution") > 0):
-                    margin.add(scalar("caution") * (extremes(fetch, cell)[1] - margin.get()))
+                margin.set(self._margin(cell, worst))
+        # Beyond an infeasible corner lie nodes whose values mean nothing.
+        clear = worst.get() <= slack() if model.can_fail else True
+        read = interpolate(self._fetch("values"), cell, self.interpolation, clear, may_dip(model), scalar("sign"))
+        if self.interpolation == "cubic":
+            read = maximum(scalar("floor"), read)
+        value = Variable(self._handed_over(point, read) if self.near_rest else read)
         if model.problem.horizon is not None and (model.can_fail or self.exact_terminal):
             with branch(scalar("at horizon", I32) > 0):
                 end = with_slack(
@@ -72,18 +75,39 @@ class GridFuture:
                     value.set(terminal, where=is_finite(terminal))
         return value.get(), margin.get()
 
+    def _margin(self, cell: Cell, worst: Variable) -> Lane:
+        """Also raises `worst` to the greatest margin among the corners."""
+        fetch = self._fetch("margins")
+
+        def watched(offset: Lane, length: int) -> list[Lane]:
+            entries = fetch(offset, length)
+            worst.set(reduce(maximum, entries, worst.get()))
+            return entries
+
+        margin = Variable(
+            interpolate(watched, cell, "multilinear" if self.interpolation == "cubic" else self.interpolation)
+        )
+        with branch((scalar("caution") > 0) & (worst.get() > slack())):
+            margin.add(select(worst.get() > slack(), scalar("caution") * (extremes(fetch, cell)[1] - margin.get()), 0))
+        return margin.get()
+
     def _handed_over(self, point: list[Lane], read: Lane) -> Lane:
-        """Inside the ellipsoid d'Sd < 1 the value fades, from the rim to half way in, into `rest level` times d'Sd."""
-        centre, shape, away = buffer("rest state", F64), buffer("rest shape", F64), []
+        """From the rim of a ball around the rest state to most of the way in, the table fades into the quadratic."""
+        centre, scales, hessian = (buffer(f"rest {part}", F64) for part in ("state", "scales", "hessian"))
+        away, depth, value = list[Lane](), number(0), Variable(read)
         for k, (state, x) in enumerate(zip(self.model.problem.states, point, strict=True)):
             half = (state.high - state.low) / 2
             away.append(maths.wrap(x - centre[k], number(-half), number(half)) if state.wraps else x - centre[k])
-        depth = number(0)
-        for i, x in enumerate(away):
-            row = sum((2 * shape[i * len(away) + j] * away[j] for j in range(i)), shape[i * len(away) + i] * x)
-            depth = depth + x * row
-        share = clamp(2 - 2 * depth, 0, 1)
-        return select(share > 0, read + share * share * (3 - 2 * share) * (scalar("rest level") * depth - read), read)
+            depth = depth + (away[k] * scales[k]) * (away[k] * scales[k])
+        with branch(depth < 1):
+            size, quadratic = len(away), number(0)
+            for i, x in enumerate(away):
+                quadratic += x * sum(
+                    (hessian[i * size + j] * away[j] for j in range(i)), 0.5 * hessian[i * size + i] * x
+                )
+            share = clamp(1.5 - 1.5 * depth, 0, 1)
+            value.set(read + share * share * (3 - 2 * share) * (quadratic - read), where=depth < 1)
+        return value.get()
 
     def left(self, start: list[Lane], point: list[Lane]) -> Lane:
         here, there = self.grid.locate(start), self.grid.locate(point)

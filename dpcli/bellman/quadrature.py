@@ -92,17 +92,25 @@ def for_uses(
     if is_discrete(noise):
         return exact(model, noise)
     gaussian = is_gaussian(noise)
-    rough = [node for node in ordered(uses) if node.op in (*JUMPS, *KINKS) and noise.name in node.names]
-    rough = [node for node in rough if not node.uses(later)]  # the later noise smooths it
-    cuts = {node: _crossing(noise, node) for node in rough}
-    known = list(dict.fromkeys(cut for cut in cuts.values() if cut is not None))
-    unknown = [node.op for node, cut in cuts.items() if cut is None or len(known) > MOST_CUTS]
+    cuts, unknown, felt = dict[Node, None](), set[str](), {variable(noise.name)}
+    for node in ordered(uses):
+        if felt.isdisjoint(node.args):
+            continue
+        # A later noise smooths what it enters, and what follows a known jump is constant on each side of it.
+        rough = node.op in (*JUMPS, *KINKS) and not node.uses(later)
+        cut = _crossing(noise, node) if rough and len(cuts) < MOST_CUTS else None
+        if cut is not None:
+            cuts[cut] = None
+        elif rough:
+            unknown.add(node.op)
+        if cut is None or node.op in KINKS:
+            felt.add(node)
     if unknown and count is None:
-        jumps = any(op in JUMPS for op in unknown)
-        count = ([1024, 96, 24, 12] if jumps else [48, 24, 12, 8])[min(share, 4) - 1]
-        return at_nodes(noise, *evenly(gaussian, count), guarded)
-    if known and not unknown:
-        return _in_pieces(noise, known, count, guarded)
+        count = ([1024, 96, 24, 12] if unknown.intersection(JUMPS) else [48, 24, 12, 8])[min(share, 4) - 1]
+        if not cuts:
+            return at_nodes(noise, *evenly(gaussian, count), guarded)
+    if cuts:
+        return _in_pieces(noise, list(cuts), count, guarded)
     return at_nodes(noise, *gauss(gaussian, count or [13, 7, 5, 3][min(share, 4) - 1]), guarded)
 
 

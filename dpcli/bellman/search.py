@@ -95,6 +95,10 @@ class Choices:
             value = self.low * (1 - share) + self.high * share
             if self.points and self.points.spacing == "log":
                 value = self.low * maths.power(self.high / self.low, share)
+        if self.continuous:  # doing nothing is often special, so the inner point nearest to 0 is moved there
+            last = number(self.count - 1)
+            nearest = clamp(maths.rint(self.low * last / (self.low - self.high)), 1, last - 1)
+            return select((self.low < 0) & (self.high > 0) & (number(digit) == nearest), 0, value)
         return maths.rint(value) if self.action.kind == "integer" else value
 
     def inside(self, value: Lane) -> Lane:
@@ -157,7 +161,8 @@ def search(choices: list[Choices], judge: Judge, kept: list[Lane], kept_length: 
                 polisher.propose(attempt - drawn, trial, plan, best.get())
         tried = [value.get() for value in trial]
         ahead, least_margin = judge(tried, select(attempt < keep, kept_length, 0))
-        safest.set(minimum(least_margin, safest.get()))
+        # Margins should not jitter with the costs, so a plan that was tried for its cost counts only if it must.
+        safest.set(minimum(least_margin, safest.get()), where=(attempt < scanned) | (safest.get() > slack()))
         wins = best.offer(ahead)
         for value, new in zip(plan, tried, strict=True):
             value.set(new, where=wins)

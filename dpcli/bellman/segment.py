@@ -96,12 +96,13 @@ def outlook(
     expectation = segment.expectation
     if expectation == Product():
         return _Path(segment, future, start, plan, checked, number(0, I32)).follow(length)
-    mean, mass, margin = Variable(0), Variable(0), Variable(-1)
+    mean, mass, margin, still = Variable(0), Variable(0), Variable(-1), Variable(True, BOOL)
     with loop(expectation.rows) as row:
         path = _Path(segment, future, start, plan, checked, row)
         ahead, _ = path.follow(length)
         mean.add(path.weight.get() * ahead.value)
         mass.add(path.weight.get())
+        still.set(still.get() & (path.still.get() | (path.weight.get() == 0)))
         margin.set(maximum(ahead.margin, margin.get()), where=path.binding.get())
     worst = margin.get() if segment.model.can_fail else number(-1)
     values = start | dict(zip(segment.model.problem.action_names, plan, strict=False))
@@ -110,7 +111,9 @@ def outlook(
         worst = select(unsound, 1, worst)
         checked = checked & (on_lanes([segment.model.quit_margin], with_slack(values))[0] <= slack())
     _report(segment.model, values | dict.fromkeys(segment.model.noise_names, number(0)), unsound & checked)
-    return Outlook(select(unsound, 0, mean.get() / mass.get()), worst, number(1)), worst
+    return Outlook(
+        select(unsound | still.get() if segment.rests else unsound, 0, mean.get() / mass.get()), worst, number(1)
+    ), worst
 
 
 class _Path:
@@ -128,7 +131,7 @@ class _Path:
             row,
         )
         self.names = segment.model.problem.state_names
-        self.weight, self.binding = Variable(1), Variable(True, BOOL)
+        self.weight, self.binding, self.still = Variable(1), Variable(True, BOOL), Variable(False, BOOL)
 
     def follow(self, length: Lane) -> tuple[Outlook, Lane]:
         origin = [self.start[name] for name in self.names]
@@ -201,10 +204,11 @@ class _Path:
     def _close(self, point: list[Lane], cost: Lane, weight: Lane, margin: Lane, ended: Lane, legs: Lane) -> Outlook:
         value, later = self.future.read(point)
         if self.segment.rests:
-            still = cost == 0
+            still = (cost == 0) & ~ended
             for name, x in zip(self.names, point, strict=True):
                 still = still & (x == self.start[name])
-            value = select(still, minimum(value, 0), value)
+            self.still.set(still)
+            value = value if self.segment.model.noises else select(still, 0, value)
         worst = select(ended, margin, maximum(margin, later)) if self.segment.model.can_fail else number(-1)
         return Outlook(select(ended, cost, cost + weight * value), worst, legs)
 

@@ -18,6 +18,10 @@ def _host_features() -> Any:
     return llvm.get_host_cpu_features()
 
 
+def processor() -> str:
+    return llvm.get_host_cpu_name()
+
+
 def vector_bits() -> int:
     features = _host_features()
     return 512 if features.get("avx512f") else 256 if features.get("avx2") else 128
@@ -36,7 +40,7 @@ def machine_code(text: str) -> Callable[[int, int, int], None]:
     """The kernel as a callable, which releases the GIL while it runs."""
     features = _host_features().flatten()
     machine = llvm.Target.from_default_triple().create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=features, opt=2, jit=True
+        cpu=processor(), features=features, opt=2, jit=True
     )
     engine = llvm.create_mcjit_compiler(_optimized(text, machine), machine)
     engine.finalize_object()

@@ -60,6 +60,6 @@ def machine(threads: int | None) -> dict[str, Any]:
     """What a timing depends on. It holds no host or user name, since a summary is often committed."""
     return {
         "system": f"{platform.system()} {platform.machine()}",
-        "cpu": native.llvm.get_host_cpu_name(),
+        "cpu": native.processor(),
         "threads": threads or available_threads(),
     }

@@ -6,7 +6,7 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.solvers.solution import Solution
-from dpcli.trajectory.rollout import RUNNING, VIOLATION, Episodes, expected_steps, roll_out
+from dpcli.trajectory.rollout import MOST_STEPS, RUNNING, VIOLATION, Episodes, expected_steps, roll_out
 
 DISAGREEMENT = 0.05
 LOOK_UP_BUDGET = 4e7
@@ -49,7 +49,11 @@ def assess(solution: Solution, threads: int | None = None) -> Assessment:
     runs = roll_out(
         model, controller, starts, episodes=count, seed=problem.options.seed, record=not random, threads=threads
     )
-    costs, ended = runs.cost.reshape(-1, count), runs.ended.reshape(-1, count)
+    costs, cut = runs.cost, (runs.ended == RUNNING) & (problem.criterion == "total")
+    if runs.weight is not None and (discounted := cut & (runs.weight < 1)).any():  # the table prices what is left
+        step = int(runs.steps.max()) % (problem.period or 1)
+        costs, cut = costs + np.where(discounted, runs.weight * solution.values(runs.final, step), 0), cut & ~discounted
+    costs, ended = costs.reshape(-1, count), runs.ended.reshape(-1, count)
     simulated, violation_rate = costs.mean(axis=1), (ended == VIOLATION).mean(axis=1)
     error = costs.std(axis=1, ddof=1) / np.sqrt(count) if random else None
 
@@ -62,6 +66,8 @@ def assess(solution: Solution, threads: int | None = None) -> Assessment:
         )
         if edge == "extend" and beyond
     ]
+    if cut.any():
+        warnings.append(f"a simulated path had neither ended nor settled after {MOST_STEPS:,} steps, and was cut there")
     for i, start in enumerate(problem.starts):
         place = ", ".join(f"{name}={x:.6g}" for name, x in zip(problem.state_names, start, strict=True))
         gap, noise = abs(value[i] - simulated[i]), 3 * error[i] if error is not None else 0

@@ -71,7 +71,7 @@ def grid_at(model: Model, level: int) -> Grid:
     if level < 0:
         factor = growth(len(grid.continuous)) ** level
         return Grid(tuple(axis.scaled(factor, least=8) for axis in grid.axes))
-    factor = growth(len(free)) ** level
+    factor = (0.97 * growth(len(free))) ** level  # nested grids would put a jump beside the same node each time
     return Grid(tuple(axis.scaled(factor) if level and axis.state.name in free else axis for axis in grid.axes))
 
 
@@ -82,13 +82,13 @@ def lowest_level(model: Model) -> int:
     if isinstance(options.levels, int):
         wanted = options.levels - 1
     elif model.problem.horizon:
-        wanted = 1  # no help as a first guess, but it measures the error
+        wanted = 2  # no help as a first guess, but it measures the error
     else:
         finest, fewest = max(axis.cells for axis in grid.continuous), 24 if len(grid.continuous) <= 3 else 18
-        wanted = max(1, int(math.log(finest / fewest, growth(len(grid.continuous)))))
+        wanted = max(2 if free_axes(model) else 1, int(math.log(finest / fewest, growth(len(grid.continuous)))))
     level = 0
     while -level < wanted and grid_at(model, level - 1).size < grid_at(model, level).size:
-        if level < 0 and options.levels == "auto" and grid_at(model, level).size < 2000:
+        if level < -1 and options.levels == "auto" and grid_at(model, level).size < 2000:
             break
         level -= 1
     return level
@@ -150,6 +150,8 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
     size = grid.size if len(free_axes(model)) < 3 else max(grid.size, LARGE)
     textbook = options.interpolation not in ("auto", "cubic")
     interpolation = options.interpolation if options.interpolation != "auto" else "cubic"
+    if options.interpolation == "auto" and model.stopped is not ZERO and not model.noises and not timed:
+        interpolation = "multilinear"  # the value jumps where a stop is just missed, and long segments do better there
     if not grid.continuous:
         interpolation, textbook = "nearest", True
 
@@ -183,6 +185,10 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
     bound = discount_bound(model)
     benign = all(max(abs(s.low), abs(s.high)) < 100 * (s.high - s.low) and s.kind != "integer" for s in problem.states)
     forgiving = options.tolerance is None and not average and (bound <= 0.9999 or model.discount is ONE)
+    costs = np.sort(evaluate([problem.running + problem.per_step], model.samples)[0])
+    benign = benign and (
+        model.discount is ONE or abs(costs[128]) <= 30 * (costs[230] - costs[25]) or bool(problem.stops)
+    )
     single = size >= LARGE and benign and forgiving and bool(grid.continuous) and max(grid.shape) < 20_000
     in_place = options.schedule != "synchronous" and not (timed or average) and in_order
     in_place = in_place and (options.schedule != "auto" or not model.noises)

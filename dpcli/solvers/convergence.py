@@ -51,6 +51,8 @@ class Standard:
 class Convergence:
     """Plain data, so that a checkpoint can hold it."""
 
+    resumed: int = 0
+    """The sweep that windows count from."""
     scale: float = 0.0
     error: float = math.inf
     target: float = 0.0
@@ -63,8 +65,11 @@ class Convergence:
     """The same at sweeps that double."""
 
     def measure(self, starts: Array, sample: Array) -> None:
+        """The scale is the smaller of the values' size and their spread, which a constant in the cost leaves alone."""
         typical = float(np.abs(sample).mean()) if len(sample) else 0.0
+        spread = 4 * float(np.abs(sample - sample.mean()).mean()) if len(sample) else 0.0
         self.scale = max(min(typical, np.abs(starts).max(initial=0) or typical), 1e-3 * typical)
+        self.scale = max(min(self.scale, spread), 1e-5 * self.scale)
 
     def judge(self, standard: Standard, sweep: int, change: Change, starts: Array, largest: float) -> str | None:
         """After a search: "converged", "unbounded", "drifting" (only away from the starts), "stuck", or None."""
@@ -79,7 +84,7 @@ class Convergence:
 
         memory = 1e4
         if past and change.mean < past[1]:
-            memory = min(memory, 1 / (1 - (change.mean / past[1]) ** (1 / (sweep - past[0]))))
+            memory = 1 / max(1 - (change.mean / past[1]) ** (1 / (sweep - past[0])), 1e-7)
         if standard.average:
             self.scale, self.error, self.shift = max(abs(middle), 1e-3 * self.scale), size + rounding, middle
         elif bound < 1:
@@ -100,6 +105,7 @@ class Convergence:
         self.share_done = max(self.share_done, 1 - math.log(min(gap, 1e30)) / math.log(self.first_gap))
         if size <= 4 * rounding:
             return "stuck"
+        sweep -= self.resumed
         if sweep >= (2 * self.windows[-1][0] if self.windows else FIRST_WINDOW):
             self.windows.append([sweep, size if standard.shifts or standard.average else change.mean, *now[2:]])
             return self._stalled(standard) if len(self.windows) >= 4 and sweep >= standard.patience else None
@@ -108,7 +114,7 @@ class Convergence:
     def _stalled(self, standard: Standard) -> str | None:
         sweeps, sizes, *starts = np.array(self.windows[-3:]).T
         decline = (1 - sizes[1:] / np.maximum(sizes[:-1], 1e-300)) / np.diff(sweeps)
-        if (decline > min(1e-3 / standard.nodes, 0.1 * (1 - standard.bound) or 1)).any():
+        if (decline > min(1e-3 / standard.nodes if standard.loose else 1e-9, 0.1 * (1 - standard.bound) or 1)).any():
             return None
         if standard.bound < 1 or standard.average:
             return "stuck"

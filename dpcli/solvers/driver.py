@@ -65,7 +65,7 @@ class Result:
         if not found or not self.last:
             return entry | {"value": None, "action": dict.fromkeys(problem.action_names), "simulated": None}
         entry["value"] = problem.sign * float(found.value[i]) + 0.0
-        entry["action"] = dict(zip(problem.action_names, found.action[:, i].tolist(), strict=True))
+        entry["action"] = dict(zip(problem.action_names, (found.action[:, i] + 0.0).tolist(), strict=True))
         entry["simulated"] = problem.sign * float(found.simulated[i]) + 0.0
         extras = {
             "simulated_error": found.simulated_error,

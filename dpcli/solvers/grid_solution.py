@@ -99,7 +99,9 @@ class GridSolution(Solution):
         kernel, policy = Kernel(lambda block: read_policy(self.scheme, how, block)), self.stored.policy
         reader = PointKernel(kernel, {"out": len(self.model.problem.actions)}, self.threads)
         action_stride, node_stride = (stride // policy.itemsize for stride in policy.strides[1:])
-        kernel.bind(self.scheme.nodes.arguments(self.grid, F64, node_stride) | {"action stride": action_stride})
+        kernel.bind(
+            self.scheme.nodes.arguments(self.grid, F64, node_stride) | {"action stride": action_stride, "scan": 1}
+        )
         bound = [-1]
 
         def read(states: Array, step: int) -> Array:
@@ -159,6 +161,17 @@ class _Decider:
             if self._bound is None or self._bound[1:] != (given, caution):
                 kernel.bind({key: np.array(v) if isinstance(v, list) else v for key, v in self._tuning.items()})
                 kernel.bind((Effort(keep=True) if given else self._search).arguments())
+                import os
+
+                for k in ("least", "most", "cells"):
+                    if "stride cells" in self._tuning:
+                        kernel.bind(
+                            {
+                                "stride " + k: max(
+                                    self._tuning["stride " + k] * float(os.environ.get("DS", 0.1)), k != "cells"
+                                )
+                            }
+                        )
             self._bound = step, given, caution
             layer, timed = step_arguments(self._scheme, step, 1 if given else None)
             one_step = {"longest": 1, "stride least": 1, "stride most": 1, "caution": 0} if given else {}

@@ -25,7 +25,7 @@ from dpcli.solvers.stationary import Stationary
 from dpcli.solvers.tuning import rest_of, tuning_for
 from dpcli.sweep.scheme import Scheme
 from dpcli.sweep.tables import Tables, bytes_a_node
-from dpcli.trajectory.rollout import VIOLATION, roll_out
+from dpcli.trajectory.rollout import STOP, VIOLATION, roll_out
 
 REDRAWS, STUDENT_95 = 5, 2.776
 """The sampling error is the half-width of a 95% interval, from solves on this many sets of draws."""
@@ -147,7 +147,10 @@ class Levels:
             runs = roll_out(
                 model, solution.controller(), model.problem.starts.T[:, feasible], threads=self.context.threads
             )
-            errors = np.where(runs.ended == VIOLATION, np.inf, np.abs(runs.cost - values[feasible]))
+            a_step = (
+                np.abs(runs.cost) / np.maximum(runs.steps, 1) * (runs.ended == STOP)
+            )  # no grid settles the last one
+            errors = np.where(runs.ended == VIOLATION, np.inf, np.abs(runs.cost - values[feasible]) - a_step)
         if (errors <= allowed).all():
             return False
         finer = grid_at(model, self.level + 1)

@@ -20,6 +20,7 @@ from dpcli.expr.operations import Array
 from dpcli.solvers.choices import LARGE, Recipe, continuous_actions, discount_bound, scan_points, scanned_plans
 from dpcli.solvers.convergence import FINE, ROUGH, Convergence, Standard
 from dpcli.solvers.grid_files import Stored
+from dpcli.solvers.restless import MOST_WATCHED, is_done, window_end
 from dpcli.solvers.solution import Checkpoint
 from dpcli.sweep.tables import Change, Tables
 from dpcli.tables.grid import Grid
@@ -32,6 +33,7 @@ def E(n, d):
 
 
 DAMPING = 0.3
+FAR_AHEAD = 1e7
 PROBES = 1024
 FULL_EVERY = 4
 """An adaptive schedule updates every node once in this many sweeps."""
@@ -63,6 +65,8 @@ class Progress:
     middle: float = 0.0
     lowering: float = 0.0
     focus: float | None = None
+    opened: int = 0
+    leaps: int = 0
     trend: list[float] = field(default_factory=list)
     ending: str | None = None
 
@@ -80,6 +84,8 @@ class Stationary:
         tables.margins[0] = -1
         self.earlier: Any = None
         """The values LEAP_EVERY sweeps ago."""
+        self.window: Array | None = None
+        """For a sample of nodes and then the starts: their values when the window opened, and their drift in the last."""
         starts = grid.nearest(problem.starts.T)
         self._starts, probes = len(starts), (np.arange(PROBES) * 0.6180339887498949 % 1 * grid.size).astype(np.intp)
         self._probes = tables.device.xp.asarray(
@@ -97,6 +103,8 @@ class Stationary:
         rough = not final or grid.size >= LARGE and not settings.textbook or recipe.random and self._smooth
         loose = (ROUGH if rough else 10 * FINE) if not final or (inexact and options.tolerance is None) else None
         bound = discount_bound(model)
+        self._tolerant = bool(grid.continuous) and (options.tolerance is None or not final) and (inexact or bound == 1)
+        self._tolerant = self._tolerant and problem.criterion == "total"
         self.standard = Standard(
             tolerance=options.tolerance,
             bound=bound,
@@ -105,13 +113,16 @@ class Stationary:
             patience=2 * sum(grid.shape) if problem.stops else 0,
             average=problem.criterion == "average",
             shifts=endless and steady and bound < 1,
-            loose=loose
-            and loose * E("LO", 1) * (1 if settings.random or final else 0.1 if not settings.textbook else 0.01),
+            loose=loose and loose * E("LO", 1),
             lag=1 / bound if problem.period and bound else 1.0,
         )
         # With cycles that cost nothing and no discount, a policy's own values can pass for the best ones.
         free_cycles = model.discount is ONE and not grid.continuous and not self.standard.average
-        self._evaluates = not (free_cycles and _least_cost(tables) <= 0)
+        self._evaluations = 0 if free_cycles and _least_cost(tables) <= 0 else recipe.evaluations
+        if options.method == "auto":  # about as long as a search takes; on a small grid, launching is most of either
+            tries = scanned_plans(model) + 9 * continuous_actions(model)
+            work = grid.size * scheme.segment.expectation.rows
+            self._evaluations = min(self._evaluations, int(3 + E("EF", 1.5) * tries * work / (work + 8000)))
 
     @property
     def values(self) -> Any:
@@ -130,6 +141,14 @@ class Stationary:
             "calm below": max(E("CB", 0.1) * progress.mean, 1e-300) if self._adaptive else 0,
             "focus": np.inf if progress.focus is None else progress.focus,
         }
+        if tables.scheme.settings.length == "ladder":
+            # Margins grow from below, by the shortest segment a sweep, and long ones add nothing to them.
+            rung = tables.tuning["margin rung"]
+            settling = progress.settling and tables.margins_active
+            switches |= {
+                "shortest": rung if settling else 1,
+                "longest": min(2 * rung, tables.tuning["longest"]) if settling else tables.tuning["longest"],
+            }
         progress.lowering = (1 - DAMPING) * progress.middle
         relative = {"damping": DAMPING, "lowering": progress.lowering} if self.standard.average else {}
         period = self.model.problem.period
@@ -172,6 +191,8 @@ class Stationary:
         scan = scan_points(self.model, settings.pieces)
         # The optimizer's first step cycles through scales, so that it also closes in on a minimum at a kink.
         reach = 0.5 / max(scan - 1, 1) * (1, 0.11, 0.013)[progress.searches % 3] if progress.searches > 2 else 0.0
+        if progress.settling and self.tables.margins_active:
+            return Effort(scan=scan, draws=32 * (scan == 1 and self._smooth), polish=2)
         first = progress.sweep == 0 and options.initial_policy is None
         return Effort(not first, scan, draws=32 * (scan == 1 and self._smooth), local=local, polish=3, reach=reach)
 
@@ -181,7 +202,7 @@ class Stationary:
         size = spread if standard.shifts or standard.average else change.mean if standard.loose else change.residual
         if progress.kind == "evaluate":
             progress.evaluations += 1
-            allowed = recipe.evaluations if standard.bound < 1 else min(recipe.evaluations, 4 + progress.sweep // 4)
+            allowed = self._evaluations if standard.bound < 1 else min(self._evaluations, 4 + progress.sweep // 4)
             if progress.evaluations >= allowed or not size > recipe.reduction * progress.searched:
                 progress.kind = "search"
             return
@@ -195,7 +216,7 @@ class Stationary:
             progress.kind, ending = "search", None
         elif recipe.random:
             progress.kind = "random"
-        elif recipe.evaluations and self._evaluates:
+        elif self._evaluations:
             progress.kind, progress.evaluations, progress.searched = "evaluate", 0, size
         progress.ending = ending or ("converged" if not self.final and progress.sweep >= MOST_COARSE_SWEEPS else None)
 
@@ -228,9 +249,39 @@ class Stationary:
         ):
             self.progress.focus = FOCUS * float(starts.max()) or None
         watched = starts if self._starts else np.median(sample, keepdims=True) if len(sample) else sample
-        return self.convergence.judge(
-            self.standard, self.progress.sweep, change, watched, np.abs(sample).max(initial=0)
+        largest = np.abs(sample).max(initial=0)
+        ending = self.convergence.judge(self.standard, self.progress.sweep, change, watched, largest)
+        if self._worth_skipping_ahead(ending):
+            self.progress.leaps += 1
+            self.values[:] += FAR_AHEAD * self.tables.device.xp.asarray(self._last_change())
+            self.convergence, ending = Convergence(resumed=self.progress.sweep), None
+        if ending is None and self._tolerant and self.progress.sweep >= window_end(self.progress.opened):
+            return self._close_window(probed[: self._starts], feasible[: self._starts])
+        return ending
+
+    def _worth_skipping_ahead(self, ending: str | None) -> bool:
+        """A steady drift can end: at a dear way out, or at a dear way into states with a lower long-run cost."""
+        drifts = ending == "stuck" if self.standard.average else ending in ("unbounded", "drifting")
+        exact = self.standard.loose is None and self.standard.epsilon < 1e-10 and np.isfinite(self.progress.middle)
+        return drifts and not self.progress.leaps and (exact or self.standard.average)
+
+    def _close_window(self, starts: Array, feasible: Array) -> str | None:
+        tables, progress, every = self.tables, self.progress, self.tables.grid.size // MOST_WATCHED | 1
+        values = np.concatenate([tables.device.host(self.values[::every]), starts])
+        watched = values[: len(values) - len(starts)] <= (np.inf if progress.focus is None else progress.focus)
+        if tables.margins_active:
+            watched &= tables.device.host(tables.margins[progress.layer][::every]) <= tables.scheme.slack
+        last, sweeps, progress.opened = self.window, progress.sweep - progress.opened, progress.sweep
+        self.window = np.array([values, np.abs(values - last[0]) if last is not None else values * np.nan])
+        if last is None or np.isnan(last[1, 0]):
+            return None
+        tolerance, count = (self.standard.loose or FINE) * self.convergence.scale, len(watched)
+        drift, earlier = self.window[1, :count][watched], last[1, :count][watched]
+        at_starts = (
+            self.window[1, count:][feasible].max(initial=0) if len(starts) else np.median(drift) if len(drift) else 0
         )
+        memory = 1 / max(1 - self.standard.bound, 1e-3)
+        return "converged" if is_done(drift, earlier, at_starts * self.final, tolerance, memory / sweeps) else None
 
     def _probe(self) -> tuple[Array, Array]:
         tables = self.tables
@@ -265,9 +316,10 @@ class Stationary:
         )
         progress.trend = trend.tolist()
         overlap = (trend * last).sum() if len(last) else 0
-        if overlap > 0 and overlap**2 > 0.998 * (trend**2).sum() * (last**2).sum():
+        alignment = overlap**2 / ((trend**2).sum() * (last**2).sum()) if overlap > 0 else 0
+        if alignment > 0.998:
             ratio = min(overlap / (last**2).sum(), self.standard.bound**LEAP_EVERY)
-            if 0.5 < ratio < (1 if self.standard.bound < 1 else 0.97):
+            if 0.5 < ratio < (1 if self.standard.bound < 1 else 1 - 1e-6 if alignment > 1 - 1e-9 else 0.97):
                 self.earlier -= values
                 self.earlier *= ratio / (1 - ratio)
                 values -= self.earlier
@@ -352,13 +404,15 @@ class Stationary:
     def checkpoint(self) -> Checkpoint:
         facts, arrays = self.tables.state()
         facts |= {"progress": asdict(self.progress), "convergence": asdict(self.convergence)}
-        return Checkpoint(facts, arrays | ({} if self.earlier is None else {"earlier": self.earlier}))
+        optional = {"earlier": self.earlier, "window": self.window}
+        return Checkpoint(facts, arrays | {name: array for name, array in optional.items() if array is not None})
 
     def restore(self, checkpoint: Checkpoint) -> None:
         facts, arrays = checkpoint.facts, checkpoint.arrays
         self.tables.restore(facts, arrays)
         self.progress, self.convergence = Progress(**facts["progress"]), Convergence(**facts["convergence"])
         self.earlier = self.tables.device.xp.asarray(arrays["earlier"]) if "earlier" in arrays else None
+        self.window = arrays.get("window")
 
 
 def _least_cost(tables: Tables) -> float:

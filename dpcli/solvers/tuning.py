@@ -27,10 +27,12 @@ def E(n, d):
 
 
 LADDER_CELLS, LONGEST_LADDER = E("LC", 16), 64
+GHOST_CELLS = E("GC", 10)
 STRIDE_CELLS = E("SC", 5)
+STRIDE_SHARE = E("SS", 0.17)
 STRIDE_ERROR = E("SE", 0.1)
 """In cells: how far off a long step of the integrator may land, at nine states in ten."""
-REST_CELLS, REST_MISMATCH = E("RC", 4), E("RM", 0.25)
+REST_CELLS, REST_MISMATCH = E("RC", 4), E("RM", 0.1)
 
 
 def rest_of(model: Model, settings: Settings) -> "Rest | None":
@@ -52,10 +54,18 @@ def tuning_for(scheme: Scheme, grid: Grid, rest: "Rest | None") -> dict[str, Any
     tuning: dict[str, Any] = {"longest": max(settings.longest, 1), "shortest": 1}
     if model.cost_range[0] >= 0 and model.problem.criterion == "total" and all(s.cost is ZERO for s in scheme.shared):
         tuning["floor"] = 0.0
+    speed = 1.0
+    if grid.continuous and not model.problem.horizon:
+        values = model.samples | {noise.name: 0.0 for noise in model.noises if noise.name not in model.samples}
+        moved = np.array(evaluate(model.motion.moved, values | {SLACK.data: DOUBLE_SLACK}))
+        speed = float(np.sort(np.nan_to_num(_cells_apart(grid, _states(model), moved)))[len(moved.T) // 2]) + 1e-6
+        if model.discount is ONE and model.can_fail:
+            costs = np.abs(evaluate([model.motion.cost], values)[0])
+            tuning["ghost penalty"] = float(costs[np.isfinite(costs)].sum() / len(costs) * max(GHOST_CELLS / speed, 1))
     if settings.length == "ladder":
-        speed = np.nanmedian(np.sqrt(_cells_apart(grid, _states(model), _next(scheme, model.samples)) ** 2 + 1e-12))
         rungs = round(math.log2(np.clip(np.nan_to_num(LADDER_CELLS / speed), 1, LONGEST_LADDER)))
         tuning["longest"] = max(2**rungs, settings.pieces)
+        tuning["margin rung"] = 2 ** int(math.log2(np.clip(2 / speed, 1, 2**rungs)))
     if settings.strides:
         tuning |= _strides(scheme, grid)
     return tuning | (_rest_region(model, grid, rest) if rest else {})
@@ -86,9 +96,10 @@ def _strides(scheme: Scheme, grid: Grid) -> dict[str, Any]:
     drifted = _next(scheme, model.samples | middle)
     authority = float(np.nanmedian(_cells_apart(grid, drifted, _next(scheme, model.samples))) ** 2) + 1e-12
     speed = np.sqrt(_cells_apart(grid, here, drifted) ** 2 + authority)
-    typical = STRIDE_CELLS / np.nanmedian(speed)
+    cells = min(STRIDE_CELLS, STRIDE_SHARE * math.prod(grid.shape) ** (1 / len(grid.shape)))
+    typical = cells / np.nanmedian(speed)
     least, most = typical * E("SL", 0.7), typical * E("SM", 1.5)
-    steps, legs = np.clip(STRIDE_CELLS / speed, least, most), 1
+    steps, legs = np.clip(cells / speed, least, most), 1
     while legs < min(most, LONGEST_LADDER):
         stride = np.maximum(steps / legs, 1)
         half = dict(zip(problem.state_names, _next(scheme, model.samples, stride / 2), strict=True))
@@ -98,43 +109,35 @@ def _strides(scheme: Scheme, grid: Grid) -> dict[str, Any]:
         if error.max() < 100 * STRIDE_ERROR and np.sort(error)[9 * len(error) // 10] < STRIDE_ERROR:
             break
         legs += 1 + legs // 3
-    limits = {"least": max(least / legs, 1), "most": max(most / legs, 1), "cells": STRIDE_CELLS / legs}
+    limits = {"least": max(least / legs, 1), "most": max(most / legs, 1), "cells": cells / legs}
     return {f"stride {key}": float(value) for key, value in (limits | {"authority": authority}).items()} | {
         "longest": legs
     }
 
 
 def _rest_region(model: Model, grid: Grid, rest: "Rest") -> dict[str, Any]:
-    """The largest ellipsoid, up to a few cells, in which the quadratic model keeps Bellman's equation and every bound.
+    """The largest ball, up to a few cells, on which the quadratic model keeps Bellman's equation and every bound.
     With no such model, the value is 0 within about half a cell of the rest state."""
-    widths = np.array([axis.width for axis in grid.axes])
-    region = {
-        "rest state": rest.state.tolist(),
-        "rest shape": np.diag(1.5 / widths**2).ravel().tolist(),
-        "rest level": 0.0,
-    }
-    local, problem = rest.local, model.problem
-    if local is None:
-        return region
-    curvatures, directions = np.linalg.eigh(local.hessian * widths * widths[:, None] / 2)
-    if curvatures[0] <= 1e-9 * curvatures[-1]:
-        return region
-    rays = (_states(model)[:, :64] - [[(s.low + s.high) / 2] for s in problem.states]) / [
-        [s.high - s.low] for s in problem.states
-    ]
-    rays = widths[:, None] * ((directions / np.sqrt(curvatures)) @ (rays / np.linalg.norm(rays, axis=0)))
-    levels = REST_CELLS**2 * curvatures[-1] * 0.5 ** np.arange(30)
-    states = rest.state[:, None] + (rays[:, None] * np.sqrt(levels)[:, None]).reshape(len(rays), -1)
-    values = dict(zip((*problem.state_names, *problem.action_names), (*states, *local.actions(states)), strict=True))
-    motion = model.motion
-    cost, landing, margin, *following = evaluate(
-        [motion.cost, motion.landing_margin, model.action_margin, *motion.next],
-        values | {"step": 0, SLACK.data: DOUBLE_SLACK},
-    )
-    mismatch = np.abs(cost + model.discount.data * local.values(np.array(following)) - local.values(states))
-    mismatch, cost, margin = (part.reshape(len(levels), -1) for part in (mismatch, cost, np.maximum(landing, margin)))
-    trusted = (mismatch.mean(axis=1) <= REST_MISMATCH * cost.mean(axis=1) / 4) & (margin.max(axis=1) <= 0)
-    if not trusted[-1]:
-        return region
-    level = levels[0 if trusted.all() else np.flatnonzero(~trusted)[-1] + 1]
-    return region | {"rest shape": (local.hessian / (2 * level)).ravel().tolist(), "rest level": float(level)}
+    widths, local, problem = np.array([axis.width for axis in grid.axes]), rest.local, model.problem
+
+    def ball(radius: float, hessian: Array) -> dict[str, Any]:
+        scales = (1 / (radius * widths)).tolist()
+        return {"rest state": rest.state.tolist(), "rest scales": scales, "rest hessian": hessian.ravel().tolist()}
+
+    if local:
+        rays = _states(model)[:, :64] - np.array([[(state.low + state.high) / 2] for state in problem.states])
+        rays /= np.array([[state.high - state.low] for state in problem.states])
+        rays *= widths[:, None] / np.linalg.norm(rays, axis=0)
+        radii = REST_CELLS * 0.8 ** np.arange(24)
+        states = rest.state[:, None] + (rays[:, None] * radii[:, None]).reshape(len(rays), -1)
+        values = dict(
+            zip((*problem.state_names, *problem.action_names), (*states, *local.actions(states)), strict=True)
+        )
+        roots = [model.motion.cost, model.motion.landing_margin, model.action_margin, *model.motion.next]
+        cost, landing, margin, *following = evaluate(roots, values | {"step": 0, SLACK.data: DOUBLE_SLACK})
+        mismatch = np.abs(cost + model.discount.data * local.values(np.array(following)) - local.values(states))
+        mismatch, cost, margin = (x.reshape(len(radii), -1) for x in (mismatch, cost, np.maximum(landing, margin)))
+        trusted = (mismatch.mean(axis=1) <= REST_MISMATCH * cost.mean(axis=1)) & (margin.max(axis=1) <= 0)
+        if trusted[-1]:
+            return ball(radii[np.flatnonzero(np.logical_and.accumulate(trusted[::-1])[::-1])[0]], local.hessian)
+    return ball(0.8, np.zeros((len(widths), len(widths))))

@@ -3,25 +3,25 @@
 A backup gives such a node the cost of its least infeasible action. That is the value's natural continuation where the
 system can recover, but it can be too low, and a policy would then gain by leaning on the boundary at every step. So
 the node is raised to the mean of its feasible neighbours, or to their straight-line continuation where that is safe:
-with a horizon, or where the node has no cost of its own. Without a discount or a horizon it is also capped, since a
-node that never recovers would grow for ever.
+with a horizon, or where the node has no cost of its own. Without a discount or a horizon it may exceed that mean
+by a fixed penalty at most, since a node that never recovers would grow for ever.
 """
 
 from dpcli.jit.flow import Variable, branch, loop
 from dpcli.jit.lanes import Lane, maximum, minimum, number, select
 from dpcli.jit.memory import Block, buffer, scalar
-from dpcli.jit.trace import BOOL, I32
+from dpcli.jit.trace import BOOL
 from dpcli.model.transition import slack
 from dpcli.sweep.scheme import Scheme
 
 
 def fill_ghosts(scheme: Scheme, block: Block) -> None:
-    """In place: it reads only feasible nodes and changes only infeasible ones."""
+    """In place: it reads only feasible nodes and changes only infeasible ones, whose backups are in "own"."""
     grid, values, margins = scheme.nodes, buffer("after"), buffer("margin after")
     own_margin = margins.load(block)
     with branch(block.active & (own_margin > slack())):
         digits = grid.digits(block.start)
-        level, rise, steepness, count, lines = (Variable(0) for _ in range(5))
+        level, rise, count, lines = (Variable(0) for _ in range(4))
 
         def neighbour(direction: Lane, distance: int) -> tuple[Lane, Lane]:
             offset, exists = number(0, grid.index), number(True, BOOL)
@@ -41,14 +41,12 @@ def fill_ghosts(scheme: Scheme, block: Block) -> None:
                 level.add(select(feasible, near, 0))
                 count.add(number(feasible))
                 rise.add(select(feasible & in_line, 2 * near - far, 0))
-                steepness.set(maximum(abs(near - far), steepness.get()), where=feasible & in_line)
                 lines.add(number(feasible & in_line))
-        own, hard = values.load(block), own_margin >= 1
+        own, hard = buffer("own").load(block), own_margin >= 1
         flat = level.get() / count.get()
         straight = select(lines.get() > 0, rise.get() / lines.get(), flat)
         if scheme.model.problem.horizon is not None:
             ghost = select(hard, straight, select(lines.get() > 0, maximum(own, straight), own))
         else:
-            capped = select(scalar("capped", I32) > 0, minimum(own, flat + 3 * steepness.get()), own)
-            ghost = maximum(flat, select(hard, straight, capped))
-        values.store(block, select((own_margin > slack()) & (count.get() > 0), ghost, own))
+            ghost = maximum(flat, minimum(select(hard, straight, own), flat + scalar("ghost penalty")))
+        values.store(block, select(own_margin > slack(), select(count.get() > 0, ghost, own), values.load(block)))

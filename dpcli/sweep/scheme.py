@@ -77,7 +77,7 @@ class Scheme:
                 "set solver.expectation to monte-carlo",
             )
         undiscounted = model.discount is ONE and model.problem.criterion == "total"
-        rests = undiscounted and not (model.problem.horizon or model.problem.period or model.noises)
+        rests = undiscounted and not (model.problem.horizon or model.problem.period or self.shared)
         self.segment = Segment(model, motion, expectation, settings.length, settings.pieces, rests)
 
     @property

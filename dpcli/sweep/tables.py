@@ -17,7 +17,7 @@ import numpy as np
 
 from dpcli.bellman.search import Effort
 from dpcli.bellman.shared import Averager
-from dpcli.expr.graph import ONE, Node
+from dpcli.expr.graph import Node
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.trace import NUMPY_TYPES
 from dpcli.model.diagnosis import NotANumber
@@ -40,7 +40,7 @@ def bytes_a_node(scheme: Scheme) -> tuple[int, int]:
     """For one step's backup, and for all the tables."""
     size = np.dtype(NUMPY_TYPES[scheme.settings.real]).itemsize
     layer, plan = size * (1 + scheme.model.can_fail), size * scheme.slots + (scheme.settings.length == "ladder")
-    working = 2 * layer + plan + 4 * layer * bool(scheme.shared)
+    working = 2 * layer + plan + size * scheme.model.can_fail + 4 * layer * bool(scheme.shared)
     return working, working + (steps_of(scheme) - 1) * (layer + plan)
 
 
@@ -61,8 +61,8 @@ class Change:
     greatest: float
     mean: float
     """Of the size of the change, over the nodes in focus."""
-    infeasible: int
-    unsettled: int
+    infeasible: int = 0
+    unsettled: int = 0
 
     @property
     def residual(self) -> float:
@@ -89,6 +89,8 @@ class Tables:
         self.margins = table("margins", steps + 1, size * scheme.model.can_fail)
         self.policy = table("policy", steps, scheme.slots, size)
         self.lengths = table("lengths", steps, size * (settings.length == "ladder"), dtype=np.int8)
+        self.own = xp.zeros(size * (scheme.model.can_fail and settings.in_place and bool(grid.continuous)), real)
+        """A sweep in place must not read an infeasible node's raw backup, so that waits here."""
         self.calm = xp.zeros(-(-size // self.kernel.target.width), np.int8)
         self.averager = Averager(scheme.shared, grid, settings.interpolation == "cubic", xp) if scheme.shared else None
         self.margins_active = False
@@ -103,6 +105,7 @@ class Tables:
             self.on_device(scheme.table.arguments(self.averager.grid if self.averager else grid, settings.real))
         )
         self.kernel.bind({"count": size, "plane": size, "tile": self._tile, "calm": self.calm})
+        self.kernel.bind({"own": self.own, "holds back": len(self.own) > 0})
         self.draw(scheme.model.problem.options.seed)
 
     def on_device(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -165,12 +168,13 @@ class Tables:
             self._fill_ghosts(write)
         least, greatest = (-totals["fall"], totals["rise"]) if totals["rise"] > -np.inf else (0.0, 0.0)
         mean = totals["motion"] / max(totals["watched"], 1) / (switches.get("per unit") or 1)
-        return Change(least, greatest, mean, int(totals.get("infeasible", 0)), int(totals.get("unsettled", 0)))
+        counts = int(totals.get("infeasible", 0)), int(totals.get("unsettled", 0))
+        return Change(least, greatest, mean, *counts)
 
     def state(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Plain data and arrays from which `restore` goes on, even in the middle of a backup."""
         facts = {"margins active": self.margins_active, "unfinished": self.unfinished, "totals": self.kernel.totals()}
-        return facts, {name: getattr(self, name) for name in ("values", "margins", "policy", "lengths", "calm")}
+        return facts, {name: getattr(self, name) for name in ("values", "margins", "policy", "lengths", "calm", "own")}
 
     def restore(self, facts: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
         self.margins_active, self.unfinished = facts["margins active"], facts["unfinished"]
@@ -181,10 +185,11 @@ class Tables:
     @cached_property
     def _ghosts(self) -> Kernel:
         kernel = self.device.kernel_class(lambda block: fill_ghosts(self.scheme, block), self.kernel.target)
-        kernel.bind(self._grid_arguments | {"capped": self.scheme.model.discount is ONE})
+        kernel.bind(self._grid_arguments | {"ghost penalty": self.tuning.get("ghost penalty", math.inf)})
         return kernel
 
     def _fill_ghosts(self, layer: int) -> None:
         if self.grid.continuous:
-            self._ghosts.bind({"after": self.values[layer], "margin after": self.margins[layer]})
+            own = self.own if len(self.own) else self.values[layer]
+            self._ghosts.bind({"after": self.values[layer], "margin after": self.margins[layer], "own": own})
             self.device.run(self._ghosts, self.grid.size)

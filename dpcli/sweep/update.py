@@ -119,9 +119,14 @@ def _update(scheme: Scheme, walk: Block) -> None:
         found, own_margin = decide(scheme.segment, future, block, values, key)
         value, counted = found.outlook.value, block.active
         if model.can_fail:
-            counted = counted & (found.outlook.margin <= slack())
+            margin = Variable(buffer("margin before").load(block))
             with branch(scalar("margins move", I32) > 0):
-                _store_margin(block, select(at_points, maximum(found.outlook.margin, own_margin), found.safest))
+                margin.set(select(at_points, maximum(found.outlook.margin, own_margin), found.safest))
+                _store_margin(block, margin.get())
+            counted = counted & (margin.get() <= slack())
+            with branch(scalar("holds back", I32) > 0):
+                buffer("own").store(block, value)
+            value = select(counted | (scalar("holds back", I32) <= 0), value, before)
         moving = _store_value(block, value, before, counted)
         with branch(scalar("calm below") > 0):
             calm.put(number_of_block, ~any_lane(moving))

@@ -53,8 +53,9 @@ class GridLanes:
         for k, axis in reversed(list(enumerate(grid.axes))):
             low, high, spacing = axis.state.low, axis.state.high, axis.points.spacing if axis.points else ""
             scale = axis.cells / math.log(high / low) if spacing == "log" else 1 / axis.width
-            own = {"count": axis.count, "stride": stride, "low": low, "scale": scale, "width": axis.width}
-            own["nodes"] = axis.nodes.astype(NUMPY_TYPES[real], copy=False)  # type: ignore[assignment]
+            own: dict[str, Any] = {"count": axis.count, "stride": stride, "low": low, "high": high, "scale": scale}
+            own |= {"width": axis.width, "nodes": axis.nodes.astype(NUMPY_TYPES[real], copy=False)}
+            own["zero"] = next(iter((axis.nodes == 0).nonzero()[0]), -1)
             bound |= {f"{self.name} {k} {key}": value for key, value in own.items()}
             stride *= axis.count
         return bound
@@ -83,12 +84,17 @@ class GridLanes:
         return digits[::-1]
 
     def node(self, digits: list[Lane]) -> list[Lane]:
-        return [
-            scalar(f"{self.name} {k} low") + number(digit)
-            if axis.state.kind == "integer"
-            else buffer(f"{self.name} {k} nodes")[digit]
-            for k, (axis, digit) in enumerate(zip(self.grid.axes, digits, strict=True))
-        ]
+        point = []
+        for k, (axis, digit) in enumerate(zip(self.grid.axes, digits, strict=True)):
+            low, high = (scalar(f"{self.name} {k} {end}") for end in ("low", "high"))
+            if axis.state.kind == "integer":
+                point.append(low + number(digit))
+            elif axis.points and axis.points.spacing == "uniform":  # as `Axis.nodes`, and quicker than reading it
+                x = select(digit == scalar(f"{self.name} {k} zero", I32), 0, number(digit) * self.width(k) + low)
+                point.append(x if axis.state.wraps else select(digit == self.count(k) - 1, high, x))
+            else:
+                point.append(buffer(f"{self.name} {k} nodes")[digit])
+        return point
 
     def locate(self, point: list[Lane], curved: bool = False, packed: bool = True) -> Cell:
         """`curved` measures a log or power axis in the coordinate that makes it uniform. `packed` promises stride 1."""

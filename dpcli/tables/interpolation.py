@@ -5,16 +5,20 @@ d1 and d2, the second differences at the cell's two ends, each averaged multilin
 is fourth-order accurate and reads 2^d (1 + d) nodes, where a tensor product reads 4^d. The blend is limited to LIMIT
 times the smaller of d1 and d2, and to 0 where their signs differ. So a quadratic is exact, a smooth minimum is not
 clipped, and a cell beside a kink or a jump is linear, which keeps value iteration stable. Edge cells are linear.
+
+A reading below all the corners of its cell can feed on itself and dig a pit that the policy never leaves. So it may
+dip below them only by what the two differences agree on, and not at all where a state can stay put for ever.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 
 from dpcli.jit.flow import Variable, loop
-from dpcli.jit.lanes import Lane, fma, maximum, minimum, number, select
+from dpcli.jit.lanes import Lane, Value, fma, maximum, minimum, number, select
 from dpcli.tables.grid_lanes import Cell, Span
 
 LIMIT = 2.0
@@ -25,11 +29,17 @@ Fetch = Callable[[Lane, int], list[Lane]]
 """An offset and a length to that many neighbouring entries of a table."""
 
 
-def interpolate(fetch: Fetch, cell: Cell, how: str) -> Lane:
+def interpolate(
+    fetch: Fetch, cell: Cell, how: str, bends: Lane | bool = True, dips: bool = True, sign: Value = 1
+) -> Lane:
+    """The table times `sign`. `cubic` is multilinear in the lanes where `bends` is false, and goes below the cell's
+    lowest corner only if it `dips`."""
+    if how == "cubic" and cell.spans:
+        return _cubic(fetch, cell, bends, dips, number(sign))
     if how == "nearest" or not cell.spans:
         offsets = (select(span.share > 0.5, span.offsets[2], span.offsets[1]) for span in cell.spans)
-        return fetch(sum(offsets, cell.offset), 1)[0]
-    return {"multilinear": _multilinear, "simplex": _simplex, "cubic": _cubic}[how](fetch, cell)
+        return fetch(sum(offsets, cell.offset), 1)[0] * sign
+    return (_multilinear(fetch, cell) if how == "multilinear" else _simplex(fetch, cell)) * sign
 
 
 @dataclass(frozen=True)
@@ -106,8 +116,8 @@ def _simplex(fetch: Fetch, cell: Cell) -> Lane:
     return result
 
 
-def _cubic(fetch: Fetch, cell: Cell) -> Lane:
-    spans, row = _split(cell)
+def _cubic(fetch: Fetch, cell: Cell, bends: Lane | bool, dips: bool, sign: Lane) -> Lane:
+    (spans, row), lowest = _split(cell), Variable(math.inf)
     lines = [[Variable(0) for _ in range(4)] for _ in cell.spans]  # for each axis, its four nodes' weighted entries
 
     def gather(line: list[Variable], place: int, weight: Lane, entry: Lane) -> None:
@@ -119,9 +129,11 @@ def _cubic(fetch: Fetch, cell: Cell) -> Lane:
                 four = fetch(corner.offset + row.window, 4)
                 for place, entry in enumerate(four):
                     gather(lines[-1], place, corner.weight(), entry)
-                own = _along(_middle(four, row), row)
+                ends = _middle(four, row)
             else:
-                own = fetch(corner.offset, 1)[0]
+                ends = fetch(corner.offset, 1)
+            own = _along(ends, row)
+            lowest.set(reduce(minimum, [end * sign for end in ends], lowest.get()))
             for k, (span, up) in enumerate(zip(spans, corner.upper, strict=True)):
                 outward = select(up, span.offsets[3] - span.offsets[2], span.offsets[0] - span.offsets[1])
                 beyond = _along(_ends(fetch, corner.offset + outward, row), row)
@@ -129,11 +141,13 @@ def _cubic(fetch: Fetch, cell: Cell) -> Lane:
                     weight = select(up == side, corner.weight(without=k), 0)
                     gather(lines[k], 2 if side else 1, weight, own)
                     gather(lines[k], 3 if side else 0, weight, beyond)
-    entries = [[entry.get() for entry in line] for line in lines]
-    result = _along(_middle(entries[-1], row) if row else entries[-1][1:3], cell.spans[-1])
+    entries = [[entry.get() * sign for entry in line] for line in lines]
+    linear = _along(_middle(entries[-1], row) if row else entries[-1][1:3], cell.spans[-1])
+    bend, floor = number(0), lowest.get()
     for span, line in zip(cell.spans, entries, strict=True):
-        result = result - _bend(span, *line)
-    return result
+        limited, certain = _bend(span, *line)
+        bend, floor = bend + limited, floor - certain if dips else floor
+    return select(bends, maximum(floor, linear - bend), linear)
 
 
 def _middle(four: list[Lane], row: Span) -> list[Lane]:
@@ -143,7 +157,8 @@ def _middle(four: list[Lane], row: Span) -> list[Lane]:
     return [select(row.interior, four[k + 1], select(shift == 0, four[k], four[k + 2])) for k in (0, 1)]
 
 
-def _bend(span: Span, before: Lane, left: Lane, right: Lane, after: Lane) -> Lane:
+def _bend(span: Span, before: Lane, left: Lane, right: Lane, after: Lane) -> tuple[Lane, Lane]:
+    """How far the cubic lies below the chord, and how much of that both second differences agree on."""
     rise, t = right - left, span.share
     first, second, mix = rise - (left - before), (after - right) - rise, (1 + t) * (1 / 3)
     if span.ratios:
@@ -153,4 +168,6 @@ def _bend(span: Span, before: Lane, left: Lane, right: Lane, after: Lane) -> Lan
         mix = (1 / a + t) / (1 / a + 1 + 1 / b)
     blend = fma(second - first, mix, first)
     low, high = minimum(0, LIMIT * maximum(first, second)), maximum(0, LIMIT * minimum(first, second))
-    return select(span.interior, 0.5 * t * (1 - t) * minimum(maximum(blend, low), high), 0)
+    arch = select(span.interior, 0.5 * t * (1 - t), 0)
+    agreed = maximum(0, minimum(first, second) - 2 * abs(first - second))
+    return arch * minimum(maximum(blend, low), high), arch * agreed

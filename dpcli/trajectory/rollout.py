@@ -30,7 +30,7 @@ ENDINGS = ("steps", "stop", "violation", "horizon", "settled")
 RUNNING, STOP, VIOLATION, HORIZON, SETTLED = range(5)
 COST, WEIGHT, ENDED, STEPS, STEP_COST = range(5)
 
-MOST_STEPS = 100_000
+MOST_STEPS = 20_000
 AVERAGED_STEPS = 2_000
 NEGLIGIBLE = 1e-5
 """A run with no end is cut where what is left is about this share of its cost."""
@@ -61,6 +61,8 @@ class Episodes:
     greatest: Array
     """With `least`, the range that each state variable covered, over all episodes."""
     paths: Paths | None
+    weight: Array | None = None
+    """The discount that what comes after `final` would carry."""
 
 
 def _advance(model: Model, block: Block) -> None:
@@ -196,7 +198,7 @@ def roll_out(
         past = [np.array([row[i] for row in log]).reshape(len(log), *blank.shape) for i, blank in enumerate(blanks)]
         paths = Paths(np.concatenate([past[0], states[None]]), *past[1:])
     ranges = least.min(axis=1, initial=np.inf), greatest.max(axis=1, initial=-np.inf)
-    return Episodes(cost, ledger[STEPS].astype(int), ledger[ENDED].astype(int), states, *ranges, paths)
+    return Episodes(cost, ledger[STEPS].astype(int), ledger[ENDED].astype(int), states, *ranges, paths, ledger[WEIGHT])
 
 
 class _Settling:

@@ -1,0 +1,200 @@
+"""The kernels of a kd-trie: the backup, the Markov chain of a policy, and plain reads. All work at any states."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dpcli.bellman.expectation import Expectation, Product, Row
+from dpcli.bellman.grid_future import GridFuture
+from dpcli.bellman.search import Choices, Effort
+from dpcli.bellman.segment import Segment, outlook
+from dpcli.expr.operations import Array
+from dpcli.jit.flow import Variable, branch, loop
+from dpcli.jit.graph import on_lanes
+from dpcli.jit.kernel import Kernel, cpu_target
+from dpcli.jit.lanes import Lane, maximum, number, select
+from dpcli.jit.memory import Block, Buffer, buffer, scalar
+from dpcli.jit.threads import run_shared
+from dpcli.jit.trace import BOOL, F64, I32, I64
+from dpcli.model.transition import slack, with_slack
+from dpcli.sweep.lookup import SWITCH
+from dpcli.sweep.points import PointKernel
+from dpcli.sweep.update import Faults, decide
+from dpcli.tables.grid import Grid
+from dpcli.tables.interpolation import extremes, interpolate
+from dpcli.tables.trie_lanes import TrieLanes, at_corners, stencil
+
+HUGE = 2.0**400
+"""Q is affine in the value that a segment reads. Reading this one swamps the cost, and leaves the slope."""
+
+
+class TrieScheme:
+    """Everything that a trie's kernels are compiled from. `near_rest` hands over to a quadratic model at the rest."""
+
+    def __init__(self, segment: Segment, root: Grid, near_rest: bool) -> None:
+        self.segment, self.model, self.root, self.near_rest = segment, segment.model, root, near_rest
+        self.lanes = TrieLanes(root)
+        self._compiled: dict[Callable[[TrieScheme, Block], None], Kernel] = {}
+
+    def kernel(self, body: Callable[["TrieScheme", Block], None]) -> Kernel:
+        """With arguments of its own."""
+        if body not in self._compiled:
+            kernel = self._compiled[body] = Kernel(lambda block: body(self, block), cpu_target(F64, registers=2))
+            kernel.bind_rest_to_zero()
+            kernel.bind(self.segment.expectation.arguments(self.model.problem.options.seed))
+        return self._compiled[body].copy()
+
+    def handed_over(self, point: list[Lane], value: Lane) -> Lane:
+        if not self.near_rest:
+            return value
+        return GridFuture(self.model, self.lanes.root, F64, "simplex", None, True, False)._handed_over(point, value)
+
+
+@dataclass(frozen=True)
+class TrieFuture:
+    scheme: TrieScheme
+
+    def read(self, point: list[Lane]) -> tuple[Lane, Lane]:
+        cell, margin = self.scheme.lanes.locate(point).cell, Variable(-1)
+        if self.scheme.model.can_fail:
+            with branch(scalar("margins active", I32) > 0):
+                margin.set(interpolate(at_corners("margins"), cell, "simplex"))
+                with branch(scalar("caution") > 0):
+                    margin.add(scalar("caution") * (extremes(at_corners("margins"), cell)[1] - margin.get()))
+        return self.scheme.handed_over(point, interpolate(at_corners("values"), cell, "simplex")), margin.get()
+
+    def left(self, start: list[Lane], point: list[Lane]) -> Lane:
+        return self.scheme.lanes.left(start, point)
+
+
+def _row(name: str, position: Lane | int, kind: str | None = None) -> Buffer:
+    return buffer(name, kind).shifted(scalar("plane", I64) * number(position, I64))
+
+
+def _point(scheme: TrieScheme, block: Block) -> tuple[list[Lane], dict[str, Lane]]:
+    names = scheme.model.problem.state_names
+    point = [_row("states", k).load(block) for k in range(len(names))]
+    return point, dict(zip(names, point, strict=True)) | {"step": number(0)}
+
+
+def _back_up(scheme: TrieScheme, block: Block) -> None:
+    found, own_margin = decide(scheme.segment, TrieFuture(scheme), block, _point(scheme, block)[1])
+    for position, lane in enumerate((found.outlook.value, found.safest, maximum(found.outlook.margin, own_margin))):
+        _row("out", position).store(block, lane)
+
+
+class Backup:
+    """Minimises Q at any states. `tables` are the kernel arguments of a trie and its tables."""
+
+    def __init__(self, scheme: TrieScheme, threads: int | None) -> None:
+        self._kernel = scheme.kernel(_back_up)
+        self._points = PointKernel(self._kernel, {"policy": len(scheme.model.problem.actions), "out": 3}, threads)
+        self._faults = Faults(scheme.model, self._kernel)
+
+    def bind(self, tables: Mapping[str, Any], effort: Effort) -> None:
+        self._kernel.bind({**tables, **effort.arguments()})
+
+    def __call__(self, states: Array, actions: Array | float = 0.0) -> tuple[Array, Array]:
+        """The best actions, and the rows: their Q, the least margin of any action, and their own margin. The next
+        call reuses both arrays."""
+        self._points.take(states)["policy"][:] = actions
+        arrays = self._points.run()
+        self._faults.check()
+        return arrays["policy"], arrays["out"]
+
+
+@dataclass(frozen=True)
+class _OneRow(Product):
+    """One row of an expectation as if it were certain. Its probability goes to `chance`."""
+
+    whole: Expectation = Product()
+    position: Any = None
+    chance: Any = None
+
+    def row(self, row: Lane, leg: Lane, values: Mapping[str, Lane]) -> Row:
+        drawn = self.whole.row(self.position, leg, values)
+        self.chance.set(drawn.weight)
+        return replace(drawn, weight=number(1))
+
+
+@dataclass(frozen=True)
+class _Probe(TrieFuture):
+    """Notes the simplex that a segment ends in."""
+
+    vertices: list[tuple[Variable, Variable]]
+
+    def read(self, point: list[Lane]) -> tuple[Lane, Lane]:
+        found = stencil(self.scheme.lanes.locate(point).cell)
+        for (node, weight), lanes in zip(self.vertices, found, strict=True):
+            node.set(lanes[0])
+            weight.set(lanes[1])
+        return self.scheme.handed_over(point, number(HUGE)), number(-1)
+
+
+def _chain(scheme: TrieScheme, block: Block) -> None:
+    segment, values = scheme.segment, _point(scheme, block)[1]
+    plan = [_row("policy", k).load(block) for k in range(len(scheme.model.problem.actions))]
+    stops = on_lanes([scheme.model.stopped], with_slack(values))[0].to(BOOL)
+    probe = _Probe(scheme, [(Variable(0, I32), Variable(0)) for _ in range(len(scheme.root.continuous) + 1)])
+    chance, mass = Variable(1), Variable(0)
+    with loop(segment.expectation.rows) as row:
+        certain = replace(segment, expectation=_OneRow((), segment.expectation, row, chance))
+        slope = outlook(certain, probe, values, plan, number(0), number(False, BOOL))[0].value * (1 / HUGE)
+        reach = select(~stops & (slope > 1e-30) & (chance.get() > 0), slope * chance.get(), 0)
+        mass.add(chance.get())
+        for k, (node, weight) in enumerate(probe.vertices):
+            _row("nodes", row * len(probe.vertices) + k, I32).store(block, node.get())
+            _row("weights", row * len(probe.vertices) + k).store(block, reach * weight.get())
+    buffer("mass").store(block, select(mass.get() > 0, mass.get(), 1))
+
+
+def chain(
+    scheme: TrieScheme, tables: Mapping[str, Any], states: Array, policy: Array, threads: int | None
+) -> tuple[Array, Array]:
+    """The nodes that each state's backup reads under `policy`, and its slope in each: discount times probability
+    times interpolation weight. Both are (states, outcomes of the noise, vertices of a simplex)."""
+    kernel, count = scheme.kernel(_chain), states.shape[1]
+    shape = (scheme.segment.expectation.rows, len(scheme.root.continuous) + 1, count)
+    nodes, weights, mass = np.empty(shape, np.int32), np.empty(shape), np.empty(count)
+    kernel.bind({**tables, "states": states, "policy": policy, "nodes": nodes, "weights": weights, "mass": mass})
+    kernel.bind({"plane": count})
+    Faults(scheme.model, kernel)
+    run_shared(kernel, count, threads)
+    weights /= mass
+    return np.ascontiguousarray(nodes.transpose(2, 0, 1)), np.ascontiguousarray(weights.transpose(2, 0, 1))
+
+
+def read_table(scheme: TrieScheme, block: Block) -> None:
+    """Into "out": the entry of "table", and the number of the cell."""
+    leaf = scheme.lanes.locate(_point(scheme, block)[0])
+    _row("out", 0).store(block, interpolate(at_corners("table"), leaf.cell, "simplex"))
+    _row("out", 1).store(block, number(leaf.number))
+
+
+def read_values(scheme: TrieScheme, block: Block) -> None:
+    """Into "out": the value, infinite where infeasible, and whether the cell straddles the feasible set's boundary."""
+    model, (point, values) = scheme.model, _point(scheme, block)
+    cell = scheme.lanes.locate(point).cell
+    value = scheme.handed_over(point, interpolate(at_corners("values"), cell, "simplex"))
+    stopped, stop_cost, own = on_lanes([model.stopped, model.stop_cost, model.state_margin], with_slack(values))
+    least, greatest = extremes(at_corners("margins"), cell)
+    stops, fails = stopped.to(BOOL), maximum(least, own) > slack()
+    _row("out", 0).store(block, select(stops, stop_cost, select(fails, math.inf, value)))
+    _row("out", 1).store(block, number(~stops & ~fails & (greatest > slack())))
+
+
+def read_policy(scheme: TrieScheme, block: Block) -> None:
+    """Into "out": the nearest node's actions or, with "blend", the simplex's unless the policy switches there."""
+    point, values = _point(scheme, block)
+    cell = scheme.lanes.locate(point).cell
+    for k, action in enumerate(scheme.model.problem.actions):
+        fetch, choices = at_corners("actions", scalar("size", I64) * k), Choices(scheme.model, k, values)
+        chosen = interpolate(fetch, cell, "nearest")
+        if action.kind == "continuous":
+            least, greatest = extremes(fetch, cell)
+            smooth = (scalar("blend") > 0) & (greatest - least <= SWITCH * (choices.high - choices.low))
+            chosen = select(smooth, interpolate(fetch, cell, "simplex"), chosen)
+        _row("out", k).store(block, choices.inside(chosen))
