@@ -1,0 +1,253 @@
+"""Variable resolution (Munos and Moore, 2002): solve on a kd-trie, split the cells that matter, and repeat.
+
+The value is linear on the simplices of each cell's Kuhn triangulation, and a segment runs until its end no longer
+depends on its start. Each round solves this finite problem (`trie_iteration`) from the last round's values, and a rule
+(`trie_splitting`) then picks the cells to halve.
+
+The error at a start is Richardson's estimate, from the rounds that had a fraction of the states, plus the
+gap between the value and the policy's real cost. The rounds end when it is within `solver.accuracy` of the value, or
+when `solver.max_states` leaves no room for another.
+"""
+
+from collections.abc import Generator
+from dataclasses import asdict, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from dpcli.expr.graph import evaluate
+from dpcli.expr.operations import Array
+from dpcli.jit.threads import deferred_interrupt
+from dpcli.model.step import Model
+from dpcli.solvers.accuracy import CAUTIONS, richardson, watched_states
+from dpcli.solvers.choices import growth
+from dpcli.solvers.convergence import ROUGH, Convergence
+from dpcli.solvers.solution import Checkpoint, Context, Plan, Snapshot
+from dpcli.solvers.trie_iteration import Progress, TrieIteration
+from dpcli.solvers.trie_setup import (
+    bytes_a_state,
+    first_trie,
+    refuse_unsuitable,
+    rest_region,
+    root_and_cap,
+    segment_for,
+    trie_settings,
+)
+from dpcli.solvers.trie_solution import TrieSolution
+from dpcli.solvers.trie_splitting import refined
+from dpcli.solvers.tuning import rest_of
+from dpcli.sweep.trie_kernels import TrieScheme
+from dpcli.tables.trie import Trie
+from dpcli.trajectory.rollout import VIOLATION, roll_out
+
+MOST_ROUGH_SEARCHES = 25
+"""After its margins have settled, a round that is not the last ends by then."""
+MANY_STATES = 20_000
+FEW_STATES = 3000
+"""Up to this many states, cells are too coarse to say that a problem is infeasible or unbounded."""
+
+
+class Rounds:
+    def __init__(self, model: Model, context: Context) -> None:
+        refuse_unsuitable(model)
+        self.model, self.context, self.options = model, context, model.problem.options
+        self.settings = trie_settings(model)
+        segment = segment_for(model, self.settings)
+        root, self.cap = root_and_cap(segment)
+        self.rest = rest_of(model, self.settings)
+        self.scheme = TrieScheme(segment, root, self.rest is not None)
+        self.history: list[tuple[int, list[float]]] = []
+        """The states and the values at the starts of each round that is done."""
+        self.last = False
+        self.iteration: TrieIteration
+
+    def choices(self) -> dict[str, Any]:
+        segment, rule = self.scheme.segment, self.settings.expectation.replace("auto", "quadrature")
+        chosen = {"method": "adaptive-grid", "split": self.options.split, "max_states": self.cap}
+        chosen |= {"interpolation": "simplex", "segment": "cell" if segment.length == "cell" else "1 step"}
+        chosen |= {"expectation": f"{rule}, {segment.expectation.rows} outcomes"} if self.model.noises else {}
+        return chosen | ({"near rest": "local model"} if self.rest else {})
+
+    def snapshots(self) -> Generator[Snapshot, None, None]:
+        self.context.choices |= self.choices()
+        self.context.device = "cpu"
+        if self.context.resume:
+            self._restore(self.context.resume)
+        else:
+            self._open(self._first_guess(first_trie(self.scheme, self.cap)))
+        while True:
+            with deferred_interrupt():  # a checkpoint must not see half a sweep
+                if self._round_is_over():
+                    self._next_round()
+                residual = self.iteration.sweep()
+            solution, error = self.iteration.solution, self.iteration.convergence.error
+            done = min(solution.size / self.cap, 0.95)
+            snapshot = Snapshot(solution.size, residual, lambda: self.iteration.solution, done, None, error)
+            if self.last and self.iteration.progress.ending:
+                yield self._concluded(snapshot)
+                return
+            yield replace(snapshot, checkpoint=self._checkpoint)
+
+    def _round_is_over(self) -> bool:
+        progress = self.iteration.progress
+        if progress.ending or self.last or progress.settled_at is None:
+            return bool(progress.ending)
+        return progress.searches >= progress.settled_at + MOST_ROUGH_SEARCHES
+
+    def _next_round(self) -> None:
+        iteration, solution = self.iteration, self.iteration.solution
+        self.history.append((solution.size, solution.values(self._watched()).tolist()))
+        hopeless = iteration.progress.ending == "unbounded" and solution.size > FEW_STATES
+        trie = None if hopeless or self._accurate() else refined(iteration, self.options.split, self.cap)
+        if trie:
+            self._open(self._inherited(trie))
+        else:
+            self.history.pop()
+            self.last, iteration.progress.ending = True, None
+            self._set_standard()
+
+    def _solution(self, trie: Trie, table: Array, margins: Array) -> TrieSolution:
+        policy, tuning = np.zeros((len(self.model.problem.actions), trie.size)), {"longest": self.settings.longest}
+        solution = TrieSolution(self.scheme, trie, table, margins, policy, tuning, self.context.threads)
+        if self.rest:
+            cell = solution.read(table, self.rest.state[:, None])[1][0]
+            tuning |= rest_region(self.model, self.settings, self.rest, trie.widths[:, cell])
+        return solution
+
+    def _first_guess(self, trie: Trie) -> TrieSolution:
+        problem, table = self.model.problem, np.zeros(trie.size)
+        if self.context.warm_start:
+            table[:] = self.context.warm_start.guess(trie.states)
+        elif self.options.initial_value is not None:
+            states = dict(zip(problem.state_names, trie.states, strict=True))
+            table[:] = problem.sign * evaluate([self.options.initial_value], states)[0]
+        finite = np.isfinite(table)
+        table[~finite] = table[finite].max() if finite.any() else 0
+        return self._solution(trie, table, np.full(trie.size, -1.0))
+
+    def _inherited(self, trie: Trie) -> TrieSolution:
+        coarse = self.iteration.solution
+        tables, kept = [], trie.nodes_of(coarse.trie)
+        for table in (coarse.table, coarse.margins):
+            tables.append(coarse.read(table, trie.states)[0])
+            tables[-1][kept] = table
+        # What coarse cells took from the feasible set may never grow back, so while in doubt it is found anew.
+        if trie.size <= FEW_STATES or (len(self.model.problem.starts) and np.isinf(self.history[-1][1]).any()):
+            tables[1][:] = -1
+        return self._solution(trie, *tables)
+
+    def _open(self, solution: TrieSolution) -> None:
+        self.iteration = TrieIteration(solution)
+        self._set_standard()
+
+    def _set_standard(self) -> None:
+        tolerance = self.options.tolerance if self.last else None
+        loose = None if tolerance else min(ROUGH, 0.1 * self.options.accuracy) * (0.2 if self.last else 1)
+        self.iteration.standard = replace(self.iteration.standard, tolerance=tolerance, loose=loose)
+
+    def _watched(self) -> Array:
+        return watched_states(self.iteration.solution)  # type: ignore[arg-type]
+
+    def _resolutions(self) -> list[Array]:
+        """The starts' values in this round and in those whose cells were, on average, whole steps coarser."""
+        dimensions, picked = self.iteration.solution.trie.dimensions, [self.history[-1]]
+        for size, values in reversed(self.history):
+            if size * growth(dimensions) ** dimensions <= picked[0][0]:
+                picked.insert(0, (size, values))
+        return [np.array(values) for _, values in picked]
+
+    def _extrapolated(self) -> Array:
+        values, order = self._resolutions(), 1 if self.scheme.segment.length == "cell" else 2
+        if len(values) < 2:
+            return np.full(len(values[0]), np.inf)
+        return richardson(values, self.iteration.solution.trie.dimensions, order)
+
+    def _accurate(self) -> bool:
+        solution, values = self.iteration.solution, np.array(self.history[-1][1])
+        feasible, stated = np.isfinite(values), len(self.model.problem.starts) > 0
+        if not feasible.any() or (stated and not feasible.all()) or not self.iteration.progress.ending:
+            return False
+        if len(self._resolutions()) < 3 and solution.size < MANY_STATES:  # two coarse tables can agree by luck
+            return False
+        allowed, errors = self._allowed(values), self._extrapolated()
+        return bool((errors <= allowed)[feasible].all() and (errors + self._gaps(values) <= allowed)[feasible].all())
+
+    def _allowed(self, values: Array) -> Array:
+        solution, sizes = self.iteration.solution, np.where(np.isfinite(values), np.abs(values), 0)
+        typical = np.abs(solution.table[solution.feasible]).sum() / max(solution.feasible.sum(), 1)
+        least = 0.01 * typical if len(self.model.problem.starts) else sizes.mean()
+        return self.options.accuracy * np.maximum(sizes, max(least, 1e-12))
+
+    def _gaps(self, values: Array) -> Array:
+        """Between the values and the real costs at the starts, where one run tells them. Of the ways to decide, the
+        solution keeps that which does best: interpolated margins can promise a little too much, and a long held action
+        can stall short of a goal."""
+        solution, starts, gaps = self.iteration.solution, self.model.problem.starts.T, np.zeros(len(values))
+        cautions = (0.0,) if solution.feasible.all() else CAUTIONS
+        solution.tuning["decisions"] = {"caution": cautions[0]}
+        feasible = np.isfinite(values)
+        if self.model.noises or not starts.size or not feasible.any():
+            return gaps
+        tried = []
+        for caution in cautions:
+            for longest in (self.settings.longest, 1):
+                solution.tuning["decisions"] = {"caution": caution, "longest": longest}
+                runs = roll_out(self.model, solution.controller(), starts[:, feasible], threads=self.context.threads)
+                fails = runs.ended == VIOLATION
+                costs = np.where(fails, np.inf, runs.cost)
+                tried.append((fails.sum(), runs.cost[~fails].sum(), solution.tuning["decisions"], costs))
+            if min(each[0] for each in tried) == 0:
+                break
+        _, _, solution.tuning["decisions"], costs = min(tried, key=lambda each: each[:2])
+        gaps[feasible] = np.abs(costs - values[feasible])
+        return gaps
+
+    def _concluded(self, snapshot: Snapshot) -> Snapshot:
+        iteration, solution, warnings = self.iteration, self.iteration.solution, self.context.warnings
+        ending = iteration.progress.ending
+        if ending == "unbounded":
+            return replace(snapshot, verdict="unbounded")
+        verdict: Literal["converged", "limit"] = "converged"
+        if ending == "drifting" and (drifting := iteration.drifting()).any():
+            solution.margins[drifting] = 1
+            warnings.append("from some states, though not from the starts, the total is unbounded; they are infeasible")
+        elif ending != "converged" and self.options.tolerance:
+            verdict = "limit"
+            warnings.append(f"the error stopped falling at {iteration.convergence.error:.3g}, above solver.tolerance")
+        solution = iteration.solution = replace(solution)
+        values = solution.values(self._watched()).copy()
+        self.history.append((solution.size, values.tolist()))
+        errors = self._extrapolated() + self._gaps(values)
+        missed = np.isfinite(values) & (errors > self._allowed(values))
+        if missed.any() and not self.options.max_states:
+            warnings.append(
+                f"solver.accuracy is not met with {solution.size:,} states: the error at the starts may be "
+                f"{errors[missed].max():.3g}; raise solver.max_states, or ask for less"
+            )
+        self.context.choices["rounds"] = len(self.history)
+        return replace(snapshot, done=1.0, verdict=verdict, discretisation_error=errors)
+
+    def _checkpoint(self) -> Checkpoint:
+        iteration, solution = self.iteration, self.iteration.solution
+        facts = {"history": self.history, "last": self.last, "root": solution.trie.root.shape}
+        facts |= {"progress": asdict(iteration.progress), "convergence": asdict(iteration.convergence)}
+        arrays = {"links": solution.trie.links, "surcharge": iteration.surcharge, "change": iteration.change}
+        return Checkpoint(facts, arrays | {name: getattr(solution, name) for name in ("table", "margins", "policy")})
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        facts, arrays = checkpoint.facts, {name: array.copy() for name, array in checkpoint.arrays.items()}
+        self.history, self.last = [(size, values) for size, values in facts["history"]], facts["last"]
+        self._open(self._solution(Trie(self.scheme.root, arrays["links"]), arrays["table"], arrays["margins"]))
+        iteration = self.iteration
+        iteration.solution.policy[:] = arrays["policy"]
+        iteration.surcharge, iteration.change = arrays["surcharge"], arrays["change"]
+        iteration.progress, iteration.convergence = Progress(**facts["progress"]), Convergence(**facts["convergence"])
+
+
+def plan(model: Model) -> Plan:
+    rounds = Rounds(model, Context())
+    return Plan(rounds.cap, rounds.cap * bytes_a_state(rounds.scheme.segment), None, rounds.choices())
+
+
+def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
+    return Rounds(model, context).snapshots()

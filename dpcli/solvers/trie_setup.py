@@ -1,0 +1,147 @@
+"""What the adaptive grid decides before its first sweep: whether it can take the problem, its backup, its first cells."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dpcli.bellman.expectation import MOST_ROWS, Expectation, Paths, quadrature
+from dpcli.bellman.segment import Segment
+from dpcli.expr.graph import ONE, ZERO, evaluate
+from dpcli.expr.interval import bounds
+from dpcli.expr.operations import Array
+from dpcli.model.sampling import is_discrete
+from dpcli.model.step import Model
+from dpcli.solvers.budget import SURELY_FITS, size_text
+from dpcli.solvers.choices import Recipe, settings_for
+from dpcli.solvers.tuning import tuning_for
+from dpcli.spec.problem import Points
+from dpcli.sweep.devices import Cpu
+from dpcli.sweep.scheme import Scheme, Settings
+from dpcli.sweep.trie_kernels import TrieScheme
+from dpcli.tables.grid import Axis, Grid
+from dpcli.tables.trie import Trie
+
+if TYPE_CHECKING:
+    from dpcli.trajectory.rest import Rest
+
+MOST_DIMENSIONS = 8
+MOST_CORNERS = 1 << 27
+"""States times the corners of a cell, which keeps every offset within 32 bits."""
+USUAL_STATES, USUAL_OUTCOMES = 100_000, 400_000
+"""The default cap, and under noise that on states times outcomes."""
+LONGEST_SEGMENT = 64
+MOST_SEARCHED_CELLS = 512
+
+
+def refuse_unsuitable(model: Model) -> None:
+    problem = model.problem
+    dimensions = sum(state.kind == "continuous" for state in problem.states)
+    reasons = [
+        (problem.horizon is not None, "horizon", "keeps one table for all steps, so it takes no horizon"),
+        (problem.period is not None, "period", "keeps one table for all steps, so it takes no period"),
+        (problem.criterion == "average", "criterion", "does not take criterion: average"),
+        (not dimensions, "system.states", "splits continuous states, and this problem has none"),
+        (problem.options.precision == "single", "solver.precision", "works in double precision only"),
+    ]
+    for holds, key, reason in reasons:
+        if holds:
+            raise problem.refuse(key, f"adaptive-grid {reason}; use method: value-iteration")
+    if dimensions > MOST_DIMENSIONS:
+        message = (
+            f"adaptive-grid stores every corner of a cell, so it takes at most {MOST_DIMENSIONS} continuous states"
+        )
+        raise problem.refuse("system.states", f"{message}; use method: random-states")
+
+
+def trie_settings(model: Model) -> Settings:
+    """Under noise a segment is one step, whose expectation quadrature gets right, unless the file asks for `cell`."""
+    settings = settings_for(model, Recipe("adaptive-grid"))
+    length = settings.length if model.noises else "cell"
+    longest = LONGEST_SEGMENT if length == "cell" else 1
+    return replace(settings, interpolation="simplex", textbook=True, strides=False, length=length, longest=longest)
+
+
+def segment_for(model: Model, settings: Settings) -> Segment:
+    motion, sampling = model.motion, settings.expectation in ("monte-carlo", "gaussian")
+    samples = settings.samples if settings.expectation == "monte-carlo" else None
+    drawn = [noise for noise in model.noises if sampling and (samples or not is_discrete(noise))]
+    uses = [*motion.moved, motion.cost, motion.arrives, motion.arrival_cost]
+    summed = quadrature(
+        model, [n for n in model.noises if n not in drawn], uses, None if sampling else settings.samples
+    )
+    expectation: Expectation = Paths(model, tuple(drawn), summed, settings.longest, samples) if drawn else summed
+    if expectation.rows > MOST_ROWS:
+        message = f"the noises have {expectation.rows:,} joint outcomes; set solver.expectation to monte-carlo"
+        raise model.problem.refuse("system.noise", message)
+    return Segment(model, motion, expectation, settings.length, rests=model.discount is ONE and not model.noises)
+
+
+def uniform_grid(model: Model, cells: list[int]) -> Grid:
+    """With this many cells along each continuous axis."""
+    counts = iter(cells)
+    return Grid(
+        tuple(
+            Axis(state, Points(next(counts) + (not state.wraps)) if state.kind == "continuous" else None)
+            for state in model.problem.states
+        )
+    )
+
+
+def bytes_a_state(segment: Segment) -> int:
+    """At the peak: the chain twice over, and the places of all corners while cells are split."""
+    states = segment.model.problem.states
+    dimensions = sum(state.kind == "continuous" for state in states)
+    return 400 + 40 * segment.expectation.rows * (dimensions + 1) + (24 * len(states) + 40 << dimensions)
+
+
+def root_and_cap(segment: Segment) -> tuple[Grid, int]:
+    """The root grid, which leaves most of the states to be placed by splitting, and the most states."""
+    model = segment.model
+    problem, dimensions = model.problem, sum(state.kind == "continuous" for state in model.problem.states)
+    least = uniform_grid(model, [2] * dimensions).size
+    usual = min(USUAL_STATES, MOST_CORNERS >> dimensions + 3, max(USUAL_OUTCOMES // segment.expectation.rows, 5000))
+    cap = problem.options.max_states or max(usual, 8 * least)
+    if cap < least:
+        raise problem.refuse("solver.max_states", f"the coarsest cells have {least:,} states; allow at least that many")
+    needed, key = cap * bytes_a_state(segment), "solver.max_states" if problem.options.max_states else "system.states"
+    free = math.inf if needed < SURELY_FITS else Cpu().free_bytes()
+    if needed > free or cap << dimensions > MOST_CORNERS:
+        fits = int(min(free / bytes_a_state(segment), MOST_CORNERS >> dimensions))
+        message = f"{cap:,} states need {size_text(needed)} of memory; solver.max_states can be at most {fits:,} here"
+        raise problem.refuse(key, message)
+    cells = {1: 32, 2: 16, 3: 8, 4: 8, 5: 4, 6: 4}.get(dimensions, 2)
+    while cells > 2 and uniform_grid(model, [cells] * dimensions).size > cap / 8:
+        cells //= 2
+    return uniform_grid(model, [cells] * dimensions), cap
+
+
+def first_trie(scheme: TrieScheme, cap: int) -> Trie:
+    """A stop that no node holds may never be found, so the cells that may hide one are halved until a node does."""
+    model, trie = scheme.model, Trie(scheme.root)
+    stops = [stop.when for stop in model.problem.stops if not stop.when.uses(model.problem.action_names)]
+    for when in stops if model.stopped is not ZERO else ():
+        while not evaluate([when], dict(zip(model.problem.state_names, trie.states, strict=True)))[0].any():
+            low, high = trie.states_at(trie.low), trie.states_at(trie.low + trie.extent)
+            boxes = (
+                dict(zip(model.problem.state_names, zip(*ends, strict=True), strict=True))
+                for ends in zip(low.T.tolist(), high.T.tolist(), strict=True)
+            )
+            cells = np.flatnonzero([bounds([when], box)[0] != (0, 0) for box in boxes])
+            used = [[axis.state.name in when.names] for axis in scheme.root.continuous]
+            widths = trie.widths[:, cells] * used
+            if not 0 < len(cells) <= MOST_SEARCHED_CELLS or widths.max() < 1e-4:
+                break
+            finer = trie.split(cells, widths.argmax(axis=0))
+            if finer.size > cap / 2:
+                break
+            trie = finer
+    return trie
+
+
+def rest_region(model: Model, settings: Settings, rest: "Rest", widths: Array) -> dict[str, Any]:
+    """Where the model at rest takes over, given the `widths` of the cell that holds the rest."""
+    grid = uniform_grid(model, [round(1 / width) for width in widths])
+    tuning = tuning_for(Scheme(model, settings, grid), grid, rest)
+    return {key: value for key, value in tuning.items() if key.startswith("rest ")}
