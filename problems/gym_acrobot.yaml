@@ -7,8 +7,8 @@ system:
     q1: {range: [-pi, pi], edge: wrap}
     q2: {range: [-pi, pi], edge: wrap}
     # The environment clips the speeds at 4 pi and 9 pi, which a good swing never nears; the table covers less.
-    v1: {range: [-6, 6], edge: extend}
-    v2: {range: [-12, 12], edge: extend}
+    v1: {range: [-5, 5], edge: extend}
+    v2: {range: [-10, 10], edge: extend}
   actions:
     torque: {values: [-1, 0, 1]}
   let:
@@ -29,6 +29,7 @@ reward:
   per_step: -1
   stop:
     - {when: -cos(q1) - cos(q1 + q2) > 1, value: 1}   # the last step is free
-grid: {q1: 40, q2: 32, v1: 41, v2: 41}
+grid: {q1: 30, q2: 24, v1: 31, v2: 31}
+solver: {segment: 4, segment_actions: 4}   # try every plan of four torques, and so read the coarse table less often
 starts:
   - {q1: 0.05, q2: 0.05, v1: 0, v2: 0}

@@ -14,6 +14,6 @@ reward:
   running: -1
   stop:
     - when: position >= 0.5 and velocity >= 0
-grid: {position: 601, velocity: 601}
+grid: {position: 1201, velocity: 1201}
 starts:
   - {position: -0.5, velocity: 0}

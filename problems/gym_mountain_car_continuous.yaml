@@ -1,6 +1,6 @@
 description: Gymnasium's MountainCarContinuous-v0. Reach the flag with the least effort, within its 999 steps.
 parameters:
-  hurry: 0.0002   # a charge for each step stands in for the time limit; the environment has none
+  hurry: 0.0005   # a charge for each step stands in for the time limit; the environment has none
 system:
   states:
     position: {range: [-1.2, 0.6], edge: clip}
@@ -16,6 +16,6 @@ reward:
   running: -0.1 * force^2 - hurry
   stop:
     - {when: position >= 0.45 and velocity >= 0, value: 100}
-grid: {position: 161, velocity: 161}
+grid: {position: 401, velocity: 401}
 starts:
   - {position: -0.5, velocity: 0}

@@ -13,6 +13,7 @@ system:
     omega: new_omega
 reward:
   running: -(theta^2 + 0.1 * omega^2 + 0.001 * torque^2)
-grid: {theta: 512, omega: 513}
+grid: {theta: 1200, omega: 1201}
+solver: {interpolation: multilinear}   # the value jumps wherever a start needs one more swing
 starts:
   - {theta: pi, omega: 0}

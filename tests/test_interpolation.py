@@ -38,7 +38,7 @@ def test_a_jump_is_read_with_no_overshoot():
 
 def test_no_false_sink_beside_a_jump():
     """The pendulum can be caught only within 0.41 of the top, so its value jumps there."""
-    found = start(solve("gym_pendulum", {"grid": {"theta": 128, "omega": 129}}))
+    found = start(solve("gym_pendulum", {"grid": {"theta": 128, "omega": 129}}, interpolation="auto"))
     assert found["simulated"] == approx(found["value"], rel=0.05)
 
 
