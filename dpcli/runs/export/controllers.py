@@ -19,23 +19,32 @@ def write_controller(run: Run, to: str, stream: BinaryIO, policy: str | None, dt
     if not problem.actions:
         raise BadInput("this problem has no actions, so there is no controller; --to csv exports its values")
     warnings: list[str] = []
-    candidates, trial = designs(run, policy, dtype, to == "c", warnings), Trial(run, warnings)
-    outcomes = {name: trial.outcome(PythonProgram(problem, u, real).controller()) for name, u in candidates.items()}
-    best = min(outcomes, key=lambda name: trial.rank(outcomes[name]))
-    warnings += trial.doubts(outcomes[best])
-    program = (CProgram if to == "c" else PythonProgram)(problem, candidates[best])
+    trial, tried, best = Trial(run, warnings), {}, None
+    for candidates in designs(run, policy, dtype, to == "c", warnings):
+        for name, actions in candidates.items():
+            outcome = trial.outcome(PythonProgram(problem, actions, real).controller())
+            if best is None or trial.beats(outcome, best[2]):
+                best = name, actions, outcome
+            if name not in tried or best[2] is outcome:
+                tried[name] = trial.mean(outcome)
+        if best and not trial.violates(best[2]).any():
+            break
+    assert best
+    name, actions, outcome = best
+    warnings += trial.doubts(outcome)
+    program = (CProgram if to == "c" else PythonProgram)(problem, actions)
     facts: dict[str, Any] = {
         "table_bytes": sum(array.nbytes for array in program.source.arrays.values()),
         "function": program.function,
-        "policy": best,
-        "dtype": "float" if "gains" in best else dtype,
-        "simulated": trial.mean(outcomes[best]),
+        "policy": name,
+        "dtype": "float" if "gains" in name else dtype,
+        "simulated": trial.mean(outcome),
         "run_simulated": trial.mean(trial.reference),
     }
-    if len(outcomes) > 1:
-        facts["tried"] = {name: trial.mean(outcome) for name, outcome in outcomes.items()}
+    if len(tried) > 1:
+        facts["tried"] = tried
     stream.writelines(piece.encode() for piece in program.text(list(_notes(run, to, facts, warnings))))
-    return facts | {"starts": trial.told(outcomes[best]), "warnings": warnings}
+    return facts | {"starts": trial.told(outcome), "warnings": warnings}
 
 
 def _notes(run: Run, to: str, facts: dict[str, Any], warnings: list[str]) -> Iterator[str]:

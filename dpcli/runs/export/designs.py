@@ -1,6 +1,6 @@
 """The controllers that a run could be exported as: one graph an action, over the states and the step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -20,18 +20,22 @@ from dpcli.tables.grid import Grid
 from dpcli.tables.local_models import periods
 
 MOST_ENTRIES = 60_000_000
+CAUTIOUS_NODES = 3
+
+Designs = dict[str, list[Node]]
 
 
-def designs(run: Run, policy: str | None, dtype: str, single: bool, warnings: list[str]) -> dict[str, list[Node]]:
-    """By name. `single` says that they will be computed in single precision."""
-    solution = run.solution
+def designs(run: Run, policy: str | None, dtype: str, single: bool, warnings: list[str]) -> Iterator[Designs]:
+    """Rounds of designs: a later round is for when all before it break a constraint. `single` says that they will be
+    computed in single precision."""
+    solution, rounds = run.solution, _tabled(run, policy or run.problem.options.policy, dtype, warnings)
     if isinstance(solution, LqrSolution | LocalSolution):
         if policy not in (None, "auto") or dtype != "float":
             warnings.append("this solution is exported as its gains, in floats, so --policy and --dtype do nothing")
-        found = {"gains": _gains(solution)} if isinstance(solution, LqrSolution) else {"local gains": _local(solution)}
-    else:
-        found = _tabled(run, policy or run.problem.options.policy, dtype, warnings)
-    return {name: [_bounded(run.model, k, u, single) for k, u in enumerate(actions)] for name, actions in found.items()}
+        gains = {"gains": _gains(solution)} if isinstance(solution, LqrSolution) else {"local gains": _local(solution)}
+        rounds = iter([gains])
+    for found in rounds:
+        yield {how: [_bounded(run.model, k, u, single) for k, u in enumerate(chosen)] for how, chosen in found.items()}
 
 
 def _bounded(model: Model, position: int, chosen: Node, single: bool) -> Node:
@@ -54,25 +58,47 @@ def _inwards(end: Node, direction: int) -> Node:
     return constant(float(rounded if inside else np.nextafter(rounded, np.float32(direction * np.inf))))
 
 
-def _tabled(run: Run, policy: str, dtype: str, warnings: list[str]) -> dict[str, list[Node]]:
-    problem, timed = run.problem, bool(run.problem.horizon or run.problem.period)
-    if isinstance(run.solution, GridSolution):
-        grid, table = run.solution.stored.grid, run.solution.stored.policy
+def _tabled(run: Run, policy: str, dtype: str, warnings: list[str]) -> Iterator[Designs]:
+    problem, solution, timed = run.problem, run.solution, bool(run.problem.horizon or run.problem.period)
+    if isinstance(solution, GridSolution):
+        grid, table = solution.stored.grid, solution.stored.policy
     else:
         sampled = sampled_tables(run, warnings, for_control=True)
         grid, table = sampled.grid, sampled.policy.swapaxes(1, 2)
-    if (entries := len(table) * grid.size * len(problem.actions)) > MOST_ENTRIES:
+    count, cell = len(problem.actions), Cell(grid, timed)
+    if (entries := len(table) * grid.size * count) > MOST_ENTRIES:
         size = f"{entries:,} actions, and the limit is {MOST_ENTRIES:,}"
         raise BadInput(f"this controller would hold {size}; solve on a coarser grid, or use --to npz")
-    shape, cell = (*[len(table)] * timed, *grid.shape), Cell(grid, timed)
-    parts = [
-        (stored_as(problem, action, table[:, k].reshape(shape), dtype), action.kind == "continuous", high - low)
-        for k, (action, (low, high)) in enumerate(zip(problem.actions, run.model.action_bounds, strict=True))
-    ]
-    return {
-        how: [cell.read(storage, how if blends else "nearest", width) for storage, blends, width in parts]
-        for how in _readings(run, grid, policy)
-    }
+
+    def read(table: Array, label: str) -> Designs:
+        found: Designs = {how: [] for how in _readings(run, grid, policy)}
+        for k, (action, (low, high)) in enumerate(zip(problem.actions, run.model.action_bounds, strict=True)):
+            storage = stored_as(problem, action, table[k] if timed else table[k, 0], dtype)
+            for how, chosen in found.items():
+                chosen.append(cell.read(storage, how if action.kind == "continuous" else "nearest", high - low))
+        return {label + how: chosen for how, chosen in found.items()}
+
+    table = table[:, :count].swapaxes(0, 1).reshape(count, len(table), *grid.shape)
+    yield read(table, "")
+    if policy == "auto" and isinstance(solution, GridSolution) and (margins := solution.stored.margins) is not None:
+        margins = margins[: table.shape[1]].reshape(table.shape[1:])
+        for _ in range(CAUTIOUS_NODES if grid.continuous else 0):
+            table, margins = _spread_caution(grid, table, margins, solution.scheme.slack)
+            yield read(table, "cautious ")
+
+
+def _spread_caution(grid: Grid, table: Array, margins: Array, slack: float) -> tuple[Array, Array]:
+    """The best path often runs along the edge of the feasible set, and reading between nodes can cross it. An
+    infeasible node stores its safest action, so its neighbours take that action, and turn back a node earlier."""
+    for k, axis in enumerate(grid.axes):
+        before, around = table, margins
+        for shift in (-1, 1) if axis.points else ():
+            beside = np.arange(axis.count) + shift
+            other = around.take(beside, k + 1, mode="wrap" if axis.state.wraps else "clip")
+            yields = (other > slack) & (margins <= slack)
+            taken = before.take(beside, k + 2, mode="wrap" if axis.state.wraps else "clip")
+            table, margins = np.where(yields, taken, table), np.where(yields, other, margins)
+    return table, margins
 
 
 def _readings(run: Run, grid: Grid, policy: str) -> list[str]:

@@ -13,6 +13,7 @@ from dpcli.runs.run import Run
 from dpcli.solvers.assessment import DISAGREEMENT, episode_count
 from dpcli.trajectory.rollout import ENDINGS, RUNNING, VIOLATION, Controller, roll_out
 
+TIE = 1e-6
 STAND_INS = 8
 """How many feasible states stand in for the starts of a file that lists none."""
 
@@ -75,10 +76,17 @@ class Trial:
         cut = (found.ended == VIOLATION) & (found.steps == patience)
         return Outcome(found.cost.reshape(shape), np.where(cut, RUNNING, found.ended).reshape(shape))
 
-    def rank(self, outcome: Outcome) -> tuple[float, float]:
-        """Less is better: first the violations, and then the cost where the run's own policy has one."""
-        means = outcome.means[self._judged]
-        return float(outcome.violation_rates.sum()), float(means[np.isfinite(means)].sum())
+    def beats(self, outcome: Outcome, other: Outcome) -> bool:
+        """By fewer violations, or else by cost where the run's own policy has one. A tie goes to `other`."""
+        rates = outcome.violation_rates.sum(), other.violation_rates.sum()
+        if rates[0] != rates[1]:
+            return bool(rates[0] < rates[1])
+        both = self._judged & np.isfinite(outcome.means) & np.isfinite(other.means)
+        return bool((other.means[both] - outcome.means[both]).sum() > TIE * np.abs(other.means[both]).sum())
+
+    def violates(self, outcome: Outcome) -> Array:
+        """For each start, whether it breaks constraints more often than the run's own policy."""
+        return outcome.violation_rates > self.reference.violation_rates
 
     def mean(self, outcome: Outcome) -> float:
         """Over the starts, in the user's sign."""
@@ -109,7 +117,7 @@ class Trial:
             worse = np.isfinite(means) & (means - own.means > DISAGREEMENT * np.abs(own.means) + 1e-9)
         cut = ((outcome.ended == RUNNING) & (own.ended != RUNNING)).any(axis=1) & (self._episodes == 1)
         faults = {
-            "breaks a constraint": outcome.violation_rates > own.violation_rates * (self._episodes > 1),
+            "breaks a constraint": self.violates(outcome),
             f"has not settled after {self._patience} steps, where its cost is cut": cut,
             f"does more than {DISAGREEMENT:.0%} worse than the run's own policy": worse,
         }
