@@ -26,9 +26,9 @@ def table_of(formula, **changes):
 @pytest.mark.parametrize(
     "grid", [21, {"points": 21, "spacing": "log"}, {"points": 21, "spacing": "power", "power": 2}], ids=str
 )
-def test_a_smooth_value_is_read_to_third_order_inside_the_grid(grid):
+def test_a_smooth_slope_is_read_to_third_order_inside_the_grid(grid):
     x = np.linspace(1.15, 2.8, 500)
-    assert values(table_of("sin(2 * x)", **{"grid.x": grid}), x) == approx(np.sin(2 * x), abs=2e-3)
+    assert values(table_of("exp(x)", **{"grid.x": grid}), x) == approx(np.exp(x), rel=4e-4)
 
 
 def test_a_jump_is_read_with_no_overshoot():
