@@ -85,7 +85,7 @@ def visit(browser):
 
 def test_the_maps_hold_the_runs_values_at_every_step():
     run, markup, data = report_of("coins.yaml")
-    assert "really earns" in markup and "move = toss" in markup and "w - (move == tip)" in markup
+    assert "really earns" in markup and "toss</td>" in markup and "w - (move == tip)" in markup
     for view in data["atlas"]["views"]:
         heads, step = states_of(view).T
         assert view["fields"][0] == pytest.approx([run.value([x], int(n)) for x, n in zip(heads, step, strict=True)])
@@ -133,6 +133,14 @@ def test_every_status_has_a_page(status, changes):
     assert run.status == status and f">{status}</span>" in markup
     assert ("atlas" in data) == (status != "not-a-number")
     assert read(api.write_report(run.folder))[0].count("<section>") == markup.count("<section>")
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_small_budget_still_gives_every_view(count):
+    problem = load_problem(chain(count))
+    drawn = atlas(problem, dimensions(problem), [{}], lambda states, step: states[:1], 200)
+    for view in json.loads(json.dumps(drawn["views"]), object_hook=revived):
+        assert view["fields"][0] == pytest.approx(states_of(view)[:, 0]) and 9 <= len(view["fields"][0]) <= 200
 
 
 def test_only_dp_report_refines():

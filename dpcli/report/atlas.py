@@ -107,7 +107,7 @@ def _layout(dims: Sequence[Dimension], plane: tuple[int, ...], points: int) -> t
 
     wanted = math.prod(min(len(dims[k].nodes), 40 if len(plane) == 2 else 300) for k in plane)
     options = [(stops, True) for stops in (MOST_STOPS, 25, 17, 13, 9, 7, 5)] + [(stops, False) for stops in (9, 7, 5)]
-    stops, together = next((option for option in options if sliced(*option)[1] * wanted <= points), (3, False))
+    stops, together = next((option for option in options if sliced(*option)[1] * wanted <= points), (3, len(rest) < 2))
     chosen, slices = sliced(stops, together)
     room = max(points // slices, 9)
     for left, k in zip(range(len(plane), 0, -1), sorted(plane, key=lambda k: len(dims[k].nodes)), strict=True):
@@ -122,7 +122,7 @@ def _view(dims: Sequence[Dimension], plane: tuple[int, ...], points: int, read: 
     dims, slices = _layout(dims, plane, points)
     rest = [k for k in range(len(dims)) if k not in plane]
     mesh = [x.ravel() for x in np.meshgrid(*(dims[k].nodes for k in plane))]
-    places = np.empty((len(dims), len(slices), len(mesh[0])))
+    places: Array = np.empty((len(dims), len(slices), len(mesh[0])))
     for k, x in zip(plane, mesh, strict=True):
         places[k] = x
     for i, k in enumerate(rest):

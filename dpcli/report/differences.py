@@ -57,4 +57,4 @@ def difference_atlas(run: Run, baseline: Run, points: float) -> dict[str, Any] |
         gaps[0] = np.where(barred.all(axis=0), np.inf, np.where(barred.any(axis=0), -np.inf, gaps[0]))
         return gaps
 
-    return atlas(base, dims, fields, read, min(points / len(fields), 8 * affordable_points(run, baseline)))
+    return atlas(base, dims, fields, read, min(points / len(fields), 2 * affordable_points(run, baseline)))

@@ -13,13 +13,15 @@ from dpcli.runs.run import Run
 from dpcli.runs.tables import saved_tables
 from dpcli.spec.problem import Action, State
 
-LOOK_UPS = 6e5
+LOOK_UPS = 4e6
 """What the maps of a solution with no grid may cost."""
 MOST_LANDMARKS = 6000
+MOST_OUTLINES = 20_000
 
 
 def affordable_points(*runs: Run) -> float:
-    return float(np.clip(LOOK_UPS / sum(run.solution.look_ups for run in runs), 1500, 40_000))
+    most = 120_000 / max(3, len(runs[0].problem.states))  # A look-up slows down with every state.
+    return max(1500, min(most, LOOK_UPS / sum(run.solution.look_ups for run in runs)))
 
 
 def searched(run: Run) -> Reader:
@@ -77,6 +79,7 @@ def landmarks(run: Run) -> dict[str, Any] | None:
     if count < 2:
         return None
     most = min(MOST_LANDMARKS, 8 * MOST_LANDMARKS // (len(marks) * len(run.problem.states)))
+    most = count if "low" in marks and len(run.problem.states) == 2 and count <= MOST_OUTLINES else most
     picks = np.random.default_rng(0).choice(count, most, replace=False) if count > most else np.arange(count)
     shown = {name: [packed(row[picks]) for row in array] for name, array in marks.items()}
     return shown | {"count": count, "shown": len(picks)}

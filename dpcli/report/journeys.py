@@ -10,7 +10,7 @@ from dpcli.runs.run import Run
 from dpcli.solvers.assessment import Assessment
 from dpcli.spec.errors import BadInput
 from dpcli.tables.local_models import periods, shortest
-from dpcli.trajectory.rollout import ENDINGS, SETTLED, STOP, VIOLATION, Episodes, expected_steps, roll_out
+from dpcli.trajectory.rollout import ENDINGS, RUNNING, SETTLED, STOP, VIOLATION, Episodes, expected_steps, roll_out
 
 MOST_STARTS = 8
 MOST_REFINED = 3
@@ -18,6 +18,7 @@ MOST_POINTS = 800
 MOST_NUMBERS = 100_000
 NOISY_STEPS = 150
 """How long episodes under noise are drawn, where there is no horizon."""
+ENDLESS_STEPS = 2000
 LOOK_UPS = 3e6
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
@@ -65,6 +66,8 @@ def _until_at_rest(run: Run, found: Episodes, column: int) -> int:
     """The last step worth drawing: a path that has settled spends most of its steps proving it."""
     assert found.paths is not None
     length = int(found.steps[column])
+    if found.ended[column] == RUNNING:
+        return min(length, ENDLESS_STEPS)
     if found.ended[column] != SETTLED or run.model.noises:
         return length
     away = np.abs(shortest(found.paths.states[:length, :, column] - found.final[:, column], periods(run.problem)))

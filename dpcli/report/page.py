@@ -45,7 +45,9 @@ def write_report(run: Run, assessment: Assessment | None = None) -> None:
 
 
 def _drawings(run: Run, data: dict[str, Any]) -> list[Markup]:
-    sections = [section("Value and policy", place="atlas")]
+    scattered = "points" in (data["landmarks"] or ())
+    note = "Far from the sampled states, which are shown below, these maps are extrapolated." if scattered else None
+    sections = [section("Value and policy", note=note, place="atlas")]
     if paths := data["journeys"]:
         note = None
         if (episodes := paths[0]["episodes"]) > 1:

@@ -28,7 +28,9 @@ def place(values: Mapping[str, float | None], variables: Sequence[State | Action
     shown = (
         words[name][int(x)] if words.get(name) and x is not None else number(x, digits=4) for name, x in values.items()
     )
-    return ", ".join(f"{name} = {text}" for name, text in zip(values, shown, strict=True))
+    return ", ".join(
+        f"{name}\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{text}" for name, text in zip(values, shown, strict=True)
+    )
 
 
 def _gap(start: Mapping[str, Any]) -> float | None:

@@ -7,7 +7,7 @@ const RISING = evenly(["#fdf6dc", "#c5e6b9", "#66c0bd", "#2b8cbe", "#234b9b"]);
 const LEVELS = ["#9ec5ea", "#f4b183", "#a9d8b0", "#d5b3e3", "#f2dc85", "#ee9fb0", "#8fd3d3", "#c2b59b"];
 const BARRIERS = [null, ["infeasible", "#b9bec7"], ["infeasible in only one run", "#3d4450"]];
 
-// One colour scale for all of a view's slices. Where a few large values would hide the rest, it is logarithmic.
+// A colour scale. Where a few large values would hide the rest, it is logarithmic.
 function scaleOf(field, numbers) {
   const sorted = Float32Array.from(numbers.filter(Number.isFinite)).sort();
   const [low, middle, high] = [0, 0.5, 1].map((share) => sorted[Math.round(share * (sorted.length - 1))] ?? 0);
@@ -20,7 +20,7 @@ function scaleOf(field, numbers) {
   }
   if (field.kind === "difference" || (field.kind === "action" && low < 0 && high > 0)) {
     const sizes = sorted.map(Math.abs).sort(), largest = sizes.at(-1) || 1;
-    const reach = (sizes.length > 400 && sizes[Math.floor(0.99 * sizes.length)]) || largest;
+    const reach = (field.kind === "difference" && sizes[Math.floor(0.99 * sizes.length)]) || largest;
     return { ...scale, style: { colorscale: DIVERGING, zmin: -reach, zmax: reach } };
   }
   const colorscale = field.kind === "value" ? "Viridis" : RISING, near = Math.min(middle - low, high - middle);
@@ -122,7 +122,7 @@ function drawView(parent, { dimensions, fields }, view, journeys) {
   const drawn = view.plane.map((k) => dimensions[k]), nodes = view.plane.map((k) => view.nodes[k]);
   const size = nodes.reduce((count, x) => count * x.length, 1);
   const curves = drawn.length === 1 || (drawn[1].few && !drawn[0].few);
-  const charts = fields.map((field) => chartBox(grid, field.title, curves || fields.length === 3 ? 330 : 410));
+  const charts = fields.map((field) => chartBox(grid, field.title, curves || (fields.length > 2 && fields.length !== 4) ? 330 : 410));
   const scales = fields.map((field, i) => scaleOf(field, view.fields[i]));
   const slices = new Map(view.slices.map((stops, i) => [String(stops), i]));
   const sliders = view.sliders.map(({ dimension, home }) => {
@@ -143,7 +143,8 @@ function drawView(parent, { dimensions, fields }, view, journeys) {
     const barred = numbers[0].map(barrier), draws = curves ? drawCurves : drawMap;
     fields.forEach((field, i) => {
       const marks = curves ? journeys.map((each) => each.series[view.plane[0]][0]) : pathTraces(journeys, dimensions, view.plane);
-      draws(charts[i], field, scales[i], numbers[i], barred, drawn, nodes, marks);
+      const rescales = !curves && sliders.length && field.kind === "value"; // one slice's extremes would blank the others
+      draws(charts[i], field, rescales ? scaleOf(field, numbers[i]) : scales[i], numbers[i], barred, drawn, nodes, marks);
     });
     const entries = curves
       ? (nodes[1] ?? []).map((x, j) => [`${drawn[1].name} = ${worded(drawn[1], x)}`, stroke(colour(j))])

@@ -3,6 +3,14 @@
 
 const timeOf = (steps) => steps.map((step) => step * DATA.dt);
 
+// An angle without its jumps, beginning in the turn that holds `first`.
+function unwrapped(angles, circle, first) {
+  let last = first;
+  return angles.map((x) => (last = x - circle * Math.round((x - last) / circle)));
+}
+
+const unwraps = (journey, k) => k < DATA.states && !journey.bands && !DATA.variables[k].discrete && DATA.atlas.dimensions[k].circle;
+
 function seriesTraces(journey, k, shade) {
   const isHeld = k >= DATA.states || DATA.variables[k].discrete, shape = isHeld ? "hv" : "linear";
   const circle = k < DATA.states ? DATA.atlas.dimensions[k].circle : 0;
@@ -12,9 +20,11 @@ function seriesTraces(journey, k, shade) {
   };
   if (!journey.bands) {
     const refined = journey.refined ? [journey.refined] : [], dots = journey.steps.length === 1 ? { mode: "markers" } : {};
+    const own = journey.series[k], first = circle && unwrapped(own.toReversed(), circle, own.at(-1)).at(-1);
+    const along = (path) => (unwraps(journey, k) ? unwrapped(path.series[k], circle, first) : path.series[k]);
     return [
-      curve(journey.steps, journey.series[k], shade, {}, { name: "policy", ...dots }),
-      ...refined.map((path) => curve(path.steps, path.series[k], INK, { width: 1.5, dash: "dot" }, { name: "refined" })),
+      curve(journey.steps, along(journey), shade, {}, { name: "policy", ...dots }),
+      ...refined.map((path) => curve(path.steps, along(path), INK, { width: 1.5, dash: "dot" }, { name: "refined" })),
     ];
   }
   const { steps, series } = journey.bands, levels = series[k];
@@ -41,7 +51,7 @@ function drawJourneys(parent, journeys) {
   choices(controls, journeys.map((_, i) => `start ${i + 1}`), (i) => {
     const journey = journeys[i], total = (path) => (path.cost === null ? "" : `, total ${short(path.cost, 6)}`);
     DATA.variables.forEach((variable, k) => {
-      const layout = { xaxis: axis(DATA.dt === 1 ? "step" : "time"), yaxis: axis("", wordTicks(variable, variable.levels ?? undefined)) };
+      const layout = { xaxis: axis(DATA.dt === 1 ? "step" : "time"), yaxis: axis(unwraps(journey, k) ? "unwrapped" : "", wordTicks(variable, variable.levels ?? undefined)) };
       draw(charts[k], seriesTraces(journey, k, colour(i)), { ...layout, hovermode: "x unified", uirevision: i + 1 });
     });
     const told = journey.bands ? "median" : `the policy ${ENDINGS[journey.ended]} at step ${journey.length}${total(journey)}`;
@@ -58,7 +68,7 @@ function landmarkTrace({ points, low, high, count, shown }, [a, b]) {
   }
   const along = (k) => (points ? points[k] : low[k].map((x, i) => (x + high[k][i]) / 2));
   if (b === undefined) return { type: "histogram", x: along(a), nbinsx: 80, marker: { color: colour(0) }, name: "" };
-  return { x: along(a), y: along(b), mode: "markers", marker: { size: 3, color: "#5d6878", opacity: 0.55 }, hoverinfo: "skip" };
+  return { x: along(a), y: along(b), mode: "markers", marker: { size: 4, color: "#3d4450", opacity: 0.6 }, hoverinfo: "skip" };
 }
 
 function drawLandmarks(parent, marks, { dimensions, views }, journeys) {
