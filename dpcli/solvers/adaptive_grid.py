@@ -40,9 +40,10 @@ from dpcli.sweep.trie_kernels import TrieScheme
 from dpcli.tables.trie import Trie
 from dpcli.trajectory.rollout import VIOLATION, roll_out
 
-MOST_ROUGH_SEARCHES = 25
-"""After its margins have settled, a round that is not the last ends by then."""
+MOST_COARSE_SEARCHES, MOST_ROUGH_SEARCHES = 15, 60
+"""After its margins have settled, a round of few states, or any that is not the last, ends by then."""
 MANY_STATES = 20_000
+"""From this many states on, two resolutions are enough to estimate the error."""
 FEW_STATES = 3000
 """Up to this many states, cells are too coarse to say that a problem is infeasible or unbounded."""
 
@@ -92,7 +93,8 @@ class Rounds:
         progress = self.iteration.progress
         if progress.ending or self.last or progress.settled_at is None:
             return bool(progress.ending)
-        return progress.searches >= progress.settled_at + MOST_ROUGH_SEARCHES
+        most = MOST_COARSE_SEARCHES if self.iteration.solution.size <= FEW_STATES else MOST_ROUGH_SEARCHES
+        return progress.searches >= progress.settled_at + most
 
     def _next_round(self) -> None:
         iteration, solution = self.iteration, self.iteration.solution
@@ -132,8 +134,11 @@ class Rounds:
             tables.append(coarse.read(table, trie.states)[0])
             tables[-1][kept] = table
         # What coarse cells took from the feasible set may never grow back, so while in doubt it is found anew.
-        if trie.size <= FEW_STATES or (len(self.model.problem.starts) and np.isinf(self.history[-1][1]).any()):
+        if trie.size <= FEW_STATES / 3 or (len(self.model.problem.starts) and np.isinf(self.history[-1][1]).any()):
             tables[1][:] = -1
+        # With no discount, values that did not settle say only how long they grew.
+        if trie.size <= FEW_STATES and self.iteration.standard.bound == 1 and not self.iteration.progress.ending:
+            tables[0][:] = self._first_guess(trie).table
         return self._solution(trie, *tables)
 
     def _open(self, solution: TrieSolution) -> None:
@@ -165,18 +170,24 @@ class Rounds:
     def _accurate(self) -> bool:
         solution, values = self.iteration.solution, np.array(self.history[-1][1])
         feasible, stated = np.isfinite(values), len(self.model.problem.starts) > 0
-        if not feasible.any() or (stated and not feasible.all()) or not self.iteration.progress.ending:
+        doubtful = not (feasible.all() if stated else feasible.any())
+        if not self.iteration.progress.ending or (doubtful and solution.size <= FEW_STATES):
+            return False
+        if doubtful and np.isfinite(np.array(self._resolutions()[-2:])[:, ~feasible]).any():
             return False
         if len(self._resolutions()) < 3 and solution.size < MANY_STATES:  # two coarse tables can agree by luck
             return False
-        allowed, errors = self._allowed(values), self._extrapolated()
-        return bool((errors <= allowed)[feasible].all() and (errors + self._gaps(values) <= allowed)[feasible].all())
+        errors = self._extrapolated()
+        return self._is_within(values, errors) and self._is_within(values, errors + self._gaps(values))
 
-    def _allowed(self, values: Array) -> Array:
-        solution, sizes = self.iteration.solution, np.where(np.isfinite(values), np.abs(values), 0)
+    def _is_within(self, values: Array, errors: Array) -> bool:
+        """At every feasible start or, if the file has none, on average over the ranges."""
+        solution, feasible = self.iteration.solution, np.isfinite(values)
+        sizes, errors = np.abs(values[feasible]), errors[feasible]
+        if not len(self.model.problem.starts):
+            return bool(errors.sum() <= self.options.accuracy * sizes.sum())
         typical = np.abs(solution.table[solution.feasible]).sum() / max(solution.feasible.sum(), 1)
-        least = 0.01 * typical if len(self.model.problem.starts) else sizes.mean()
-        return self.options.accuracy * np.maximum(sizes, max(least, 1e-12))
+        return bool((errors <= self.options.accuracy * np.maximum(sizes, 0.01 * typical)).all())
 
     def _gaps(self, values: Array) -> Array:
         """Between the values and the real costs at the starts, where one run tells them. Of the ways to decide, the
@@ -218,11 +229,10 @@ class Rounds:
         values = solution.values(self._watched()).copy()
         self.history.append((solution.size, values.tolist()))
         errors = self._extrapolated() + self._gaps(values)
-        missed = np.isfinite(values) & (errors > self._allowed(values))
-        if missed.any() and not self.options.max_states:
+        if not self.options.max_states and not self._is_within(values, errors):
             warnings.append(
-                f"solver.accuracy is not met with {solution.size:,} states: the error at the starts may be "
-                f"{errors[missed].max():.3g}; raise solver.max_states, or ask for less"
+                f"solver.accuracy is not met with {solution.size:,} states: the error may be "
+                f"{errors[np.isfinite(values)].max():.3g}; raise solver.max_states, or ask for less"
             )
         self.context.choices["rounds"] = len(self.history)
         return replace(snapshot, done=1.0, verdict=verdict, discretisation_error=errors)

@@ -64,7 +64,8 @@ class TrieIteration:
     def sweep(self) -> float:
         """Evaluate the last search's policy and search again. Returns the largest change that the search made."""
         solution, progress = self.solution, self.progress
-        table, sweeps = self._evaluated() if progress.searches else (solution.table, 0)
+        waits = progress.settled_at is None and progress.searches % 8 not in (1, 2)  # the margins set the pace
+        table, sweeps = (solution.table, 0) if waits or not progress.searches else self._evaluated()
         scan = scan_points(solution.model)
         # The optimizer's first step cycles through scales, so that it also closes in on a minimum at a kink.
         reach = 0.5 / max(scan - 1, 1) * (1, 0.11, 0.013)[progress.searches % 3]
@@ -117,7 +118,7 @@ class TrieIteration:
         foreseen = margins + SETTLING_SWEEPS * (margins - before)
         unsettled = ((np.array([margins, foreseen]) > DOUBLE_SLACK) != (before > DOUBLE_SLACK)).any(axis=0)
         before[:] = margins
-        few = unsettled.sum() <= 1e-3 * solution.size and progress.searches > 2
+        few = unsettled.sum() <= 3e-3 * solution.size and progress.searches > 2
         if few or solution.feasible.all() or progress.searches >= MOST_SETTLING_SEARCHES:
             progress.settled_at = progress.searches
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from dpcli.bellman.expectation import MOST_ROWS, Expectation, Paths, quadrature
 from dpcli.bellman.segment import Segment
-from dpcli.expr.graph import ONE, ZERO, evaluate
+from dpcli.expr.graph import ONE, apply, evaluate, where
 from dpcli.expr.interval import bounds
 from dpcli.expr.operations import Array
 from dpcli.model.sampling import is_discrete
-from dpcli.model.step import Model
+from dpcli.model.margins import SLACK
+from dpcli.model.step import Model, edge_margin
 from dpcli.solvers.budget import SURELY_FITS, size_text
 from dpcli.solvers.choices import Recipe, settings_for
 from dpcli.solvers.tuning import tuning_for
@@ -75,6 +76,12 @@ def segment_for(model: Model, settings: Settings) -> Segment:
     if expectation.rows > MOST_ROWS:
         message = f"the noises have {expectation.rows:,} joint outcomes; set solver.expectation to monte-carlo"
         raise model.problem.refuse("system.noise", message)
+    # A state that oversteps a forbidding edge stays outside, so that the look-up can tell by how much.
+    following = tuple(
+        where(apply("lt", SLACK, edge_margin(state, moved)), moved, landed) if state.kind == "continuous" else landed
+        for state, moved, landed in zip(model.problem.states, motion.moved, motion.next, strict=True)
+    )
+    motion = replace(motion, next=following)
     return Segment(model, motion, expectation, settings.length, rests=model.discount is ONE and not model.noises)
 
 
@@ -120,15 +127,11 @@ def root_and_cap(segment: Segment) -> tuple[Grid, int]:
 def first_trie(scheme: TrieScheme, cap: int) -> Trie:
     """A stop that no node holds may never be found, so the cells that may hide one are halved until a node does."""
     model, trie = scheme.model, Trie(scheme.root)
-    stops = [stop.when for stop in model.problem.stops if not stop.when.uses(model.problem.action_names)]
-    for when in stops if model.stopped is not ZERO else ():
-        while not evaluate([when], dict(zip(model.problem.state_names, trie.states, strict=True)))[0].any():
-            low, high = trie.states_at(trie.low), trie.states_at(trie.low + trie.extent)
-            boxes = (
-                dict(zip(model.problem.state_names, zip(*ends, strict=True), strict=True))
-                for ends in zip(low.T.tolist(), high.T.tolist(), strict=True)
-            )
-            cells = np.flatnonzero([bounds([when], box)[0] != (0, 0) for box in boxes])
+    names = model.problem.state_names
+    for when in (stop.when for stop in model.problem.stops if stop.when.names <= set(names)):
+        while not evaluate([when], dict(zip(names, trie.states, strict=True)))[0].any():
+            boxes = np.array([trie.states_at(trie.low), trie.states_at(trie.low + trie.extent)]).T.tolist()
+            cells = np.flatnonzero([bounds([when], dict(zip(names, box, strict=True)))[0] != (0, 0) for box in boxes])
             used = [[axis.state.name in when.names] for axis in scheme.root.continuous]
             widths = trie.widths[:, cells] * used
             if not 0 < len(cells) <= MOST_SEARCHED_CELLS or widths.max() < 1e-4:

@@ -14,7 +14,6 @@
 Where a cell lies near the boundary of the feasible set, the departure of the margin counts as that of the value does.
 """
 
-import os
 from functools import cached_property
 from typing import Any
 
@@ -27,14 +26,10 @@ from dpcli.sweep.lookup import SWITCH
 from dpcli.tables.trie import Trie
 
 
-def E(n, d):
-    return float(os.environ.get(n, d))
-
-
-MARKED = E("MK", 0.7)
+MARKED = 0.7
 """A round splits the best cells that hold this share of the total score."""
-LEAST_GROWTH, MOST_GROWTH = E("LG", 1.2), E("MG", 1.6)
-ELSEWHERE = E("EL", 0.1)
+LEAST_GROWTH, MOST_GROWTH = 1.2, 1.6
+ELSEWHERE = 0.1
 """The weight of all states together against that of the starts: a better route may lie where the policy never goes."""
 MOST_TERMS = 1000
 
@@ -70,7 +65,7 @@ class Scores:
         return (self._influence * deviation)[self._trie.corners].mean(axis=1) * along
 
     def auto(self) -> Array:
-        return self._influence[self._trie.corners].mean(axis=1) ** E("PW", 1) * self._departure
+        return self._influence[self._trie.corners].mean(axis=1) * self._departure
 
     def _rise(self, table: Array, measure: Any = np.asarray) -> Array:
         edges = (self._trie.ends(table, k) for k in range(self._trie.dimensions))
@@ -91,11 +86,11 @@ class Scores:
             second = np.abs(np.diff(line, 2, axis=0))
             lower, upper = trie.ends(table, k)
             twist = (upper - lower).std(axis=1)
-            # Splitting along any axis halves a twist, so it counts most along the one where the table changes most.
-            rows.append((np.nan_to_num(np.fmax(*second)), twist))
-        second, twist = np.array(rows).transpose(1, 0, 2)
-        widths = trie.widths / trie.widths.max(axis=0)
-        return second + E("TW", 2) * twist * widths ** E("TP", 0.25)
+            # Splitting along any axis halves a twist, so it counts for a little more along the cell's longer sides.
+            rows.append(
+                np.nan_to_num(np.fmax(*second)) + 2 * twist * (trie.widths[k] / trie.widths.max(axis=0)) ** 0.25
+            )
+        return np.array(rows)
 
     @cached_property
     def _departure(self) -> Array:
@@ -107,8 +102,7 @@ class Scores:
         if solution.feasible.all():
             return 0.0
         margins = solution.margins[self._trie.corners]
-        least, greatest = margins.min(axis=1), margins.max(axis=1)
-        near = (np.abs(margins).min(axis=1) <= greatest - least) | ~solution.feasible.any()
+        near = (np.abs(margins).min(axis=1) <= np.ptp(margins, axis=1)) | ~solution.feasible.any()
         scale = np.abs(solution.table[solution.feasible]).mean() if solution.feasible.any() else 0
         return (scale or 1) * near * (self._bend(solution.margins) + 0.25 * self._rise(solution.margins))
 
@@ -141,7 +135,7 @@ class Scores:
         for actions, _ in self._actions:
             switches |= np.ptp(actions[corners], axis=1) > SWITCH
         # A boundary matters as much as paths meet it, and both of its sides decide where it lies.
-        return influence + E("SW", 0.5) * _series(backward, spread(switches * influence[corners].mean(axis=1)))
+        return influence + 0.5 * _series(backward, spread(switches * influence[corners].mean(axis=1)))
 
 
 def _shares(weights: Array) -> Array:
@@ -168,6 +162,8 @@ def refined(iteration: TrieIteration, rule: str, cap: int) -> Trie | None:
     best = scores.max(axis=0)
     cells = np.argsort(-best, kind="stable")[: np.count_nonzero(best)]
     axes = scores.argmax(axis=0)[cells]
+    if not len(cells):
+        return None
     sizes = trie.sizes_after(cells, axes)
     marked = sizes[min(np.searchsorted(best[cells].cumsum(), MARKED * best.sum()), len(cells) - 1)]
     wanted = np.clip(marked, LEAST_GROWTH * trie.size + (1 << trie.dimensions), MOST_GROWTH * trie.size + 8)
