@@ -8,7 +8,7 @@ from pytest import approx
 from solving import solve, start
 
 ANSWERS = yaml.safe_load((Path(__file__).parent / "data" / "answers.yaml").read_text())
-SLOW = {"reactor", "car_on_hill"}
+SLOW = {"double_integrator", "reactor", "car_on_hill"}
 
 
 @pytest.mark.parametrize(

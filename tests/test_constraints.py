@@ -79,7 +79,7 @@ def test_every_state_that_can_brake_in_time_stays_feasible(method, discount):
         ({"system.final": ["x >= 7"]}, 5),
         ({"system.final": ["abs(x - 5.1) <= 0.01"]}, 3.09**2 / 5),
         ({"system.final": ["x == 5.1"]}, 3.1**2 / 5),
-        ({"system.constraints": ["x >= 3.3 or step != 2"]}, 1.3**2 / 2),
+        ({"grid": {}, "system.constraints": ["x >= 3.3 or step != 2"]}, 1.3**2 / 2),
         ({"system.constraints": ["x >= 0.9 * step"]}, 2.5**2 / 5),
         ({"system.constraints": ["u >= 0.123"]}, 5 * 0.123**2),
         ({"system.constraints": ["abs(u - 0.3) <= 0.01"]}, 5 * 0.29**2),
@@ -170,8 +170,9 @@ def test_the_bryson_denham_problem():
     assert (found["value"], found["simulated"]) == approx((4, 4), rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_speed_limit_with_no_horizon():
-    changes = {"system.constraints": ["v >= -0.27"], "starts": [{"x": 0.9, "v": 0}], "discount": 0.99}
+    changes = {"grid": {}, "system.constraints": ["v >= -0.27"], "starts": [{"x": 0.9, "v": 0}], "discount": 0.99}
     found, n, dt = start(solve(BRAKING, changes)), 160, 0.05
     speeds, weight = dt * np.tri(n, k=-1), dt * 0.99 ** np.arange(n)
     places = dt * np.tri(n, k=-1) @ (speeds + dt / 2 * np.eye(n))
@@ -212,3 +213,35 @@ def test_a_dead_end_among_whole_numbers_is_avoided():
         cost: {running: 1, stop: [{when: x == 9}]}
         """)
     assert values(result, np.arange(10)) == approx([4, 3, 3, 3, 2, 2, math.inf, 1, math.inf, 0])
+
+
+@pytest.mark.parametrize("policy", ["auto", "nearest", "linear", "cubic"])
+def test_each_way_of_reading_the_policy_obeys_moving_bounds(policy):
+    changes = {"system.actions.u.range": ["sin(3 * x) / 2 * (x < 7)", 1], "starts": None, "grid.x": 21}
+    x = np.linspace(0, 6.9, 300)
+    actions = solve(WALK, changes).solution.controller(policy)(x[None], 4)[0]
+    assert (actions >= np.sin(3 * x) / 2 - 1e-9).all()
+
+
+def test_an_obstacle_thinner_than_a_step_is_warned_of():
+    changes = {"system.constraints": ["abs(x - 3.5) >= 0.1"], "system.final": ["x >= 6"], "system.dt": 1}
+    result = solve(WALK, changes | {"system.next": None, "system.derivatives": {"x": "u"}})
+    assert any("thin" in warning for warning in result.warnings), result.warnings
+
+
+def test_a_path_that_leaves_an_extended_range_is_warned_of():
+    result = solve(WALK, {"system.states.x.edge": "extend", "system.next.x": "x + u + 3"})
+    assert any("leaves the range of x" in warning for warning in result.warnings)
+
+
+def test_a_noisy_policy_keeps_a_reserve_for_the_final_set():
+    changes = {
+        "system.noise": {"w": {"values": [-0.2, 0.2]}},
+        "system.next.x": "x + u + w",
+        "system.final": ["x >= 5.9"],
+        "cost.running": "u",
+        "grid": {},
+    }
+    found = start(solve(WALK, changes))
+    assert found["violation_rate"] == 0
+    assert found["value"] == approx(4.1, rel=0.01)  # it ends 0.2 above the limit on average

@@ -272,6 +272,7 @@ def test_a_dear_way_out_is_not_taken_for_unbounded():
     assert values(result, [0, 1]) == approx([1e5, 1e5 + 1], rel=1e-3)
 
 
+@slow
 def test_a_long_corridor_is_not_taken_for_unbounded():
     result = solve("""
         system:

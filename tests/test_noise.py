@@ -233,7 +233,7 @@ def test_job_search_has_the_known_reservation_wage():
 
 
 @pytest.mark.parametrize("method", ["value-iteration", "policy-iteration"])
-@pytest.mark.parametrize("expectation", ["quadrature", "gaussian", "monte-carlo"])
+@pytest.mark.parametrize("expectation", ["quadrature", "gaussian", pytest.param("monte-carlo", marks=pytest.mark.slow)])
 def test_each_rule_meets_the_riccati_equation(expectation, method):
     found = start(solve("lqg", {"grid": {"x": 33, "v": 33}}, method=method, expectation=expectation))
     sampling = found["sampling_error"] if expectation == "monte-carlo" else 0

@@ -254,3 +254,37 @@ def test_a_knapsack(method):
 def test_the_better_of_two_far_apart_actions(method):
     changes = {"cost.running": "min((u - 2.1)^2 + 1.02, 3 * (u + 1.31)^2 + 1)", "system.next.x": "x", "discount": 0.5}
     meets(solve(REGULATOR, changes, method=method), 2, 2e-3)
+
+
+def test_a_first_policy_that_never_arrives(method):
+    changes = {"cost": {"running": 1, "stop": [{"when": "x <= -1"}]}, "system.states.x.edge": "clip", "grid": {}}
+    meets(solve(REGULATOR, changes, method=method, initial_policy={"u": 3}), 7, 0.02)
+
+
+def test_a_first_value_far_too_low_with_no_discount(method):
+    meets(solve(REGULATOR, method=method, initial_value="-100 - x"), REGULATOR_COST)
+
+
+def test_the_first_stop_that_holds_wins_and_replaces_the_terminal_cost(method):
+    file = """
+        system:
+          states: {x: {range: [0, 2.5]}}
+          next: {x: x + 1}
+        cost: {running: 1, terminal: 100, stop: [{when: x > 2.9, value: x}, {when: x > 2.8, value: 50}]}
+        horizon: 3
+        discount: 0.5
+        starts: [{x: 0.2}]
+        """
+    meets(solve(file, method=method), 1.75 + 3.2 / 8, 1e-6)
+
+
+def test_a_prize_that_can_be_had_for_ever_is_unbounded(method):
+    solve(REGULATOR, {"cost.running": "x^2 + u^2 - 0.01"}, method=method, status="unbounded")
+
+
+def test_single_precision_with_a_discount_near_1(method):
+    changes = {"discount": 0.9999, "cost.running": "1 + (x - 0.0317)^2 + u^2", "grid.x": 400}
+    root = 0.9999**0.5
+    found = start(solve(REGULATOR, changes, method=method, precision="single"))
+    assert found["value"] == approx(1e4 + solve_discrete_are([[root]], [[0.1 * root]], [[1]], [[1]]).item(), rel=0.002)
+    assert found["action"]["u"] == approx(-0.95, rel=0.05)
