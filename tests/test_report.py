@@ -168,6 +168,7 @@ def test_sliders_move_the_map_and_text_stays_text(visit):
     assert_map_is_at([1, 1, 2, 1, 1, 1])
 
 
+@pytest.mark.slow
 def test_curves_bands_and_words_draw(visit):
     page = visit(dpcli.solve("coins.yaml").folder / "report.html")
     assert "toss" in page.inner_text("#atlas") and page.locator("#journeys .js-fill").count() >= 2

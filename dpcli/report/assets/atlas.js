@@ -57,6 +57,7 @@ function pathTraces(journeys, dimensions, plane) {
       (path) => path && unjoined(plane.map((k) => along(path, k)), plane.map((k) => dimensions[k].circle)),
     );
     const quiet = { hoverinfo: "skip", name: "path" }, width = journey.bands ? 1.2 : 2.2;
+    const dotted = (...xy) => [line(...xy, "#fff", { width: 1.5 }, quiet), line(...xy, INK, { width: 1.5, dash: "dot" }, quiet)];
     const dot = (at, symbol, size) => ({
       x: [x.at(at)], y: [y.at(at)], mode: "markers", cliponaxis: false, ...quiet,
       marker: { symbol, size, color: colour(i), line: { color: "#fff", width: 1.5 } },
@@ -64,7 +65,7 @@ function pathTraces(journeys, dimensions, plane) {
     return [
       line(finite(x), y, "#fff", { width: width + 2 }, quiet),
       line(finite(x), y, colour(i), { width }, quiet),
-      ...(refined ? [line(finite(refined[0]), refined[1], INK, { width: 1.5, dash: "dot" }, quiet)] : []),
+      ...(refined ? dotted(finite(refined[0]), refined[1]) : []),
       dot(0, "circle", 11),
       dot(-1, journey.ended === "violation" ? "x" : "square", journey.ended === "violation" ? 13 : 8),
     ];
