@@ -24,10 +24,6 @@ class Fresh:
     count: Lane
 
 
-def may_dip(model: Model) -> bool:
-    return bool(model.noises or model.problem.horizon)
-
-
 @dataclass(frozen=True)
 class GridFuture:
     model: Model
@@ -38,6 +34,7 @@ class GridFuture:
     near_rest: bool
     """Whether a quadratic model takes over from the table around the rest state."""
     exact_terminal: bool
+    dips: bool
 
     def _fetch(self, name: str) -> Fetch:
         table, fresh, kind = buffer(name, self.stored), self.fresh, self.grid.index
@@ -60,7 +57,7 @@ class GridFuture:
                 margin.set(self._margin(cell, worst))
         # Beyond an infeasible corner lie nodes whose values mean nothing.
         clear = worst.get() <= slack() if model.can_fail else True
-        read = interpolate(self._fetch("values"), cell, self.interpolation, clear, may_dip(model), scalar("sign"))
+        read = interpolate(self._fetch("values"), cell, self.interpolation, clear, self.dips, scalar("sign"))
         if self.interpolation == "cubic":
             read = maximum(scalar("floor"), read)
         value = Variable(self._handed_over(point, read) if self.near_rest else read)

@@ -7,10 +7,14 @@ d is d / (r - 1). Without noise, the gap between the value and the policy's real
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.solvers.choices import growth
+from dpcli.solvers.choices import LARGE, MOST_REFINED, free_axes
 from dpcli.solvers.grid_solution import GridSolution
-from dpcli.trajectory.rollout import VIOLATION, roll_out
+from dpcli.tables.grid import Grid
+from dpcli.trajectory.rollout import STOP, VIOLATION, roll_out
 
+LOOK_AHEADS, TRIAL_SEGMENTS = (0.2, 0.5, 1.0, 1.5), 400
+MOST_ALONG_AN_AXIS = (40_000, 1100, 400)
+"""With one, two or more continuous states."""
 CAUTIONS = (0.01, 0.1, 0.5, 1.0)
 """How far the policy's view of a margin moves from the interpolated one toward the worst node of the cell."""
 
@@ -23,18 +27,78 @@ def watched_states(solution: GridSolution) -> Array:
     return np.array([solution.model.samples[name][:16] for name in problem.state_names])
 
 
-def richardson(values: list[Array], dimensions: int, order: float) -> Array:
-    """From the values at the starts on successive grids; `order` is the best that the scheme can do."""
+def estimate_errors(
+    solution: GridSolution, values: list[Array], shapes: list[tuple[int, ...]], bound: float
+) -> Array | None:
+    """From the starts' `values` on successive grids of these `shapes`, and the `bound` on the last one's iteration."""
+    if not solution.grid.continuous:
+        return np.full(len(values[-1]), bound)
+    if len(values) < 2:
+        return np.full(len(values[-1]), np.inf) if free_axes(solution.model) else None
+    factor = max(np.max(np.divide(shapes[-1], shapes[-2])), 1.1)
+    order = 3 if solution.scheme.settings.interpolation == "cubic" else 1
     with np.errstate(all="ignore"):
-        changes, factor = np.abs(np.diff(values[-3:], axis=0)), growth(dimensions)
-        ratio = np.clip(changes[0] / changes[-1], factor**0.7, factor**order) if len(changes) > 1 else factor
-        errors = changes[-1] / (np.nan_to_num(ratio, nan=factor) - 1)
-        if len(changes) > 1:  # two grids can agree by luck
-            errors = np.fmax(errors, np.where(np.isfinite(changes[0]), changes[0], 0) / factor ** (2 * order + 1))
-    return np.where(np.isfinite(errors), errors, np.inf)
+        changes = np.diff(values[-3:], axis=0)
+        latest = np.abs(changes[-1])
+        errors = latest / (factor ** min(order, 1.5) - 1)
+        if len(changes) > 1:
+            earlier, steady = np.abs(changes[0]), changes[0] * changes[1] > 0
+            ratio = np.clip(earlier / latest, factor ** min(order, 1.5) ** 1 * 0.85, factor**order)
+            # Two grids can agree by luck, above all when the change has just turned round.
+            luck = earlier / np.where(steady, factor ** (order + 2), factor**3)
+            errors = np.where(
+                np.isfinite(earlier), np.fmax(np.where(steady, latest / (ratio - 1), errors), luck), errors
+            )
+    return np.where(np.isfinite(errors), errors, np.inf) + bound
 
 
-def choose_caution(solution: GridSolution) -> None:
+def accuracy_shortfall(solution: GridSolution, values: Array, errors: Array, level: int) -> float | None:
+    """The largest error at the watched states, or None if `solver.accuracy` is met."""
+    model, problem, feasible = solution.model, solution.model.problem, np.isfinite(values)
+    if not feasible.all() and len(problem.starts) and level < 2:
+        return np.inf  # a finer grid may find a way through
+    values, errors = values[feasible], errors[feasible]
+    scale = np.maximum(np.abs(values), 0.01 * solution.stored.typical_value())
+    if not len(problem.starts) and len(scale):
+        scale = np.maximum(scale, scale.mean())
+    allowed = problem.options.accuracy * scale
+    if (errors <= allowed).all() and not model.noises and len(problem.starts):
+        runs = roll_out(model, solution.controller(), problem.starts.T[:, feasible], threads=solution.threads)
+        a_step = np.abs(runs.cost) / np.maximum(runs.steps, 1) * (runs.ended == STOP)  # no grid settles the last one
+        errors = np.where(runs.ended == VIOLATION, np.inf, np.abs(runs.cost - values) - a_step)
+    return None if (errors <= allowed).all() else float(errors.max())
+
+
+def is_affordable(solution: GridSolution, finer: Grid) -> bool:
+    """Whether dp may take on `finer` unasked."""
+    sweeps = len(solution.stored.values) / (10 if solution.model.problem.horizon else 1)
+    work = finer.size * max(sweeps, 1) * solution.scheme.segment.expectation.rows
+    return work <= MOST_REFINED and max(finer.shape) <= MOST_ALONG_AN_AXIS[min(len(finer.continuous), 3) - 1]
+
+
+def tune_policy(solution: GridSolution) -> None:
+    _choose_look_ahead(solution)
+    _choose_caution(solution)
+
+
+def _choose_look_ahead(solution: GridSolution) -> None:
+    """A policy decides anew at every step, so a short look ahead is right, unless the table is too rough to trust up
+    close. Where solving took long anyway, the real cost from the starts decides."""
+    model, costs = solution.model, []
+    if not solution.scheme.settings.strides:
+        return
+    for share in LOOK_AHEADS if solution.size >= LARGE and len(model.problem.starts) else ():
+        solution.tuning["look ahead"] = share
+        steps = int(TRIAL_SEGMENTS * solution.tuning["longest"] * solution.tuning["stride most"])
+        runs = roll_out(
+            model, solution.controller("auto"), model.problem.starts.T, steps=steps, threads=solution.threads
+        )
+        cost = np.where(runs.ended == VIOLATION, np.inf, runs.cost + runs.weight * solution.guess(runs.final))
+        costs.append((cost.sum(), share))
+    solution.tuning["look ahead"] = min(costs)[1] if costs else LOOK_AHEADS[0]
+
+
+def _choose_caution(solution: GridSolution) -> None:
     """Interpolated margins can promise a little too much. Take the least caution with which the policy keeps to the
     constraints from the starts and, as far as any does, from feasible states all over the ranges."""
     model, problem = solution.model, solution.model.problem

@@ -205,6 +205,7 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
         in_place=in_place,
         random=recipe.random or scan_points(model, options.segment_actions) == 1 and continuous_actions(model) > 0,
         near_rest=False,
+        dips=bool(model.noises or problem.horizon),
         textbook=textbook,
         wide=layer * max(len(problem.actions), 4 if model.noises else 2) >= 2**31,
     )

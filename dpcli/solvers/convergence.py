@@ -62,7 +62,9 @@ class Convergence:
     recent: list[list[float]] = field(default_factory=list)
     """The sweep, the mean change and the starts' values at the last few searches."""
     windows: list[list[float]] = field(default_factory=list)
-    """The same at sweeps that double."""
+    """At sweeps that double: the sweep, the mean change since the last, its ripple, and the starts' values."""
+    tally: list[float] = field(default_factory=lambda: [0.0, 0, 0.0, 0.0])
+    """Of the changes in the open window: their sum, their count, the last, and the largest rise."""
 
     def measure(self, starts: Array, sample: Array) -> None:
         """The scale is the smaller of the values' size and their spread, which a constant in the cost leaves alone."""
@@ -105,15 +107,19 @@ class Convergence:
         self.share_done = max(self.share_done, 1 - math.log(min(gap, 1e30)) / math.log(self.first_gap))
         if size <= 4 * rounding:
             return "stuck"
-        sweep -= self.resumed
+        sweep, watched = sweep - self.resumed, size if standard.shifts or standard.average else change.mean
+        total, count, last, rise = self.tally
+        self.tally = [total + watched, count + 1, watched, max(rise, watched - last) if count else 0.0]
         if sweep >= (2 * self.windows[-1][0] if self.windows else FIRST_WINDOW):
-            self.windows.append([sweep, size if standard.shifts or standard.average else change.mean, *now[2:]])
+            total, count, _, rise = self.tally
+            self.windows.append([sweep, total / count, 8 * rise / count, *now[2:]])
+            self.tally = [0.0, 0, 0.0, 0.0]
             return self._stalled(standard) if len(self.windows) >= 4 and sweep >= standard.patience else None
         return None
 
     def _stalled(self, standard: Standard) -> str | None:
-        sweeps, sizes, *starts = np.array(self.windows[-3:]).T
-        decline = (1 - sizes[1:] / np.maximum(sizes[:-1], 1e-300)) / np.diff(sweeps)
+        sweeps, sizes, ripples, *starts = np.array(self.windows[-3:]).T
+        decline = (1 - (sizes[1:] + ripples[:-1]) / np.maximum(sizes[:-1], 1e-300)) / np.diff(sweeps)
         if (decline > min(1e-3 / standard.nodes if standard.loose else 1e-9, 0.1 * (1 - standard.bound) or 1)).any():
             return None
         if standard.bound < 1 or standard.average:
@@ -124,3 +130,16 @@ class Convergence:
         if (drifts & (abs(moves[:, 1]) > max(self.target, ROUGH * self.scale))).any():
             return "unbounded"
         return "drifting"
+
+
+def aitken_gain(trend: Array, last: Array, bound: float) -> float:
+    """Once values move along one direction by amounts that shrink by a ratio r, what is left is r / (1 - r) times the
+    latest move. 0 where the moves `last` and `trend` show no such thing; `bound` is the most that r can be."""
+    overlap = (trend * last).sum() if len(last) else 0
+    alignment = overlap**2 / ((trend**2).sum() * (last**2).sum()) if overlap > 0 else 0
+    if alignment < 0.998:
+        return 0.0
+    ratio = min(overlap / (last**2).sum(), bound)
+    return (
+        ratio / (1 - ratio) if 0.5 < ratio < (1 if bound < 1 else 1 - 1e-6 if alignment > 1 - 1e-9 else 0.97) else 0.0
+    )

@@ -20,6 +20,7 @@ from dpcli.model.step import Model
 from dpcli.solvers.choices import continuous_actions, first_grid, scan_points, scanned_plans
 from dpcli.solvers.grid_files import Stored, load_tables, save_tables
 from dpcli.solvers.solution import Solution
+from dpcli.solvers.tuning import shortened
 from dpcli.sweep.lookup import read_policy, read_values
 from dpcli.sweep.points import PointKernel
 from dpcli.sweep.scheme import Scheme, Settings
@@ -144,7 +145,7 @@ class _Decider:
         scan = scan_points(scheme.model, scheme.settings.pieces)
         self._search = Effort(scan=scan, draws=64 * (scan == 1 and scheme.settings.random), local=0.5, polish=5)
         self._tables = lru_cache(maxsize=max(1, (1 << 25) // grid.size))(self._tables_at)
-        self._bound: tuple[int, bool, float] | None = None
+        self._bound: tuple[int, bool, tuple[float, float]] | None = None
 
     def _tables_at(self, step: int, layer: int) -> dict[str, Array]:
         stored, averager = self._stored, self._averager
@@ -156,23 +157,14 @@ class _Decider:
         return tables
 
     def _run(self, states: Array, step: int, actions: Array | None) -> dict[str, Array]:
-        kernel, given, caution = self._points.kernel, actions is not None, self._tuning.get("caution", 0)
-        if self._bound != (step, given, caution):
-            if self._bound is None or self._bound[1:] != (given, caution):
+        kernel, given = self._points.kernel, actions is not None
+        manner = self._tuning.get("caution", 0), self._tuning.get("look ahead", 1)
+        if self._bound != (step, given, manner):
+            if self._bound is None or self._bound[1:] != (given, manner):
                 kernel.bind({key: np.array(v) if isinstance(v, list) else v for key, v in self._tuning.items()})
                 kernel.bind((Effort(keep=True) if given else self._search).arguments())
-                import os
-
-                for k in ("least", "most", "cells"):
-                    if "stride cells" in self._tuning:
-                        kernel.bind(
-                            {
-                                "stride " + k: max(
-                                    self._tuning["stride " + k] * float(os.environ.get("DS", 0.1)), k != "cells"
-                                )
-                            }
-                        )
-            self._bound = step, given, caution
+                kernel.bind(shortened(self._tuning, manner[1]))
+            self._bound = step, given, manner
             layer, timed = step_arguments(self._scheme, step, 1 if given else None)
             one_step = {"longest": 1, "stride least": 1, "stride most": 1, "caution": 0} if given else {}
             kernel.bind(self._tables(step, layer) | timed | one_step)

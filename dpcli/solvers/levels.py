@@ -4,6 +4,7 @@ The sequence ends at the stated grid or, where a state's resolution is left to d
 error at the starts is within `solver.accuracy`.
 """
 
+import math
 from collections.abc import Generator
 from dataclasses import replace
 from typing import Any
@@ -14,18 +15,19 @@ from dpcli.expr.operations import Array
 from dpcli.jit.threads import available_threads, deferred_interrupt
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
-from dpcli.solvers.accuracy import choose_caution, richardson, watched_states
+from dpcli.solvers.accuracy import accuracy_shortfall, estimate_errors, is_affordable, tune_policy, watched_states
 from dpcli.solvers.backward import Backward
 from dpcli.solvers.budget import HEADROOM, SURELY_FITS, choose_device, needs_disk, seconds_on_one_core
-from dpcli.solvers.choices import MOST_REFINED, Recipe, first_grid, free_axes, grid_at, lowest_level, settings_for
+from dpcli.solvers.choices import Recipe, first_grid, free_axes, grid_at, lowest_level, settings_for
 from dpcli.solvers.first_guess import first_guess, inherit
 from dpcli.solvers.grid_solution import GridSolution
+from dpcli.solvers.pace import pace_for
 from dpcli.solvers.solution import Checkpoint, Context, Plan, Snapshot
 from dpcli.solvers.stationary import Stationary
-from dpcli.solvers.tuning import rest_of, tuning_for
+from dpcli.solvers.tuning import tuning_for, with_rest
 from dpcli.sweep.scheme import Scheme
 from dpcli.sweep.tables import Tables, bytes_a_node
-from dpcli.trajectory.rollout import STOP, VIOLATION, roll_out
+from dpcli.tables.grid import Grid
 
 REDRAWS, STUDENT_95 = 5, 2.776
 """The sampling error is the half-width of a 95% interval, from solves on this many sets of draws."""
@@ -38,13 +40,14 @@ class Levels:
         self.model, self.context, self.recipe = model, context, recipe
         self.device, grid = choose_device(model, context), first_grid(model)
         settings = settings_for(model, recipe, self.device.in_order)
-        self.rest = rest_of(model, settings)
-        self.scheme = Scheme(model, replace(settings, near_rest=self.rest is not None), grid)
+        self.rest, settings = with_rest(model, settings)
+        self.scheme = Scheme(model, settings, grid)
         needs_disk(self.scheme, grid, self.device, context.scratch)
         self.lowest = 0 if context.warm_start and not model.problem.horizon else lowest_level(model)
         self.level = self.lowest
         self.starts: list[Array] = []
         """The values at the starts on each grid that is done."""
+        self.sizes: list[tuple[int, ...]] = []
         self.iteration: Iteration
         self._solution: GridSolution | None = None
 
@@ -96,9 +99,14 @@ class Levels:
         if model.problem.horizon:
             return Backward(tables)
         warm = legacy is not None or context.warm_start is not None
-        return Stationary(
-            tables, self.recipe, final or level >= 0, model.problem.options.seed * 1000 + level + 500, warm
-        )
+        pace = pace_for(self.scheme, grid, self.recipe, final or level >= 0, warm, self._blur(grid))
+        return Stationary(tables, pace, salt=model.problem.options.seed * 1000 + level + 500)
+
+    def _blur(self, grid: Grid) -> float:
+        """The last change from grid to grid or, before there is one, a guess from the resolution."""
+        if len(self.starts) < 2 or not np.isfinite(self.starts[-2:]).all():
+            return 100 / math.prod(axis.cells for axis in grid.continuous) ** (2 / max(len(grid.continuous), 1))
+        return float((np.abs(self.starts[-1] - self.starts[-2]) / (np.abs(self.starts[-1]) + 1e-300)).min())
 
     def _snapshot(self, residual: float) -> Snapshot:
         iteration, grid = self.iteration, self.iteration.tables.grid
@@ -114,10 +122,11 @@ class Levels:
             return replace(snapshot, verdict="unbounded") if self.level >= 0 else snapshot
         solution = self._solution = self._solution_of(iteration)
         self.starts.append(solution.values(watched_states(solution)).copy())
+        self.sizes.append(grid.shape)
         if self.level < 0:
             return snapshot
-        choose_caution(solution)
-        errors = self._errors(solution)
+        tune_policy(solution)
+        errors = estimate_errors(solution, self.starts, self.sizes, iteration.error if iteration.proven else 0.0)
         if errors is not None and free_axes(self.model) and self._should_refine(solution, errors):
             return snapshot
         sampling = self._sampling_error()
@@ -125,41 +134,16 @@ class Levels:
         verdict = iteration.verdict(self.context.warnings)
         return replace(snapshot, done=1.0, verdict=verdict, discretisation_error=errors, sampling_error=sampling)
 
-    def _errors(self, solution: GridSolution) -> Array | None:
-        bound = self.iteration.error if self.iteration.proven else 0.0
-        if not solution.grid.continuous:
-            return np.full(len(self.starts[-1]), bound)
-        if len(self.starts) < 2:
-            return np.full(len(self.starts[-1]), np.inf) if free_axes(self.model) else None
-        refined = len(free_axes(self.model)) if self.level > 0 else len(solution.grid.continuous)
-        return richardson(self.starts, refined, 2 if self.scheme.settings.interpolation == "cubic" else 1) + bound
-
     def _should_refine(self, solution: GridSolution, errors: Array) -> bool:
-        model, values = self.model, self.starts[-1]
-        feasible = np.isfinite(values)
-        if not feasible.all() and len(model.problem.starts) and self.level < 2:
-            return True  # a finer grid may find a way through
-        scale = np.maximum(np.abs(values[feasible]), 0.01 * solution.stored.typical_value())
-        if not len(model.problem.starts):
-            scale = np.maximum(scale, scale.mean() if len(scale) else 0)
-        allowed, errors = model.problem.options.accuracy * scale, errors[feasible]
-        if (errors <= allowed).all() and not model.noises and len(model.problem.starts):
-            runs = roll_out(
-                model, solution.controller(), model.problem.starts.T[:, feasible], threads=self.context.threads
-            )
-            a_step = (
-                np.abs(runs.cost) / np.maximum(runs.steps, 1) * (runs.ended == STOP)
-            )  # no grid settles the last one
-            errors = np.where(runs.ended == VIOLATION, np.inf, np.abs(runs.cost - values[feasible]) - a_step)
-        if (errors <= allowed).all():
+        model, finer = self.model, grid_at(self.model, self.level + 1)
+        shortfall = accuracy_shortfall(solution, self.starts[-1], errors, self.level)
+        if shortfall is None:
             return False
-        finer = grid_at(model, self.level + 1)
-        memory, work = finer.size * bytes_a_node(self.scheme)[1], finer.size * len(solution.stored.values)
-        affordable = work * self.scheme.segment.expectation.rows <= MOST_REFINED * (10 if model.problem.horizon else 1)
-        if affordable and max(finer.shape) < 1e5 and (memory < SURELY_FITS or memory < self.device.free_bytes() / 2):
+        memory = finer.size * bytes_a_node(self.scheme)[1]
+        if is_affordable(solution, finer) and (memory < SURELY_FITS or memory < self.device.free_bytes() / 2):
             return True
         self.context.warnings.append(
-            f"solver.accuracy is not met: the error at the starts may be {errors.max():.3g}, and dp refines no further "
+            f"solver.accuracy is not met: the error at the starts may be {shortfall:.3g}, and dp refines no further "
             "by itself; state a finer grid, or ask for less"
         )
         return False
@@ -193,12 +177,18 @@ class Levels:
 
     def _checkpoint(self) -> Checkpoint:
         saved = self.iteration.checkpoint()
-        facts = {"level": self.level, "lowest": self.lowest, "starts": [each.tolist() for each in self.starts]}
+        facts = {
+            "level": self.level,
+            "lowest": self.lowest,
+            "sizes": self.sizes,
+            "starts": [each.tolist() for each in self.starts],
+        }
         return Checkpoint(facts | saved.facts, {name: self.device.host(array) for name, array in saved.arrays.items()})
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         facts = checkpoint.facts
         self.level, self.lowest, self.starts = facts["level"], facts["lowest"], list(map(np.array, facts["starts"]))
         self.iteration = self._opened(self.level, None)
+        self.sizes = list(facts["sizes"])
         self.iteration.restore(checkpoint)
         checkpoint.arrays.clear()

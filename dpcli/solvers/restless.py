@@ -9,6 +9,7 @@ the drift is confined to a few nodes or has stopped shrinking at a small size.
 import numpy as np
 
 from dpcli.expr.operations import Array
+from dpcli.solvers.convergence import FINE, Standard
 
 FEW = 0.03
 FIRST_WINDOW = 16
@@ -19,7 +20,21 @@ def window_end(began: int) -> int:
     return began + max(FIRST_WINDOW, began // 2)
 
 
-def is_done(drift: Array, earlier: Array, at_starts: float, tolerance: float, windows_ahead: float) -> bool:
+def next_window(
+    window: Array | None, values: Array, watched: Array, starts: Array, sweeps: int, standard: Standard, scale: float
+) -> tuple[Array, bool]:
+    """Close a window of `sweeps`: the next one, and whether the table is done. A window holds, for a sample of nodes and
+    then the starts, their values when it opened and their drift in the one before."""
+    now = np.append(values, starts)
+    following = np.array([now, np.full_like(now, np.nan) if window is None else np.abs(now - window[0])])
+    if window is None or np.isnan(window[1, 0]):
+        return following, False
+    drift, earlier = following[1, : len(values)][watched], window[1, : len(values)][watched]
+    at_starts, memory = following[1, len(values) :].max(initial=0), 1 / max(1 - standard.bound, 1e-3)
+    return following, _is_done(drift, earlier, at_starts, (standard.loose or 10 * FINE) * scale, memory / sweeps)
+
+
+def _is_done(drift: Array, earlier: Array, at_starts: float, tolerance: float, windows_ahead: float) -> bool:
     """`drift` and `earlier` are the sizes of this window's net change and the last's, node by node. A change can go on
     for at most `windows_ahead` more windows."""
     if not len(drift):

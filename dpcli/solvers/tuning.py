@@ -6,6 +6,7 @@ the segment's length. Segments therefore cross a few cells, and shrink as the ce
 
 import math
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from dpcli.expr.graph import ONE, ZERO, evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
+from dpcli.solvers.choices import first_grid
 from dpcli.sweep.scheme import Scheme, Settings
 from dpcli.tables.grid import Grid
 
@@ -28,25 +30,28 @@ def E(n, d):
 
 LADDER_CELLS, LONGEST_LADDER = E("LC", 16), 64
 GHOST_CELLS = E("GC", 10)
-STRIDE_CELLS = E("SC", 5)
-STRIDE_SHARE = E("SS", 0.17)
+STRIDE_CELLS = E("SC", 3.5)
+STRIDE_SHARE = E("SS", 0.12)
 STRIDE_ERROR = E("SE", 0.1)
 """In cells: how far off a long step of the integrator may land, at nine states in ten."""
-REST_CELLS, REST_MISMATCH = E("RC", 4), E("RM", 0.1)
+REST_CELLS, REST_MISMATCH = E("RC", 4), E("RM", 0.2)
 
 
-def rest_of(model: Model, settings: Settings) -> "Rest | None":
+def with_rest(model: Model, settings: Settings) -> tuple["Rest | None", Settings]:
     """A state that costs nothing to stay at, in a problem where nothing costs less: its value is exactly 0."""
     problem = model.problem
     open_ended = not (problem.horizon or problem.period or problem.stops or model.noises)
-    if not open_ended or problem.criterion != "total" or model.cost_range[0] < 0:
-        return None
-    if settings.textbook and (settings.length == "step" or model.discount is not ONE):
-        return None
-    from dpcli.trajectory.rest import find_rest
+    anchors = not settings.textbook or (settings.length != "step" and model.discount is ONE)
+    if not (open_ended and anchors) or problem.criterion != "total" or model.cost_range[0] < 0:
+        return None, settings
+    from dpcli.trajectory.rest import find_rests
 
-    rest = find_rest(model)
-    return rest if rest and rest.value == 0 else None
+    rests = [rest for rest in find_rests(model) if rest.value == 0]
+    if not rests:
+        return None, settings
+    apart = _cells_apart(first_grid(model), rests[0].state[:, None], np.array([rest.state for rest in rests]).T)
+    # Only one rest is anchored. Another that is no node is free only if the table may dip between its nodes.
+    return rests[0], replace(settings, near_rest=True, dips=bool(apart.max() > 0.5 or E("DI", 0)))
 
 
 def tuning_for(scheme: Scheme, grid: Grid, rest: "Rest | None") -> dict[str, Any]:
@@ -71,6 +76,17 @@ def tuning_for(scheme: Scheme, grid: Grid, rest: "Rest | None") -> dict[str, Any
     return tuning | (_rest_region(model, grid, rest) if rest else {})
 
 
+def shortened(tuning: dict[str, Any], share: float) -> dict[str, Any]:
+    """The arguments that make a segment of long steps `share` times as long, but at least one step."""
+    if "stride cells" not in tuning:
+        return {}
+    legs = max(1, round(tuning["longest"] * share))
+    least, most, cells = (
+        tuning[f"stride {key}"] * share * tuning["longest"] / legs for key in ("least", "most", "cells")
+    )
+    return {"longest": legs, "stride least": max(least, 1), "stride most": max(most, 1), "stride cells": cells}
+
+
 def _states(model: Model) -> Array:
     return np.array([model.samples[name] for name in model.problem.state_names])
 
@@ -80,7 +96,7 @@ def _next(scheme: Scheme, values: dict[str, Any], stride: Any = 1.0) -> Array:
 
 
 def _cells_apart(grid: Grid, here: Array, there: Array) -> Array:
-    squares = np.zeros(here.shape[1])
+    squares = np.zeros(there.shape[1])
     with np.errstate(all="ignore"):
         for axis, a, b in zip(grid.axes, here, there, strict=True):
             if axis.points:
@@ -94,11 +110,13 @@ def _strides(scheme: Scheme, grid: Grid) -> dict[str, Any]:
     problem, here = model.problem, _states(model)
     middle = {name: sum(model.ranges[name]) / 2 for name in problem.action_names}
     drifted = _next(scheme, model.samples | middle)
-    authority = float(np.nanmedian(_cells_apart(grid, drifted, _next(scheme, model.samples))) ** 2) + 1e-12
+    authority = (
+        float(np.nanmedian(_cells_apart(grid, drifted, _next(scheme, model.samples))) * E("AU", 0.3)) ** 2 + 1e-12
+    )
     speed = np.sqrt(_cells_apart(grid, here, drifted) ** 2 + authority)
     cells = min(STRIDE_CELLS, STRIDE_SHARE * math.prod(grid.shape) ** (1 / len(grid.shape)))
-    typical = cells / np.nanmedian(speed)
-    least, most = typical * E("SL", 0.7), typical * E("SM", 1.5)
+    typical = cells / np.sort(speed)[int(len(speed) * E("QU", 0.1))]
+    least, most = typical * E("SL", 0.4), typical * E("SM", 1.0)
     steps, legs = np.clip(cells / speed, least, most), 1
     while legs < min(most, LONGEST_LADDER):
         stride = np.maximum(steps / legs, 1)

@@ -2,7 +2,6 @@
 
 import math
 
-from dpcli.bellman.grid_future import may_dip
 from dpcli.bellman.search import Choices
 from dpcli.jit.flow import Variable, branch
 from dpcli.jit.graph import on_lanes
@@ -29,7 +28,8 @@ def read_values(scheme: Scheme, block: Block) -> None:
     point, values = _point(scheme, block)
     cell = scheme.nodes.locate(point, curved=how == "cubic")
     value = maximum(
-        scalar("floor"), interpolate(buffer("values", stored).run, cell, how, dips=may_dip(model), sign=scalar("sign"))
+        scalar("floor"),
+        interpolate(buffer("values", stored).run, cell, how, dips=scheme.settings.dips, sign=scalar("sign")),
     )
     graphs = [model.stopped, model.stop_cost, model.state_margin, model.final_margin, model.terminal]
     stopped, stop_cost, own_margin, final_margin, terminal = on_lanes(graphs, with_slack(values))

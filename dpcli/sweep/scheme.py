@@ -34,6 +34,8 @@ class Settings:
     in_place: bool
     random: bool
     near_rest: bool
+    dips: bool
+    """Whether cubic interpolation may go below all the corners of a cell."""
     textbook: bool
     """Whether the user fixed the interpolation, so that nothing may be read exactly instead of from the table."""
     wide: bool

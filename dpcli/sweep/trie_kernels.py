@@ -119,13 +119,13 @@ class Backup:
         return arrays["policy"], arrays["out"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _OneRow(Product):
     """One row of an expectation as if it were certain. Its probability goes to `chance`."""
 
-    whole: Expectation = Product()
-    position: Any = None
-    chance: Any = None
+    whole: Expectation
+    position: Lane
+    chance: Variable
 
     def row(self, row: Lane, leg: Lane, values: Mapping[str, Lane]) -> Row:
         drawn = self.whole.row(self.position, leg, values)
@@ -154,7 +154,7 @@ def _chain(scheme: TrieScheme, block: Block) -> None:
     probe = _Probe(scheme, [(Variable(0, I32), Variable(0)) for _ in range(len(scheme.root.continuous) + 1)])
     chance, mass = Variable(1), Variable(0)
     with loop(segment.expectation.rows) as row:
-        certain = replace(segment, expectation=_OneRow((), segment.expectation, row, chance))
+        certain = replace(segment, expectation=_OneRow(whole=segment.expectation, position=row, chance=chance))
         slope = outlook(certain, probe, values, plan, number(0), number(False, BOOL))[0].value * (1 / HUGE)
         reach = select(~stops & (slope > 1e-30) & (chance.get() > 0), slope * chance.get(), 0)
         mass.add(chance.get())

@@ -91,7 +91,14 @@ def _update(scheme: Scheme, walk: Block) -> None:
         count = select(backward, minimum(last, block.end), block.start) - low
         fresh = Fresh(low.to(scheme.index), (count * scalar("in place", I64)).to(scheme.index))
     future = GridFuture(
-        model, scheme.table, settings.real, settings.interpolation, fresh, settings.near_rest, scheme.exact_terminal
+        model,
+        scheme.table,
+        settings.real,
+        settings.interpolation,
+        fresh,
+        settings.near_rest,
+        scheme.exact_terminal,
+        settings.dips,
     )
 
     calm, number_of_block = buffer("calm", I8), (block.start - scalar("shard", I64)) / width

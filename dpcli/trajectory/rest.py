@@ -82,19 +82,24 @@ def can_rest(model: Model) -> bool:
     return timeless and not model.noises and all(state.kind == "continuous" for state in problem.states)
 
 
-def find_rest(model: Model, guesses: Array | None = None) -> Rest | None:
-    """The cheapest rest near the columns of `guesses` (best first); by default, near the cheapest sampled states."""
+def find_rests(model: Model, guesses: Array | None = None) -> list[Rest]:
+    """The rests near the columns of `guesses` (by default, near the cheapest sampled states), perhaps with repeats.
+    The first is the cheapest that has a local model, or else the cheapest."""
     if not can_rest(model) or (model.motion.cost.is_constant and model.problem.stops):
-        return None
+        return []
     search = _Search(model)
     points = search.first_points(search.cheap_states() if guesses is None else np.asarray(guesses, float))
     if not len(points):
-        return None
+        return []
     with np.errstate(all="ignore"):
         rests = search.rests(*search.stationary_points(points))
         if not any(rest.local or rest.value == 0 for rest in rests) and search.cost_floor >= 0:
             rests = search.rests(search.free_points(points), None) or rests
-    return next((rest for rest in rests if rest.local), rests[0] if rests else None)
+    return sorted(rests, key=lambda rest: rest.local is None)
+
+
+def find_rest(model: Model, guesses: Array | None = None) -> Rest | None:
+    return next(iter(find_rests(model, guesses)), None)
 
 
 class _Search:

@@ -1,0 +1,129 @@
+"""The standing decisions for iterating on one grid: what it must meet, how hard each sweep searches, what may be skipped."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpcli.bellman.search import Effort
+from dpcli.expr.graph import ONE
+from dpcli.expr.interval import bounds
+from dpcli.jit.trace import NUMPY_TYPES
+from dpcli.solvers.choices import LARGE, Recipe, continuous_actions, discount_bound, scan_points, scanned_plans
+from dpcli.solvers.convergence import FINE, ROUGH, Standard
+from dpcli.sweep.scheme import Scheme
+from dpcli.tables.grid import Grid
+
+
+def E(n, d):
+    return float(os.environ.get(n, d))
+
+
+FULL_EVERY = int(E("FE", 7))
+"""An adaptive schedule updates every node once in this many sweeps; odd, so that it does so in both directions."""
+CALM = E("CB", 0.1)
+"""Between those it skips the blocks that last changed by less than this share of the mean change."""
+FOCUS = E("FO", 2.5)
+"""Where no cost is negative, a best path never visits a state dearer than its start. Beyond this many times the
+dearest start, nodes count as settled."""
+LOCAL_SHARE = E("LP", 0.75)
+BLUR_SHARE = E("BL", 0.3)
+"""A large grid is iterated until its error is this share of the error that its resolution makes anyway."""
+PROOF_BUDGET = 3e8
+"""Evaluations of Q that random actions will spend unasked on a search that proves convergence."""
+LAUNCH_NODES = 8000
+"""Launching a sweep costs about as much as evaluating this many nodes."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    scheme: Scheme
+    recipe: Recipe
+    final: bool
+    """A grid that is not final only has to give the next a good first guess."""
+    standard: Standard
+    first_kind: str
+    in_place: bool
+    adaptive: bool
+    focuses: bool
+    tolerant: bool
+    """Whether some nodes may go on moving for ever."""
+    proves: bool
+    """Whether a search must confirm what random sweeps suggest."""
+    evaluations: int
+    most_sweeps: float
+    scan: int
+
+    def effort(self, kind: str, searches: int, settling: bool) -> Effort:
+        """`searches` have been done on this grid; `settling` margins need the same plans tried every sweep."""
+        model = self.scheme.model
+        options = model.problem.options
+        local = {"uniform": 0.0, "local": 1.0}.get(options.proposal, LOCAL_SHARE)
+        if kind == "evaluate":
+            return Effort(keep=True)
+        if kind == "random":
+            draws = options.candidates or int(E("CA", 1))
+            return Effort(keep=True, draws=draws, local=local, polish=int(bool(options.polish)), reach=0.03)
+        draws = 32 if self.scan == 1 and continuous_actions(model) else 0
+        if settling:
+            return Effort(scan=self.scan, draws=draws, polish=2)
+        # The optimizer's first step cycles through scales, so that it also closes in on a minimum at a kink.
+        reach = 0.5 / max(self.scan - 1, 1) * (1, 0.11, 0.013)[searches % 3] if searches > 2 else 0.0
+        return Effort(searches > 0 or options.initial_policy is not None, self.scan, draws, local, 3, reach)
+
+
+def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool, blur: float) -> Pace:
+    """A `warm` grid has had a first guess. `blur` is the relative error that its resolution is expected to make."""
+    model, settings = scheme.model, scheme.settings
+    problem, options, bound = model.problem, model.problem.options, discount_bound(model)
+    average, smooth, large = problem.criterion == "average", continuous_actions(model) > 0, grid.size >= LARGE
+    in_place = settings.in_place and not scheme.shared
+    adaptive = options.schedule == "adaptive" or (options.schedule == "auto" and large and in_place)
+    adaptive = adaptive and not (problem.period or average)
+
+    inexact = settings.interpolation == "cubic" or smooth or (recipe.random and bool(grid.continuous))
+    loose = None
+    if not final or (inexact and options.tolerance is None):
+        loose = ROUGH if not final or (large and not settings.textbook) or (recipe.random and smooth) else 10 * FINE
+        if grid.size >= LARGE // 3 and not (settings.textbook or model.noises):
+            loose = max(loose, min(BLUR_SHARE * blur, 0.1))
+    endless = not (problem.stops or settings.near_rest or settings.strides) and settings.length == "step"
+    standard = Standard(
+        tolerance=options.tolerance,
+        bound=bound,
+        epsilon=float(np.finfo(NUMPY_TYPES[settings.real]).eps),
+        nodes=grid.size,
+        patience=2 * sum(grid.shape) if problem.stops else 0,
+        average=average,
+        shifts=endless and model.discount.is_constant and bound < 1 and not (in_place or adaptive),
+        loose=loose,
+        lag=1 / bound if problem.period and bound else 1.0,
+    )
+
+    work, plans = grid.size * scheme.segment.expectation.rows, scanned_plans(model)
+    evaluations = recipe.evaluations
+    if options.method == "auto":  # for about as long as a search takes
+        tries = plans + 9 * continuous_actions(model)
+        evaluations = min(evaluations, int(3 + E("EF", 1.5) * tries * work / (work + LAUNCH_NODES)))
+    if bound == 1 and not (grid.continuous or average) and bounds([model.motion.cost], model.ranges)[0][0] <= 0:
+        evaluations = 0  # around a cycle that costs nothing, a policy's own values can pass for the best ones
+    cheap_proof = work * plans < PROOF_BUDGET and (bound < 1 or not smooth)
+    return Pace(
+        scheme=scheme,
+        recipe=recipe,
+        final=final,
+        standard=standard,
+        first_kind="random"
+        if recipe.random and not model.can_fail and (warm or options.method != "auto")
+        else "search",
+        in_place=in_place,
+        adaptive=adaptive,
+        focuses=adaptive and loose is not None and model.cost_range[0] >= 0 and model.discount is ONE,
+        tolerant=bool(grid.continuous)
+        and not average
+        and (loose is not None or (bound == 1 and not options.tolerance)),
+        proves=final and (options.tolerance is not None or cheap_proof),
+        evaluations=evaluations,
+        most_sweeps=np.inf if final else 2000 if grid.size < LARGE // 3 else E("MC", 400),
+        scan=scan_points(model, settings.pieces),
+    )
