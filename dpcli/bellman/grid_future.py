@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from dpcli.jit import maths
-from dpcli.jit.flow import Variable, branch
+from dpcli.jit.flow import Variable, branch, loop
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.lanes import BITS, Lane, clamp, is_finite, maximum, number, select
 from dpcli.jit.memory import buffer, scalar
@@ -89,21 +89,21 @@ class GridFuture:
         return margin.get()
 
     def _handed_over(self, point: list[Lane], read: Lane) -> Lane:
-        """From the rim of a ball around the rest state to most of the way in, the table fades into the quadratic."""
-        centre, scales, hessian = (buffer(f"rest {part}", F64) for part in ("state", "scales", "hessian"))
-        away, depth, value = list[Lane](), number(0), Variable(read)
-        for k, (state, x) in enumerate(zip(self.model.problem.states, point, strict=True)):
-            half = (state.high - state.low) / 2
-            away.append(maths.wrap(x - centre[k], number(-half), number(half)) if state.wraps else x - centre[k])
-            depth = depth + (away[k] * scales[k]) * (away[k] * scales[k])
-        with branch(depth < 1):
-            size, quadratic = len(away), number(0)
-            for i, x in enumerate(away):
-                quadratic += x * sum(
-                    (hessian[i * size + j] * away[j] for j in range(i)), 0.5 * hessian[i * size + i] * x
-                )
-            share = clamp(1.5 - 1.5 * depth, 0, 1)
-            value.set(read + share * share * (3 - 2 * share) * (quadratic - read), where=depth < 1)
+        """From the rim of a ball around each rest to most of the way in, the table fades into a quadratic. A row of
+        "rests" holds the state, the ball's inverse radius along each axis, and the Hessian."""
+        value, size = Variable(read), len(point)
+        with loop(scalar("rest count", I32)) as rest:
+            centre = buffer("rests", F64).shifted(rest * (size * (2 + size)))
+            scales, hessian, away, depth = centre.shifted(size), centre.shifted(2 * size), list[Lane](), number(0)
+            for k, (state, x) in enumerate(zip(self.model.problem.states, point, strict=True)):
+                half = (state.high - state.low) / 2
+                away.append(maths.wrap(x - centre[k], number(-half), number(half)) if state.wraps else x - centre[k])
+                depth = depth + (away[k] * scales[k]) * (away[k] * scales[k])
+            with branch(depth < 1):
+                quadratic, share = number(0), clamp(1.5 - 1.5 * depth, 0, 1)
+                for i, x in enumerate(away):
+                    quadratic += x * sum((hessian[i * size + j] * away[j] for j in range(i)), 0.5 * hessian[i * size + i] * x)
+                value.set(value.get() + share * share * (3 - 2 * share) * (quadratic - value.get()), where=depth < 1)
         return value.get()
 
     def left(self, start: list[Lane], point: list[Lane]) -> Lane:

@@ -5,6 +5,8 @@ A comparison of continuous quantities becomes their difference, divided by its s
 other condition becomes -1 or 1. Margins lie in [-1, 1], and a condition that is not a number fails.
 """
 
+import itertools
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -22,7 +24,7 @@ DOUBLE_SLACK, SINGLE_SLACK = 1e-9, 4e-6
 def sample_points(problem: Problem, count: int = 256) -> dict[str, Array]:
     """Fixed pseudo-random values of every variable, for judging scales."""
     # A Kronecker sequence: importing numpy.random would cost more than everything that is done with the points.
-    columns = iter(np.outer(np.sqrt(np.arange(2, 999) + np.pi), np.arange(1, count + 1)) % 1)
+    columns = (np.arange(1, count + 1) * math.sqrt(k + math.pi) % 1 for k in itertools.count(2))
 
     def spread(kind: str, low: Array | float, high: Array | float, values: Array | None) -> Array:
         share = next(columns)

@@ -6,7 +6,10 @@ d is d / (r - 1). Without noise, the gap between the value and the policy's real
 
 import numpy as np
 
+from dpcli.bellman.quadrature import JUMPS
+from dpcli.expr.graph import ordered
 from dpcli.expr.operations import Array
+from dpcli.model.step import Model
 from dpcli.solvers.choices import LARGE, MOST_REFINED, free_axes
 from dpcli.solvers.grid_solution import GridSolution
 from dpcli.tables.grid import Grid
@@ -36,7 +39,8 @@ def estimate_errors(
     if len(values) < 2:
         return np.full(len(values[-1]), np.inf) if free_axes(solution.model) else None
     factor = max(np.max(np.divide(shapes[-1], shapes[-2])), 1.1)
-    order = 3 if solution.scheme.settings.interpolation == "cubic" else 1
+    jumps = _has_jumps(solution.model)
+    order = 3 if solution.scheme.settings.interpolation == "cubic" and not jumps else 1
     with np.errstate(all="ignore"):
         changes = np.diff(values[-3:], axis=0)
         latest = np.abs(changes[-1])
@@ -45,11 +49,19 @@ def estimate_errors(
             earlier, steady = np.abs(changes[0]), changes[0] * changes[1] > 0
             ratio = np.clip(earlier / latest, factor ** min(order, 1.5) ** 1 * 0.85, factor**order)
             # Two grids can agree by luck, above all when the change has just turned round.
-            luck = earlier / np.where(steady, factor ** (order + 2), factor**3)
+            luck = earlier / (factor if jumps else np.where(steady, factor ** (order + 2), factor**3))
             errors = np.where(
                 np.isfinite(earlier), np.fmax(np.where(steady, latest / (ratio - 1), errors), luck), errors
             )
     return np.where(np.isfinite(errors), errors, np.inf) + bound
+
+
+def _has_jumps(model: Model) -> bool:
+    """Whether a cost jumps at some state. Its error then depends on where the nearest node happens to lie."""
+    problem = model.problem
+    continuous = [variable.name for variable in (*problem.states, *problem.actions) if variable.kind == "continuous"]
+    costs = ordered([problem.running, problem.per_step, problem.terminal])
+    return any(node.op in JUMPS and node.uses(continuous) for node in costs)
 
 
 def accuracy_shortfall(solution: GridSolution, values: Array, errors: Array, level: int) -> float | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpcli.expr.operations import Array
+from dpcli.model.thinness import thin_regions
 from dpcli.solvers.solution import Solution
 from dpcli.trajectory.rollout import MOST_STEPS, RUNNING, VIOLATION, Episodes, expected_steps, roll_out
 
@@ -31,6 +32,16 @@ class Assessment:
         if np.isinf(self.value).any():
             return "infeasible"
         return "violated" if self.simulated_error is None and self.violation_rate.any() else None
+
+
+    def error_estimate(self, discretisation: Array | None) -> Array:
+        """A method's own estimate, raised to the gap between value and real cost that chance does not explain."""
+        with np.errstate(invalid="ignore"):
+            gap = np.abs(self.value - self.simulated)
+        own = np.full_like(gap, np.inf) if discretisation is None else discretisation
+        if self.simulated_error is None:
+            return np.where(np.isfinite(own), np.fmax(own, gap), gap)
+        return np.where(np.isfinite(own), np.fmax(own, gap - 4 * self.simulated_error), gap + 2 * self.simulated_error)
 
 
 def episode_count(solution: Solution, starts: int) -> int:
@@ -66,6 +77,7 @@ def assess(solution: Solution, threads: int | None = None) -> Assessment:
         )
         if edge == "extend" and beyond
     ]
+    warnings += thin_regions(model)
     if cut.any():
         warnings.append(f"a simulated path had neither ended nor settled after {MOST_STEPS:,} steps, and was cut there")
     for i, start in enumerate(problem.starts):

@@ -114,6 +114,9 @@ def continuous_actions(model: Model) -> int:
 
 def scan_points(model: Model, pieces: int = 1) -> int:
     """For each continuous action."""
+    nodes = first_grid(model).size
+    if continuous_actions(model) * pieces == 1 and nodes <= 3000 and nodes * (model.problem.horizon or 1) <= 100_000:
+        return 49  # where it costs next to nothing, tell apart minima that lie close together
     return {0: 1, 1: 17, 2: 7, 3: 5, 4: 3, 5: 3, 6: 3}.get(continuous_actions(model) * pieces, 1)
 
 
@@ -184,7 +187,9 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
 
     bound = discount_bound(model)
     benign = all(max(abs(s.low), abs(s.high)) < 100 * (s.high - s.low) and s.kind != "integer" for s in problem.states)
-    forgiving = options.tolerance is None and not average and (bound <= 0.9999 or model.discount is ONE)
+    forgiving = options.tolerance is None and not average and (bound <= 0.9995 or model.discount is ONE)
+    if options.precision == "single" and 0.9998 < bound < 1 and not problem.horizon:
+        raise problem.refuse("solver.precision", "single precision cannot resolve a discount this close to 1; use double")
     costs = np.sort(evaluate([problem.running + problem.per_step], model.samples)[0])
     benign = benign and (
         model.discount is ONE or abs(costs[128]) <= 30 * (costs[230] - costs[25]) or bool(problem.stops)

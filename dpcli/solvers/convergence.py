@@ -127,9 +127,8 @@ class Convergence:
         moves = np.diff(np.reshape(starts, (-1, 3)), axis=1)
         rates = moves / np.diff(sweeps)
         drifts = (rates[:, 0] * rates[:, 1] > 0) & (abs(rates[:, 1]) > 0.7 * abs(rates[:, 0]))
-        if (drifts & (abs(moves[:, 1]) > max(self.target, ROUGH * self.scale))).any():
-            return "unbounded"
-        return "drifting"
+        moving = abs(moves[:, 1]) > max(self.target, ROUGH * self.scale)
+        return "unbounded" if (drifts & moving).any() else None if moving.any() else "drifting"
 
 
 def aitken_gain(trend: Array, last: Array, bound: float) -> float:

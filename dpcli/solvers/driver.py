@@ -70,7 +70,7 @@ class Result:
         extras = {
             "simulated_error": found.simulated_error,
             "violation_rate": None if found.simulated_error is None else found.violation_rate,
-            "error_estimate": self.last.discretisation_error,
+            "error_estimate": found.error_estimate(self.last.discretisation_error),
             "sampling_error": self.last.sampling_error,
         }
         return entry | {key: float(values[i]) for key, values in extras.items() if values is not None}

@@ -29,6 +29,8 @@ dearest start, nodes count as settled."""
 LOCAL_SHARE = E("LP", 0.75)
 BLUR_SHARE = E("BL", 0.3)
 """A large grid is iterated until its error is this share of the error that its resolution makes anyway."""
+COSTLY = 5e6
+"""Nodes times corners from which a sweep takes long enough for that to matter."""
 PROOF_BUDGET = 3e8
 """Evaluations of Q that random actions will spend unasked on a search that proves convergence."""
 LAUNCH_NODES = 8000
@@ -81,11 +83,12 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
     adaptive = options.schedule == "adaptive" or (options.schedule == "auto" and large and in_place)
     adaptive = adaptive and not (problem.period or average)
 
+    costly = grid.size * 2 ** len(grid.continuous) >= COSTLY
     inexact = settings.interpolation == "cubic" or smooth or (recipe.random and bool(grid.continuous))
     loose = None
     if not final or (inexact and options.tolerance is None):
-        loose = ROUGH if not final or (large and not settings.textbook) or (recipe.random and smooth) else 10 * FINE
-        if grid.size >= LARGE // 3 and not (settings.textbook or model.noises):
+        loose = ROUGH if not final or (costly and not settings.textbook) or (recipe.random and smooth) else 10 * FINE
+        if costly and not (settings.textbook or model.noises):
             loose = max(loose, min(BLUR_SHARE * blur, 0.1))
     endless = not (problem.stops or settings.near_rest or settings.strides) and settings.length == "step"
     standard = Standard(
@@ -124,6 +127,6 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         and (loose is not None or (bound == 1 and not options.tolerance)),
         proves=final and (options.tolerance is not None or cheap_proof),
         evaluations=evaluations,
-        most_sweeps=np.inf if final else 2000 if grid.size < LARGE // 3 else E("MC", 400),
+        most_sweeps=np.inf if final else E("MC", 300) if costly else 2000,
         scan=scan_points(model, settings.pieces),
     )

@@ -37,24 +37,40 @@ STRIDE_ERROR = E("SE", 0.1)
 REST_CELLS, REST_MISMATCH = E("RC", 4), E("RM", 0.2)
 
 
-def with_rest(model: Model, settings: Settings) -> tuple["Rest | None", Settings]:
-    """A state that costs nothing to stay at, in a problem where nothing costs less: its value is exactly 0."""
+def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]:
+    """States that cost nothing to stay at, in a problem where nothing costs less: their value is exactly 0. Without a
+    discount nothing else holds the table there, unless a node happens to be one."""
     problem = model.problem
     open_ended = not (problem.horizon or problem.period or problem.stops or model.noises)
     anchors = not settings.textbook or (settings.length != "step" and model.discount is ONE)
-    if not (open_ended and anchors) or problem.criterion != "total" or model.cost_range[0] < 0:
-        return None, settings
-    from dpcli.trajectory.rest import find_rests
+    if not (open_ended and anchors) or any(state.kind != "continuous" for state in problem.states) or problem.criterion != "total" or model.cost_range[0] < 0:
+        return [], settings
+    from dpcli.trajectory.rest import find_rest, find_rests
 
-    rests = [rest for rest in find_rests(model) if rest.value == 0]
-    if not rests:
-        return None, settings
-    apart = _cells_apart(first_grid(model), rests[0].state[:, None], np.array([rest.state for rest in rests]).T)
-    # Only one rest is anchored. Another that is no node is free only if the table may dip between its nodes.
-    return rests[0], replace(settings, near_rest=True, dips=bool(apart.max() > 0.5 or E("DI", 0)))
+    rests: list[Rest] = []
+    for rest in find_rests(model, _cheap_and_apart(model)):
+        apart = (_cells_apart(first_grid(model), known.state[:, None], rest.state[:, None])[0] for known in rests)
+        if rest.value == 0 and min(apart, default=1) > 0.5:
+            rests.append((rests and find_rest(model, rest.state[:, None])) or rest)
+    # Where there are several there may be more, and those are free only if the table may dip between its nodes.
+    return rests, replace(settings, near_rest=bool(rests), dips=len(rests) > 1)
 
 
-def tuning_for(scheme: Scheme, grid: Grid, rest: "Rest | None") -> dict[str, Any]:
+def _cheap_and_apart(model: Model) -> Array:
+    """Guesses at rests: the origin, and sampled states that are cheap to idle at and far from one another."""
+    problem, states = model.problem, _states(model)
+    idle = {name: float(np.clip(0, *model.ranges[name])) for name in problem.action_names}
+    costs = evaluate([model.motion.cost], model.samples | idle)[0]
+    low, high = np.array([[state.low, state.high] for state in problem.states]).T
+    cheap = states[:, np.argsort(costs)[:32]].T
+    guesses = [np.clip(0, low, high), (low + high) / 2, cheap[0]]
+    while len(guesses) < 8:
+        distances = np.abs((cheap[:, None] - np.array(guesses)) / (high - low + 1e-300)).max(axis=2).min(axis=1)
+        guesses.append(cheap[distances.argmax()])
+    return np.array(guesses).T
+
+
+def tuning_for(scheme: Scheme, grid: Grid, rests: list["Rest"]) -> dict[str, Any]:
     model, settings = scheme.model, scheme.settings
     tuning: dict[str, Any] = {"longest": max(settings.longest, 1), "shortest": 1}
     if model.cost_range[0] >= 0 and model.problem.criterion == "total" and all(s.cost is ZERO for s in scheme.shared):
@@ -73,7 +89,9 @@ def tuning_for(scheme: Scheme, grid: Grid, rest: "Rest | None") -> dict[str, Any
         tuning["margin rung"] = 2 ** int(math.log2(np.clip(2 / speed, 1, 2**rungs)))
     if settings.strides:
         tuning |= _strides(scheme, grid)
-    return tuning | (_rest_region(model, grid, rest) if rest else {})
+    if rests:
+        tuning |= {"rest count": len(rests), "rests": [x for rest in rests for x in _rest_region(model, grid, rest)]}
+    return tuning
 
 
 def shortened(tuning: dict[str, Any], share: float) -> dict[str, Any]:
@@ -133,14 +151,13 @@ def _strides(scheme: Scheme, grid: Grid) -> dict[str, Any]:
     }
 
 
-def _rest_region(model: Model, grid: Grid, rest: "Rest") -> dict[str, Any]:
+def _rest_region(model: Model, grid: Grid, rest: "Rest") -> list[float]:
     """The largest ball, up to a few cells, on which the quadratic model keeps Bellman's equation and every bound.
     With no such model, the value is 0 within about half a cell of the rest state."""
     widths, local, problem = np.array([axis.width for axis in grid.axes]), rest.local, model.problem
 
-    def ball(radius: float, hessian: Array) -> dict[str, Any]:
-        scales = (1 / (radius * widths)).tolist()
-        return {"rest state": rest.state.tolist(), "rest scales": scales, "rest hessian": hessian.ravel().tolist()}
+    def ball(radius: float, hessian: Array) -> list[float]:
+        return np.concatenate([rest.state, 1 / (radius * widths), hessian.ravel()]).tolist()
 
     if local:
         rays = _states(model)[:, :64] - np.array([[(state.low + state.high) / 2] for state in problem.states])
