@@ -12,7 +12,7 @@ from dpcli.solvers import driver
 from dpcli.spec.load import load_problem
 
 PROBLEM = Path(__file__).parents[1] / "problems" / "car_on_hill.yaml"
-SIDES = (33, 65, 129, 257, 513)
+SIDES = (33, 65, 129, 257, 513, 1025)
 CAPS = (1_000, 2_500, 5_000, 10_000, 20_000)
 RULES = ("value", "nonlinearity", "policy", "influence", "auto")
 TARGET_REWARD, TARGET_SECONDS = 0.385, 10

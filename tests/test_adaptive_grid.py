@@ -97,7 +97,7 @@ def test_look_up_agrees_with_a_plain_search_and_kuhn_interpolation(dimensions):
     generator, cells = np.random.default_rng(0), solution.landmarks()
     table, points = generator.random(solution.size), generator.uniform(-1, 2, (dimensions, 100))
     for point, read, found in zip(points.T, *solution.read(table, points), strict=True):
-        (cell,) = np.flatnonzero(((cells["low"].T <= point) & (point < cells["high"].T)).all(axis=1))
+        (cell,) = np.flatnonzero(((point >= cells["low"].T) & (point < cells["high"].T)).all(axis=1))
         shares = (point - cells["low"][:, cell]) / (cells["high"] - cells["low"])[:, cell]
         order = np.argsort(-shares)
         vertices = solution.trie.corners[cell, np.cumsum([0, *(1 << order)])]
@@ -190,6 +190,16 @@ def test_the_feasible_set_is_neither_eaten_nor_overstated():
     assert result.status == "converged"
     assert result.solution.values(np.array([[-0.495, 0.495, 0.505]])) == pytest.approx([2, 2, np.inf], rel=1e-3)
     assert solved(RIDGE | {"starts": [{"x": 0.52}]}, max_states=100).status == "infeasible"
+
+
+def test_each_start_comes_to_the_nearer_of_two_rests():
+    system = {"dt": 0.01, "states": {"x": {"range": [-1, 1]}}, "actions": {"u": {"range": [-2, 2]}}}
+    wells = {"system": system | {"derivatives": {"x": "u"}}, "cost": {"running": "(x^2 - 0.3)^2 + u^2"}}
+    result = solved(wells | {"starts": [{"x": -0.9}, {"x": 0.9}]})
+    exact = 2 * (0.9**3 / 3 - 0.3 * 0.9 + 2 / 3 * 0.3**1.5)  # the integral of 2 |x^2 - 0.3| from the rest
+    for position in (0, 1):
+        assert start_of(result, position)["value"] == pytest.approx(exact, rel=0.01)
+        assert start_of(result, position)["simulated"] == pytest.approx(exact, rel=0.01)
 
 
 def test_a_total_that_grows_for_ever_is_unbounded():

@@ -19,7 +19,7 @@ from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.jit.threads import deferred_interrupt
 from dpcli.model.step import Model
-from dpcli.solvers.accuracy import CAUTIONS, richardson, watched_states
+from dpcli.solvers.accuracy import CAUTIONS, watched_states
 from dpcli.solvers.choices import growth
 from dpcli.solvers.convergence import ROUGH, Convergence
 from dpcli.solvers.solution import Checkpoint, Context, Plan, Snapshot
@@ -27,6 +27,7 @@ from dpcli.solvers.trie_iteration import Progress, TrieIteration
 from dpcli.solvers.trie_setup import (
     bytes_a_state,
     first_trie,
+    free_rests,
     refuse_unsuitable,
     rest_region,
     root_and_cap,
@@ -35,7 +36,6 @@ from dpcli.solvers.trie_setup import (
 )
 from dpcli.solvers.trie_solution import TrieSolution
 from dpcli.solvers.trie_splitting import refined
-from dpcli.solvers.tuning import rest_of
 from dpcli.sweep.trie_kernels import TrieScheme
 from dpcli.tables.trie import Trie
 from dpcli.trajectory.rollout import VIOLATION, roll_out
@@ -55,8 +55,8 @@ class Rounds:
         self.settings = trie_settings(model)
         segment = segment_for(model, self.settings)
         root, self.cap = root_and_cap(segment)
-        self.rest = rest_of(model, self.settings)
-        self.scheme = TrieScheme(segment, root, self.rest is not None)
+        self.rests = free_rests(model, self.settings)
+        self.scheme = TrieScheme(segment, root, bool(self.rests))
         self.history: list[tuple[int, list[float]]] = []
         """The states and the values at the starts of each round that is done."""
         self.last = False
@@ -67,7 +67,7 @@ class Rounds:
         chosen = {"method": "adaptive-grid", "split": self.options.split, "max_states": self.cap}
         chosen |= {"interpolation": "simplex", "segment": "cell" if segment.length == "cell" else "1 step"}
         chosen |= {"expectation": f"{rule}, {segment.expectation.rows} outcomes"} if self.model.noises else {}
-        return chosen | ({"near rest": "local model"} if self.rest else {})
+        return chosen | ({"near rest": "local model"} if self.rests else {})
 
     def snapshots(self) -> Generator[Snapshot, None, None]:
         self.context.choices |= self.choices()
@@ -111,9 +111,9 @@ class Rounds:
     def _solution(self, trie: Trie, table: Array, margins: Array) -> TrieSolution:
         policy, tuning = np.zeros((len(self.model.problem.actions), trie.size)), {"longest": self.settings.longest}
         solution = TrieSolution(self.scheme, trie, table, margins, policy, tuning, self.context.threads)
-        if self.rest:
-            cell = solution.read(table, self.rest.state[:, None])[1][0]
-            tuning |= rest_region(self.model, self.settings, self.rest, trie.widths[:, cell])
+        if self.rests:
+            cell = solution.read(table, self.rests[0].state[:, None])[1][0]
+            tuning |= rest_region(self.model, self.settings, self.rests[0], trie.widths[:, cell])
         return solution
 
     def _first_guess(self, trie: Trie) -> TrieSolution:
@@ -142,7 +142,12 @@ class Rounds:
         return self._solution(trie, *tables)
 
     def _open(self, solution: TrieSolution) -> None:
-        self.iteration = TrieIteration(solution)
+        """The first rest has its local model. At any other, the corners of its cell are held at 0."""
+        pinned = np.zeros(solution.size, bool)
+        if self.rests:
+            cells = solution.read(solution.table, np.array([rest.state for rest in self.rests]).T)[1]
+            pinned[solution.trie.corners[cells[cells != cells[0]]]] = True
+        self.iteration = TrieIteration(solution, pinned)
         self._set_standard()
 
     def _set_standard(self) -> None:
@@ -162,10 +167,17 @@ class Rounds:
         return [np.array(values) for _, values in picked]
 
     def _extrapolated(self) -> Array:
+        """If the change from one resolution to the next shrinks by r, what is left after a change d is d / (r - 1)."""
         values, order = self._resolutions(), 1 if self.scheme.segment.length == "cell" else 2
         if len(values) < 2:
             return np.full(len(values[0]), np.inf)
-        return richardson(values, self.iteration.solution.trie.dimensions, order)
+        factor = 2.0  # the states went where the error was, so they gain as much in any dimension as they do in two
+        with np.errstate(all="ignore"):
+            changes = np.abs(np.diff(values[-3:], axis=0))
+            ratio = np.nan_to_num(np.clip(changes[0] / changes[-1], factor**0.7, factor**order), nan=factor)
+            luck = np.where(np.isfinite(changes[0]), changes[0], 0) / factor ** (2 * order + 1)
+            errors = np.maximum(changes[-1] / (ratio - 1), luck)
+        return np.where(np.isfinite(errors), errors, np.inf)
 
     def _accurate(self) -> bool:
         solution, values = self.iteration.solution, np.array(self.history[-1][1])
@@ -234,6 +246,7 @@ class Rounds:
                 f"solver.accuracy is not met with {solution.size:,} states: the error may be "
                 f"{errors[np.isfinite(values)].max():.3g}; raise solver.max_states, or ask for less"
             )
+        errors += min(iteration.convergence.error, (iteration.standard.loose or 1) * iteration.convergence.scale)
         self.context.choices["rounds"] = len(self.history)
         return replace(snapshot, done=1.0, verdict=verdict, discretisation_error=errors)
 

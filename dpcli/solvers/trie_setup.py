@@ -1,4 +1,4 @@
-"""What the adaptive grid decides before its first sweep: whether it can take the problem, its backup, its first cells."""
+"""Before the adaptive grid's first sweep: whether it can take the problem, its backup, and its first cells."""
 
 import math
 from dataclasses import replace
@@ -11,12 +11,12 @@ from dpcli.bellman.segment import Segment
 from dpcli.expr.graph import ONE, apply, evaluate, where
 from dpcli.expr.interval import bounds
 from dpcli.expr.operations import Array
-from dpcli.model.sampling import is_discrete
 from dpcli.model.margins import SLACK
+from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model, edge_margin
 from dpcli.solvers.budget import SURELY_FITS, size_text
 from dpcli.solvers.choices import Recipe, settings_for
-from dpcli.solvers.tuning import tuning_for
+from dpcli.solvers.tuning import tuning_for, with_rest
 from dpcli.spec.problem import Points
 from dpcli.sweep.devices import Cpu
 from dpcli.sweep.scheme import Scheme, Settings
@@ -141,6 +141,18 @@ def first_trie(scheme: TrieScheme, cap: int) -> Trie:
                 break
             trie = finer
     return trie
+
+
+def free_rests(model: Model, settings: Settings) -> list["Rest"]:
+    """With no discount, the states that cost nothing to stay at. No table finds one that lies between its nodes."""
+    first = with_rest(model, settings)[0]
+    if first is None:
+        return []
+    from dpcli.trajectory.rest import find_rests
+
+    spans = np.array([state.high - state.low for state in model.problem.states])
+    others = [rest for rest in find_rests(model) if rest.value == 0]
+    return [first, *(rest for rest in others if (abs(rest.state - first.state) > 1e-3 * spans).any())]
 
 
 def rest_region(model: Model, settings: Settings, rest: "Rest", widths: Array) -> dict[str, Any]:

@@ -25,7 +25,6 @@ from dpcli.solvers.trie_iteration import TrieIteration, as_matrix
 from dpcli.sweep.lookup import SWITCH
 from dpcli.tables.trie import Trie
 
-
 MARKED = 0.7
 """A round splits the best cells that hold this share of the total score."""
 LEAST_GROWTH, MOST_GROWTH = 1.2, 1.6

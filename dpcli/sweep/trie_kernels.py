@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -53,9 +53,8 @@ class TrieScheme:
         return self._compiled[body].copy()
 
     def handed_over(self, point: list[Lane], value: Lane) -> Lane:
-        if not self.near_rest:
-            return value
-        return GridFuture(self.model, self.lanes.root, F64, "simplex", None, True, False)._handed_over(point, value)
+        """As on a grid, which needs only the model for it."""
+        return GridFuture._handed_over(cast(Any, self), point, value) if self.near_rest else value
 
 
 @dataclass(frozen=True)

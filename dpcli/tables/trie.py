@@ -1,8 +1,8 @@
 """A kd-trie of cells, on the host.
 
-Each cell of a coarse root grid, for each value of the discrete states, is the root of a binary tree whose branches halve
-a cell along one axis. The leaves are the cells, and their distinct corners are the nodes that hold values. A node may
-hang on the face of a larger cell, which does not read it.
+Each cell of a coarse root grid, for each value of the discrete states, is the root of a binary tree whose branches
+halve a cell along one axis. The leaves are the cells, and their distinct corners are the nodes that hold values. A node
+may hang on the face of a larger cell, which does not read it.
 
 Places are whole numbers: UNITS to a root cell along a continuous axis, and the value's position along a discrete one.
 """
