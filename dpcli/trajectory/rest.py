@@ -173,7 +173,7 @@ class _Search:
         scale, select = np.append(self.span[:n], self.cost_scale), np.eye(n, size)
         bounded = np.append(self.circles == 0, np.ones(size - n, bool))
         prices, done = None, np.zeros(len(points), bool)
-        for _ in range(30):
+        for attempt in range(30):
             results, slopes, curves = self.taylor(self._values(points))
             slopes = np.nan_to_num(slopes * self.span / scale[:, None], posinf=0, neginf=0)
             curves = np.nan_to_num(curves * np.outer(self.span, self.span) / scale[:, None, None], posinf=0, neginf=0)
@@ -186,7 +186,7 @@ class _Search:
             residual = np.hstack([pull * free, np.nan_to_num(self._drift(points, results), nan=1)])
             done = (np.abs(residual).max(axis=1) < 1e-12) & np.isfinite(results).all(axis=1)
             costless = done & (np.abs(results[:, n]) <= 1e-12 * self.cost_scale)
-            if done.all() or (costless.any() and (self.must_be_free or self.cost_floor >= 0)):
+            if done.all() or (attempt > 5 and costless.any() and (self.must_be_free or self.cost_floor >= 0)):
                 break
             system = np.zeros((len(points), size + n, size + n))
             hessian = curves[:, n] + discount * np.einsum("pi,pijk->pjk", prices, curves[:, :n])
