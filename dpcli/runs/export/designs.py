@@ -8,7 +8,7 @@ from dpcli.expr.graph import ZERO, Node, apply, clip, combine, constant, variabl
 from dpcli.expr.operations import Array, Data
 from dpcli.expr.source import NEAREST, lookup
 from dpcli.model.step import STEP, Model
-from dpcli.runs.export.readings import MOST_AXES, Cell
+from dpcli.runs.export.readings import MOST_AXES, MOST_AXES_UNASKED, Cell
 from dpcli.runs.export.sampling import sampled_tables
 from dpcli.runs.export.storage import stored_as
 from dpcli.runs.run import Run
@@ -109,7 +109,7 @@ def _readings(run: Run, grid: Grid, policy: str) -> list[str]:
         return ["nearest"]
     if policy != "auto" and axes > MOST_AXES[policy]:
         raise BadInput(f"a {policy} controller takes up to {MOST_AXES[policy]} continuous states, not {axes}")
-    return [how for how, most in MOST_AXES.items() if policy in ("auto", how) and axes <= most]
+    return [how for how, most in MOST_AXES_UNASKED.items() if axes <= most] if policy == "auto" else [policy]
 
 
 def _offsets(model: Model, centre: Sequence[Node | float]) -> list[Node]:

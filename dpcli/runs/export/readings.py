@@ -20,6 +20,7 @@ from dpcli.tables.interpolation import LIMIT
 
 MOST_AXES = {"nearest": 64, "linear": 8, "cubic": 4}
 """Of continuous states, since every corner of a cell is written out."""
+MOST_AXES_UNASKED = {"nearest": 64, "linear": 6, "cubic": 2}
 
 
 @dataclass(frozen=True)

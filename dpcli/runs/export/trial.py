@@ -55,7 +55,8 @@ class Trial:
         self._judged = np.isfinite(self.reference.means)
 
     def outcome(self, controller: Controller) -> Outcome:
-        """A controller that has not settled after five times the steps of the run's own policy is cut there."""
+        """A controller that has not settled after five times the steps of the run's own policy is cut there, and
+        no later than that policy if it too was cut."""
         model, problem, calls, patience = self._run.model, self._run.problem, count(), self._patience
 
         def patient(states: Array, step: int) -> Array:
@@ -72,7 +73,7 @@ class Trial:
         except NotANumber:
             return Outcome(np.full(shape, np.inf), np.full(shape, VIOLATION))
         if patience is None and problem.horizon is None and problem.criterion == "total":
-            self._patience = max(3000, 5 * int(found.steps.max(initial=0)))
+            self._patience = int((np.where(found.ended == RUNNING, 1, 5) * found.steps).max(initial=3000))
         cut = (found.ended == VIOLATION) & (found.steps == patience)
         return Outcome(found.cost.reshape(shape), np.where(cut, RUNNING, found.ended).reshape(shape))
 
