@@ -27,15 +27,15 @@ from dpcli.solvers.trie_iteration import Progress, TrieIteration
 from dpcli.solvers.trie_setup import (
     bytes_a_state,
     first_trie,
-    free_rests,
     refuse_unsuitable,
-    rest_region,
+    rest_regions,
     root_and_cap,
     segment_for,
     trie_settings,
 )
 from dpcli.solvers.trie_solution import TrieSolution
 from dpcli.solvers.trie_splitting import refined
+from dpcli.solvers.tuning import with_rest
 from dpcli.sweep.trie_kernels import TrieScheme
 from dpcli.tables.trie import Trie
 from dpcli.trajectory.rollout import VIOLATION, roll_out
@@ -55,7 +55,7 @@ class Rounds:
         self.settings = trie_settings(model)
         segment = segment_for(model, self.settings)
         root, self.cap = root_and_cap(segment)
-        self.rests = free_rests(model, self.settings)
+        self.rests = with_rest(model, self.settings)[0]
         self.scheme = TrieScheme(segment, root, bool(self.rests))
         self.history: list[tuple[int, list[float]]] = []
         """The states and the values at the starts of each round that is done."""
@@ -112,8 +112,8 @@ class Rounds:
         policy, tuning = np.zeros((len(self.model.problem.actions), trie.size)), {"longest": self.settings.longest}
         solution = TrieSolution(self.scheme, trie, table, margins, policy, tuning, self.context.threads)
         if self.rests:
-            cell = solution.read(table, self.rests[0].state[:, None])[1][0]
-            tuning |= rest_region(self.model, self.settings, self.rests[0], trie.widths[:, cell])
+            cells = solution.read(table, np.array([rest.state for rest in self.rests]).T)[1]
+            tuning |= rest_regions(self.model, self.settings, self.rests, trie.widths[:, cells])
         return solution
 
     def _first_guess(self, trie: Trie) -> TrieSolution:
@@ -142,12 +142,7 @@ class Rounds:
         return self._solution(trie, *tables)
 
     def _open(self, solution: TrieSolution) -> None:
-        """The first rest has its local model. At any other, the corners of its cell are held at 0."""
-        pinned = np.zeros(solution.size, bool)
-        if self.rests:
-            cells = solution.read(solution.table, np.array([rest.state for rest in self.rests]).T)[1]
-            pinned[solution.trie.corners[cells[cells != cells[0]]]] = True
-        self.iteration = TrieIteration(solution, pinned)
+        self.iteration = TrieIteration(solution)
         self._set_standard()
 
     def _set_standard(self) -> None:

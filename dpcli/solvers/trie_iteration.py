@@ -42,9 +42,8 @@ class Progress:
 
 
 class TrieIteration:
-    def __init__(self, solution: TrieSolution, pinned: Array) -> None:
-        """Works on the tables of `solution` in place. The `pinned` nodes keep the value 0."""
-        self._pinned = pinned
+    def __init__(self, solution: TrieSolution) -> None:
+        """Works on the tables of `solution` in place."""
         self.solution, model = solution, solution.model
         self.progress, self.convergence = Progress(settled_at=None if model.can_fail else 0), Convergence()
         self.surcharge, self.change = np.zeros((2, solution.size))
@@ -79,7 +78,7 @@ class TrieIteration:
         if progress.settled_at is None:
             self._move_margins(safest)
         feasible = solution.feasible
-        self.change = self._with_ghosts(np.where(self._pinned, 0, values), safest) - table
+        self.change = self._with_ghosts(values, safest) - table
         solution.table += self.change
         counted = self.change[feasible & (safest <= DOUBLE_SLACK)]
         counted = counted if len(counted) else np.zeros(1)
@@ -100,7 +99,7 @@ class TrieIteration:
     def _evaluated(self) -> tuple[Array, int]:
         feasible, table, change = self.solution.feasible, self.solution.table.copy(), self.change
         nodes, weights = self.chain()
-        weights[~feasible | self._pinned] = 0
+        weights[~feasible] = 0
         slope, (_, ghosts, mean) = as_matrix(nodes, weights), self._neighbourhood()
         # With no discount a poor policy's values grow for ever, so trust in a policy is built up slowly.
         most = MOST_EVALUATIONS if self.standard.bound < 1 else min(MOST_EVALUATIONS, 16 + self.progress.sweeps // 2)

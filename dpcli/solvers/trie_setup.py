@@ -16,7 +16,7 @@ from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model, edge_margin
 from dpcli.solvers.budget import SURELY_FITS, size_text
 from dpcli.solvers.choices import Recipe, settings_for
-from dpcli.solvers.tuning import tuning_for, with_rest
+from dpcli.solvers.tuning import tuning_for
 from dpcli.spec.problem import Points
 from dpcli.sweep.devices import Cpu
 from dpcli.sweep.scheme import Scheme, Settings
@@ -143,20 +143,10 @@ def first_trie(scheme: TrieScheme, cap: int) -> Trie:
     return trie
 
 
-def free_rests(model: Model, settings: Settings) -> list["Rest"]:
-    """With no discount, the states that cost nothing to stay at. No table finds one that lies between its nodes."""
-    first = with_rest(model, settings)[0]
-    if first is None:
-        return []
-    from dpcli.trajectory.rest import find_rests
-
-    spans = np.array([state.high - state.low for state in model.problem.states])
-    others = [rest for rest in find_rests(model) if rest.value == 0]
-    return [first, *(rest for rest in others if (abs(rest.state - first.state) > 1e-3 * spans).any())]
-
-
-def rest_region(model: Model, settings: Settings, rest: "Rest", widths: Array) -> dict[str, Any]:
-    """Where the model at rest takes over, given the `widths` of the cell that holds the rest."""
-    grid = uniform_grid(model, [round(1 / width) for width in widths])
-    tuning = tuning_for(Scheme(model, settings, grid), grid, rest)
-    return {key: value for key, value in tuning.items() if key.startswith("rest ")}
+def rest_regions(model: Model, settings: Settings, rests: list["Rest"], widths: Array) -> dict[str, Any]:
+    """Where the local models take over, given the `widths` of the cell that holds each rest."""
+    rows: list[float] = []
+    for rest, own in zip(rests, widths.T, strict=True):
+        grid = uniform_grid(model, [round(1 / width) for width in own])
+        rows += tuning_for(Scheme(model, settings, grid), grid, [rest])["rests"]
+    return {"rest count": len(rests), "rests": rows}

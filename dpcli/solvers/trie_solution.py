@@ -140,7 +140,7 @@ class TrieSolution(Solution):
             table[outside], policy[outside] = arrays["outside_cost"], arrays["outside_policy"]
         if not table.shape == margins.shape == (trie.size,) or policy.shape != (trie.size, len(model.problem.actions)):
             raise ValueError("the tables do not fit the trie")
-        scheme = TrieScheme(segment_for(model, trie_settings(model)), root, "rest state" in tuning)
+        scheme = TrieScheme(segment_for(model, trie_settings(model)), root, "rests" in tuning)
         return cls(scheme, trie, table, margins, np.ascontiguousarray(policy.T), tuning)
 
 
