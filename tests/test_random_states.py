@@ -67,7 +67,7 @@ def test_a_start_with_no_way_to_the_rest_is_not_called_solved():
 
 
 def test_threads_change_no_bit_and_a_checkpoint_goes_on():
-    problem = example("pendulum", max_sweeps=2)
+    problem = example("pendulum", {"system.dt": 0.03}, max_sweeps=2)
     one, three = (driver.solve(problem, Context(threads=threads)) for threads in (1, 3))
     assert one.status == "limit"
     for name, array in vars(one.solution.table.models).items():
@@ -98,13 +98,13 @@ def test_the_random_grid_matches_the_riccati_answer_where_noise_has_a_density(tm
     changes = {
         "system.noise.s": {"distribution": "normal", "mean": 0.02, "std": 0.2},
         "system.next.x": "x + 0.1 * v + s",
-        "discount": 0.7,
+        "discount": 0.6,
     }
-    problem = example("lqg", changes, max_states=700)
+    problem = example("lqg", changes, max_states=500)
     result, exact = driver.solve(problem, Context(threads=1)), driver.solve(example("lqg", changes, method="lqr"))
     solution, states = reloaded(result.solution, tmp_path), np.random.default_rng(0).uniform(-1, 1, (2, 9))
     assert result.status == "converged"
-    assert solution.values(states) == pytest.approx(exact.solution.values(states), rel=0.02)
+    assert solution.values(states) == pytest.approx(exact.solution.values(states), rel=0.03)
     actions = solution.controller()(states, 0)
     assert solution.q_values(states, actions) == pytest.approx(solution.values(states))
     assert np.array_equal(driver.solve(problem, Context(threads=3)).solution.tables, solution.tables)

@@ -4,7 +4,7 @@ It begins with the Riccati model at the rest. Each sweep then
 1. samples states whose values are expected to be under a limit, rolls the policy out from them, optimizes those paths,
    and keeps the states along them whose values surprise the models so far;
 2. optimizes kept states again from the paths of neighbours that promise less, and keeps the better;
-3. breeds the best paths from each start, from one another and from disturbed rollouts of the policy.
+3. breeds the best paths from each start, from one another and from rollouts under random pushes.
 The limit rises to the starts' values, and beyond once surprises are rare. The solve has converged when the starts have
 not gained a tenth of `accuracy` for 4 n sweeps (n states; at most 32), and the table is full or no longer surprised.
 A value is the cost of a path that exists, so it errs upward; nothing proves that a better optimum was not missed.

@@ -10,8 +10,8 @@ from dpcli.solvers.state_library import Library
 from dpcli.tables.local_models import Models
 from dpcli.trajectory.ddp import Optimizer, Path
 from dpcli.trajectory.rest import FIXED, LocalModel
-from dpcli.trajectory.rollout import VIOLATION, Controller, roll_out
-from dpcli.trajectory.seeds import Landing, disturbed, wander
+from dpcli.trajectory.rollout import VIOLATION, Controller, Episodes, roll_out
+from dpcli.trajectory.seeds import Landing, disturbed, points_of, wander
 from dpcli.trajectory.splice import Splice, bridged, evolved, variation
 
 SAMPLES, PAIRS, TRIALS = 24, 8, 32
@@ -56,7 +56,9 @@ class Growth:
         scale, patience = self.optimizer.scale, min(4 * self.n, 32)
         tolerance = self.options.tolerance or self.options.accuracy * scale
         if self.idle < patience or self.sweeps % 4 == 0:
-            library.add(self.breed(generator), tolerance, np.inf)
+            leaders = self.breed(generator)
+            library.drop_at([path.start for path in leaders])
+            library.add(leaders, tolerance, np.inf)
         surprises = self.grow(generator, tolerance, self.reach * scale)
 
         with np.errstate(invalid="ignore"):
@@ -81,7 +83,8 @@ class Growth:
         """Try new states, and old ones on their neighbours' paths. Returns how many of the new held a surprise."""
         library, landing = self.library, self.landing
         states = library.sample(generator, SAMPLES, limit)
-        seeds = self.rollouts(LocalSolution(self.model, library.models).controller(), states, np.zeros(SAMPLES, int))
+        runs = self.rollouts(LocalSolution(self.model, library.models).controller(), states)
+        seeds = [library.joining(runs, i) for i in range(SAMPLES)]
         pairs = library.disagreements(tolerance, self.tried, PAIRS)
         seeds += [Splice(library.models.states[i], library.onward(j)[:0], library.onward(j)) for i, j in pairs]
         paths = landing.complete(self.optimizer.improve(bridged(landing, seeds), 50, 1e-4), 30, 1e-3, 2)
@@ -95,32 +98,51 @@ class Growth:
         library.add(list(better.values()), tolerance, np.inf)
         return library.add(paths[:SAMPLES], tolerance, 1.5 * limit)
 
-    def rollouts(self, controller: Controller, states: Array, earliest: Array) -> list[Splice]:
-        steps = int(earliest.max()) + 3 * self.landing.steps
-        runs = roll_out(self.model, controller, states.T, steps=steps, record=True, threads=self.threads)
-        return [self.library.joining(runs, column, first) for column, first in enumerate(earliest.tolist())]
+    def rollouts(self, controller: Controller, states: Array, lead: int = 0) -> Episodes:
+        steps = lead + 3 * self.landing.steps
+        return roll_out(self.model, controller, states.T, steps=steps, record=True, threads=self.threads)
+
+    def newcomers(self, generator: np.random.Generator, states: Array, guided: Array) -> list[Splice]:
+        """Seeds from random pushes, added to the policy where `guided`, and else to the action at rest."""
+        longest, rest = 6 * self.landing.steps, self.local.action[:, None]
+        lasts = np.where(
+            guided, generator.integers(0, longest, len(states)), generator.integers(longest // 2, longest, len(states))
+        )
+        lasts[guided & (np.cumsum(guided) % 4 == 1)] = 0
+        pushes = wander(generator, longest, (len(rest), len(states)), 40) * self.optimizer.spans[self.n :, None]
+        pushes *= (np.arange(longest)[:, None, None] < lasts) * generator.uniform(0.02, 0.15, len(states))
+        earlier = self.warm_start if self.sweeps == 1 else None
+        policy = (earlier or LocalSolution(self.model, self.library.models)).controller()
+        controller = disturbed(self.model, lambda x, step: np.where(guided, policy(x, step), rest), pushes)
+        runs = self.rollouts(controller, states, int(lasts.max()))
+        return [
+            self.library.joining(runs, i, last)
+            if guided[i]
+            else Splice(states[i], points_of(runs, i)[:last], self.library.onward(0))
+            for i, last in enumerate(lasts.tolist())
+        ]
+
+    def blind_share(self, start: int, generator: np.random.Generator) -> float:
+        """Of a pool's newcomers, those that ignore the policy, which would lead a rival family back to the best one."""
+        pool, best = self.pools[start], self.best[start]
+        if pool and best:
+            return float(pool[0].cost > best.cost + self.options.accuracy * self.optimizer.scale)
+        return 1.0 if best and generator.random() < 0.8 else 0.5
 
     def breed(self, generator: np.random.Generator) -> list[Path]:
-        """A generation for some of the starts, in turn. Returns the paths that lead their pools for the first time."""
+        """A generation for some of the starts, in turn. Returns the paths that clearly beat all before them."""
         count = len(self.starts) if self.sweeps == 1 else min(len(self.starts), TRIALS // 4)
         chosen = (self.sweeps * count + np.arange(count)) % max(1, len(self.starts))
         if not count:
             return []
-        # A pool that has stopped gaining has become one family, and makes way for newcomers.
-        for i in chosen[self.pool_idle[chosen] > self.n]:
+        # A pool that has stopped gaining has become one family, and makes way for another.
+        for i in chosen[self.pool_idle[chosen] > min(self.n, 4)]:
             self.pools[i], self.pool_idle[i] = [], 0
         trials = max(4, TRIALS // count)
         fresh = [trials // 4 if self.pools[i] else trials for i in chosen]
-        states = np.repeat(self.starts[chosen], fresh, axis=0)
-        lasts = generator.integers(0, 5 * self.landing.steps, len(states))
-        lasts[np.cumsum(fresh) - 1] = 0
-        pushes = wander(generator, 5 * self.landing.steps, (len(self.local.action), len(states)), 25)
-        pushes *= (np.arange(len(pushes))[:, None, None] < lasts) * generator.uniform(0.02, 0.15, len(states))
-        source = (
-            self.warm_start if self.warm_start and self.sweeps == 1 else LocalSolution(self.model, self.library.models)
-        )
-        controller = disturbed(self.model, source.controller(), pushes * self.optimizer.spans[self.n :, None])
-        newcomers = iter(self.rollouts(controller, states, lasts))
+        blind = [round(new * self.blind_share(int(i), generator)) for i, new in zip(chosen, fresh, strict=True)]
+        guided = np.concatenate([np.arange(new) >= without for new, without in zip(fresh, blind, strict=True)])
+        newcomers = iter(self.newcomers(generator, np.repeat(self.starts[chosen], fresh, axis=0), guided))
         splices = [
             [next(newcomers) if k < new else variation(self.landing, self.pools[i], generator) for k in range(trials)]
             for i, new in zip(chosen, fresh, strict=True)
@@ -129,8 +151,8 @@ class Growth:
         for i, pool in zip(chosen, evolved(self.landing, [self.pools[i] for i in chosen], splices), strict=True):
             gains = bool(pool) and (not self.pools[i] or pool[0].merit < self.pools[i][0].merit - margin)
             self.pools[i], self.pool_idle[i] = pool, 0 if gains else self.pool_idle[i] + 1
-            leaders += pool[:1] if gains else []
             if pool and pool[0].cost < self.values[i] and self.landing.arrives(pool[0]):
+                leaders += pool[:1] if pool[0].cost < self.values[i] - margin else []
                 self.best[i] = pool[0]
         return leaders
 
@@ -146,7 +168,7 @@ class Growth:
             added = Models.joined([library.models[:1], *(models[::stride] for models in along if stride)])
             if len(added) > library.capacity or not paths:
                 break
-            kept = library.models[1 : 1 + library.capacity - len(added)]
+            kept = library.clear_of(added[1:])[: library.capacity - len(added)]
             trial = LocalSolution(self.model, Models.joined([added, kept]))
             steps = max(path.steps for path in paths) + 2 * landing.steps
             runs = roll_out(self.model, trial.controller(), starts, steps=steps, threads=self.threads)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.tables.local_models import LocalTable, Models, shortest
+from dpcli.tables.local_models import LocalTable, Models, Neighbours, shortest
 from dpcli.trajectory.ddp import Path
 from dpcli.trajectory.rollout import Episodes
 from dpcli.trajectory.seeds import Landing, pin, spent_before
@@ -86,6 +86,19 @@ class Library:
         for key, step in self.places[list(rows)]:
             beaten |= (self.places[:, 0] == key) & (self.places[:, 1] <= step)
         self.replace(self.models[~beaten], self.places[~beaten])
+
+    def drop_at(self, states: Sequence[Array]) -> None:
+        """Make room for better models at exactly these states."""
+        distances, rows = self.table.nearest(np.reshape(states, (-1, len(self.table.circles))))
+        self.drop_up_to(rows[(distances < 1e-9) & (rows > 0)].tolist())
+
+    def clear_of(self, others: Models) -> Models:
+        """The kept states but the rest, less those that stand among `others` and would take their place."""
+        if len(others) < 2:
+            return self.models[1:]
+        nearest = Neighbours(self.problem, others.states)
+        distances, rows = nearest(self.models.states[1:])
+        return self.models[1:][distances[:, 0] > nearest(others.states, 2)[0][rows[:, 0], 1]]
 
     def sample(self, generator: np.random.Generator, count: int, limit: float) -> Array:
         """Uniform states, each drawn toward the nearest kept state until its value is expected to be within `limit`."""
