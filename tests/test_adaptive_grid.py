@@ -206,6 +206,15 @@ def test_a_total_that_grows_for_ever_is_unbounded():
     assert solved(box(1) | {"discount": 1, "starts": [{"x0": 0}]}).status == "unbounded"
 
 
+def test_states_that_never_arrive_do_not_spoil_those_that_do():
+    states, actions = {"x": {"range": [-2, 2], "edge": "clip"}}, {"u": {"values": [-1, 1]}}
+    system = {"dt": 0.02, "states": states, "actions": actions, "derivatives": {"x": "x + u"}}
+    cost = {"running": 1, "stop": [{"when": "abs(x) <= 0.02"}]}
+    result = solved({"system": system, "cost": cost, "starts": [{"x": 0.8}]})
+    assert result.status == "converged"
+    assert result.solution.values(np.array([[0.8, 1.5]])) == pytest.approx([np.log(0.98 / 0.2), np.inf], rel=0.015)
+
+
 def test_a_stated_tolerance_bounds_the_residual():
     result = solved(box(2), max_states=500, tolerance=1e-9)
     assert result.status == "converged"

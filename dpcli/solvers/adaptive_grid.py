@@ -139,6 +139,8 @@ class Rounds:
         # With no discount, values that did not settle say only how long they grew.
         if trie.size <= FEW_STATES and self.iteration.standard.bound == 1 and not self.iteration.progress.ending:
             tables[0][:] = self._first_guess(trie).table
+        elif self.iteration.progress.ending == "drifting":
+            np.minimum(tables[0], 10 * (np.abs(coarse.guess(self._watched())).max() or np.inf), out=tables[0])
         return self._solution(trie, *tables)
 
     def _open(self, solution: TrieSolution) -> None:
@@ -193,7 +195,8 @@ class Rounds:
         sizes, errors = np.abs(values[feasible]), errors[feasible]
         if not len(self.model.problem.starts):
             return bool(errors.sum() <= self.options.accuracy * sizes.sum())
-        typical = np.abs(solution.table[solution.feasible]).sum() / max(solution.feasible.sum(), 1)
+        bounded = np.abs(solution.table[self.iteration.bounded()])
+        typical = np.median(bounded) if len(bounded) else 0
         return bool((errors <= self.options.accuracy * np.maximum(sizes, 0.01 * typical)).all())
 
     def _gaps(self, values: Array) -> Array:

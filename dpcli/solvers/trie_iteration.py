@@ -54,6 +54,7 @@ class TrieIteration:
             epsilon=float(np.finfo(float).eps),
             nodes=solution.size,
             patience=PATIENCE,
+            least_sweeps=0,
             average=False,
             shifts=False,
             loose=ROUGH,
@@ -90,6 +91,9 @@ class TrieIteration:
         elif progress.settled_at is not None:
             largest = float(np.abs(solution.table).max())
             progress.ending = self.convergence.judge(self.standard, progress.sweeps, change, starts, largest)
+            # Interpolation leaks a trace of an unbounded region into every start, and finer cells shrink it.
+            if progress.ending == "unbounded" and not self._starts_drift():
+                progress.ending = "drifting"
         return change.residual
 
     def chain(self) -> tuple[Array, Array]:
@@ -150,6 +154,16 @@ class TrieIteration:
         values = np.where(feasible, values, np.minimum(values, top + np.ptp(values[feasible])))
         values[ghosts] = level + self.surcharge[ghosts]
         return values
+
+    def bounded(self) -> Array:
+        """The feasible nodes, less those whose total seems to grow for ever where that of the starts does not."""
+        feasible = self.solution.feasible
+        if self.standard.bound < 1 or self.progress.ending == "converged" or self._starts_drift():
+            return feasible
+        return feasible & ~self.drifting()
+
+    def _starts_drift(self) -> bool:
+        return bool((self.solution.read(1.0 * self.drifting(), self._watched)[0] > 0.5).any())
 
     def drifting(self) -> Array:
         """The feasible nodes whose values still grow steadily."""

@@ -39,10 +39,14 @@ class Scores:
     def __init__(self, iteration: TrieIteration) -> None:
         self._iteration, self._solution, self._trie = iteration, iteration.solution, iteration.solution.trie
         self._volume = self._trie.widths.prod(axis=0)
-        self._usable = self._solution.feasible[self._trie.corners].any(axis=1)
+        self._bounded, table = iteration.bounded(), self._solution.table
+        self._usable = self._bounded[self._trie.corners].any(axis=1)
+        self._endless, self._table = self._solution.feasible & ~self._bounded, table
+        if self._endless.any() and self._bounded.any():  # values that grow for ever would draw every split to their rim
+            self._table = np.minimum(table, 4 * np.median(np.abs(table[self._bounded])))
 
     def value(self) -> Array:
-        return self._volume * (self._rise(self._solution.table) * self._usable + self._boundary)
+        return self._volume * (self._rise(self._table) * self._usable + self._boundary)
 
     def nonlinearity(self) -> Array:
         return self._volume * self._departure
@@ -55,7 +59,7 @@ class Scores:
 
     def influence(self) -> Array:
         nodes, weights = self._chain
-        reach, entries = weights.sum(axis=2, keepdims=True), self._solution.table[nodes]
+        reach, entries = weights.sum(axis=2, keepdims=True), self._table[nodes]
         mean = (weights * entries).sum(axis=2, keepdims=True) / np.maximum(reach, 1e-300)
         discount = reach.sum(axis=1, keepdims=True)
         added = (discount * weights * (entries - mean) ** 2).sum(axis=(1, 2))
@@ -93,7 +97,7 @@ class Scores:
 
     @cached_property
     def _departure(self) -> Array:
-        return self._bend(self._solution.table) * self._usable + self._boundary
+        return self._bend(self._table) * self._usable + self._boundary
 
     @cached_property
     def _boundary(self) -> Array | float:
@@ -116,7 +120,9 @@ class Scores:
 
     @cached_property
     def _chain(self) -> tuple[Array, Array]:
-        return self._iteration.chain()
+        nodes, weights = self._iteration.chain()
+        weights[self._endless] = 0
+        return nodes, weights
 
     @cached_property
     def _influence(self) -> Array:
