@@ -102,7 +102,9 @@ class GridFuture:
             with branch(depth < 1):
                 quadratic, share = number(0), clamp(1.5 - 1.5 * depth, 0, 1)
                 for i, x in enumerate(away):
-                    quadratic += x * sum((hessian[i * size + j] * away[j] for j in range(i)), 0.5 * hessian[i * size + i] * x)
+                    quadratic += x * sum(
+                        (hessian[i * size + j] * away[j] for j in range(i)), 0.5 * hessian[i * size + i] * x
+                    )
                 value.set(value.get() + share * share * (3 - 2 * share) * (quadratic - value.get()), where=depth < 1)
         return value.get()
 

@@ -34,6 +34,8 @@ from dpcli.tables.grid import spaced
 class Effort:
     keep: bool = False
     scan: int = 0
+    near: int = 0
+    """If positive, the scan of an evenly spaced action keeps to this many values either side of the kept one."""
     draws: int = 0
     local: float = 0.0
     polish: int = 0
@@ -42,7 +44,15 @@ class Effort:
 
     def arguments(self) -> dict[str, Any]:
         reach = self.reach or 0.5 / max(self.scan - 1, 1)
-        return {name: getattr(self, name) for name in ("keep", "scan", "draws", "local", "polish")} | {"reach": reach}
+        return {name: getattr(self, name) for name in ("keep", "scan", "near", "draws", "local", "polish")} | {
+            "reach": reach
+        }
+
+
+def is_even(model: Model, action: Action) -> bool:
+    """Whether the action takes evenly spaced values."""
+    points = model.problem.grid.get(action.name)
+    return action.values is None and (points.spacing == "uniform" if points else action.kind == "integer")
 
 
 def is_continuous(model: Model, action: Action) -> bool:
@@ -55,7 +65,7 @@ class Choices:
     def __init__(self, model: Model, position: int, values: dict[str, Lane]) -> None:
         self.action = action = model.problem.actions[position]
         self.points: Points | None = model.problem.grid.get(action.name)
-        self.continuous = is_continuous(model, action)
+        self.continuous, self.is_even = is_continuous(model, action), is_even(model, action)
         self.low, self.high = on_lanes(model.action_bounds[position], values)
         self.listed: Array | None = action.values
         self.empty = ~(self.low <= self.high + slack() * abs(self.high))
@@ -80,6 +90,18 @@ class Choices:
         first = select(points[first] < low, first + 1, first)
         self.empty = self.empty | (first > last) | (points[last] > high)
         self.first, self.count = minimum(first, last), maximum(last - first + 1, 1)
+
+    def position(self, value: Lane) -> Lane:
+        """Among evenly spaced values."""
+        return (value - self.low) / (self.high - self.low) * number(self.count - 1)
+
+    def window(self, kept: Lane) -> tuple[Lane, Lane]:
+        """The first position that a scan tries, and how many."""
+        if not self.is_even:
+            return number(0, I32), self.count
+        near = scalar("near", I32)
+        count = select(near > 0, minimum(2 * near + 1, self.count), self.count)
+        return clamp(self.position(kept) + (0.5 - number(near)), 0, number(self.count - count)).to(I32), count
 
     def at(self, digit: Lane) -> Lane:
         if self.listed is not None:
@@ -111,10 +133,8 @@ class Choices:
         if self.continuous:
             return self.inside(select(local, near + width * radius * (2 * uniform - 1), self.low + width * uniform))
         count, share = number(self.count), uniform
-        if self.listed is None and (not self.points or self.points.spacing == "uniform"):
-            nearby = (
-                (near - self.low) / width * (count - 1) + 0.5 + (radius * count + 1.5) * (2 * uniform - 1)
-            ) / count
+        if self.is_even:
+            nearby = (self.position(near) + 0.5 + (radius * count + 1.5) * (2 * uniform - 1)) / count
             share = select(local, nearby, uniform)
         return self.at(clamp(share * count, 0, count - 1).to(I32))
 
@@ -134,7 +154,8 @@ Judge = Callable[[list[Lane], Lane], tuple[Outlook, Lane]]
 def search(choices: list[Choices], judge: Judge, kept: list[Lane], kept_length: Lane, key: Lane | None) -> Found:
     """`key` seeds the random plans; None leaves their code out."""
     keep, scanning = scalar("keep", I32), scalar("scan", I32) > 0
-    combinations = across("smax", math.prod((each.count for each in choices), start=number(1, I32)))
+    windows = [each.window(value) for each, value in zip(choices, kept, strict=True)]
+    combinations = across("smax", math.prod((count for _, count in windows), start=number(1, I32)))
     smooth = [k for k, each in enumerate(choices) if each.continuous]
     scanned = keep + select(scanning, combinations, 0)
     drawn = scanned + scalar("draws", I32) if key is not None else scanned
@@ -148,11 +169,15 @@ def search(choices: list[Choices], judge: Judge, kept: list[Lane], kept_length: 
     with loop(tries) as attempt:
         with branch((attempt >= keep) & (attempt < scanned)):
             carry = number(1, I32)
-            for each, value, digit in reversed(list(zip(choices, trial, digits, strict=True))):
-                value.set(each.at(digit.get()))
+            for each, value, digit, (first, count) in reversed(list(zip(choices, trial, digits, windows, strict=True))):
+                place = Variable(each.at(digit.get()))
+                if each.is_even:  # a full scan reads one value for the whole block
+                    with branch(scalar("near", I32) > 0):
+                        place.set(each.at(first + digit.get()))
+                value.set(place.get())
                 following = digit.get() + carry
-                carry = (following >= each.count).to(I32)
-                digit.set(select(following >= each.count, 0, following))
+                carry = (following >= count).to(I32)
+                digit.set(select(following >= count, 0, following))
         if key is not None:
             with branch((attempt >= scanned) & (attempt < drawn)):
                 _draw(choices, trial, plan, key, attempt - scanned)

@@ -7,12 +7,14 @@ Its margin is the worst along the segment and at its end, over every binding out
 - "step": one step, the textbook backup;
 - "fixed": `longest` steps;
 - "cell": until the end no longer depends on the start's node (Larson), at most `longest`;
-- "ladder": the best of `shortest`, twice that, ... `longest`, along one rollout.
+- "ladder": the best of `shortest`, twice that, ... `longest`, along one rollout. Beside a goal the table promises
+  more than any action can get, and a policy that believed it would wait there for ever; so when the policy decides, a
+  segment that really arrives has a bonus of less than one step's cost.
 
 Every one of them is a policy that the real system could follow, so each converges to the same answer.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from dpcli.bellman.expectation import Expectation, Product
@@ -24,6 +26,7 @@ from dpcli.jit.trace import ACTIVE, BOOL, F64, I32, I64
 from dpcli.model.step import Model, Motion
 from dpcli.model.transition import Transition, slack, transition, with_slack
 
+MOST_OVERSTEP = 0.5
 STRIDE = "#stride"
 """The variable for how many of the problem's steps one leg covers, where a motion has been lengthened."""
 
@@ -132,6 +135,7 @@ class _Path:
         )
         self.names = segment.model.problem.state_names
         self.weight, self.binding, self.still = Variable(1), Variable(True, BOOL), Variable(False, BOOL)
+        self.overstep = Variable(0)
 
     def follow(self, length: Lane) -> tuple[Outlook, Lane]:
         origin = [self.start[name] for name in self.names]
@@ -152,7 +156,9 @@ class _Path:
             fresh = going.get()
             with repeat() as step_on:
                 go = going.get()
-                taken = self._leg([x.get() for x in state], leg.get(), self.checked & go & (margin.get() <= slack()))
+                taken = self._leg(
+                    [x.get() for x in state], leg.get(), self.checked & go & (margin.get() <= slack()), go
+                )
                 for x, following in zip(state, taken.next, strict=True):
                     x.set(following, where=go & ~taken.ends)
                 cost.set(cost.get() + weight.get() * taken.cost, where=go)
@@ -171,7 +177,7 @@ class _Path:
             )
             if not ladder:
                 climb_on(number(False, BOOL))
-            best.offer(ahead, fresh)
+            best.offer(replace(ahead, value=ahead.value - select(ended.get(), scalar("arrival bonus"), 0)), fresh)
             safest.set(minimum(ahead.margin, safest.get()), where=fresh)
             going.set(going.get() & (margin.get() <= slack()))
             rung.set(minimum(rung.get() * 2, longest))
@@ -185,7 +191,7 @@ class _Path:
             else (Outlook(found.value, number(-1), found.length), number(-1))
         )
 
-    def _leg(self, state: list[Lane], leg: Lane, checked: Lane) -> Transition:
+    def _leg(self, state: list[Lane], leg: Lane, checked: Lane, going: Lane | bool = True) -> Transition:
         segment, problem = self.segment, self.segment.model.problem
         values = self.start | dict(zip(self.names, state, strict=True)) | {"step": self.start["step"] + number(leg)}
         piece = leg * segment.pieces / scalar("longest", I32) if segment.pieces > 1 else leg
@@ -198,6 +204,7 @@ class _Path:
         self.binding.set(self.binding.get() & row.binding)
         values |= row.noises
         taken = transition(segment.model, segment.motion, values, bounded=segment.length != "step")
+        self.overstep.add(select(going, taken.overstep, 0))
         _report(segment.model, values, (taken.broken & ((row.weight > 0) | row.binding) | (row.weight < 0)) & checked)
         return taken
 
@@ -209,6 +216,11 @@ class _Path:
                 still = still & (x == self.start[name])
             self.still.set(still)
             value = value if self.segment.model.noises else select(still, 0, value)
+        # What was cut off at an edge is added back. Margins would else be flat outside the feasible set, and
+        # interpolation would enlarge it.
+        later = select(
+            self.overstep.get() > slack(), minimum(maximum(later, 0) + self.overstep.get(), MOST_OVERSTEP), later
+        )
         worst = select(ended, margin, maximum(margin, later)) if self.segment.model.can_fail else number(-1)
         return Outlook(select(ended, cost, cost + weight * value), worst, legs)
 

@@ -193,7 +193,9 @@ def share_out(
             moved, following = list(motion.moved), list(motion.next)
             moved[position] = following[position] = found[0].quantity
             margin = model.landing_margin(moved, motion.arrives, [axis.position for axis in (*axes, found[0])])
-            motion = replace(motion, moved=tuple(moved), next=tuple(following), cost=found[1], landing_margin=margin)
+            motion = replace(
+                motion, moved=tuple(moved), next=tuple(following), cost=found[1], landing_margin=margin, overstep=ZERO
+            )
             axes.append(found[0])
     return motion, tuple(axes)
 

@@ -46,6 +46,8 @@ class Motion:
     arrival_cost: Node
     landing_margin: Node
     """Of the forbidding edges and the constraints on the next state; -1 on arrival."""
+    overstep: Node
+    """How far the step went past a forbidding edge, as a share of the range. `next` has been put back on the edge."""
 
 
 class Model:
@@ -167,7 +169,10 @@ class Model:
         if steps is not ONE and discount is not ONE:
             discount, cost = discount**steps, cost * discount ** ((steps - 1) * 0.5)
         margin = self.landing_margin(moved, arrives)
-        return Motion(tuple(moved), tuple(landed), cost, discount, arrives, arrival_cost, margin)
+        pairs = zip(problem.states, moved, strict=True)
+        edges = worst_of(edge_margin(state, x) for state, x in pairs if state.kind == "continuous")
+        overstep = apply("max", edges, 0)
+        return Motion(tuple(moved), tuple(landed), cost, discount, arrives, arrival_cost, margin, overstep)
 
     def landing_margin(self, moved: Sequence[Node], arrives: Node, safe: Sequence[int] = ()) -> Node:
         """The states at the positions `safe` are known to stay in range."""

@@ -30,6 +30,7 @@ class Transition:
     quits: Lane
     """Whether the run ended before the step was taken."""
     margin: Lane
+    overstep: Lane
     broken: Lane
     """The constraints allow the action, yet its cost or next state is not a number."""
 
@@ -59,8 +60,17 @@ def transition(model: Model, motion: Motion, values: Mapping[str, Value], bounde
             room = slack() * (abs(least) + abs(most))
             action_margin = select((least - room <= values[name]) & (most + room >= values[name]), action_margin, 1)
     if not model.can_fail:
-        return Transition(following, cost, discount, ends, quits, number(-1), lost | ~(cost > -math.inf))
+        return Transition(following, cost, discount, ends, quits, number(-1), number(0), lost | ~(cost > -math.inf))
     unusable = ~(abs(cost) < math.inf)
     broken = (action_margin <= slack()) & (cost != math.inf) & (lost | (unusable & (landing <= slack())))
     margin = select(unusable | lost, 1, maximum(action_margin, landing))
-    return Transition(following, select(unusable, 0, cost), discount, ends, quits, margin, broken)
+    return Transition(
+        following,
+        select(unusable, 0, cost),
+        discount,
+        ends,
+        quits,
+        margin,
+        on_lanes([motion.overstep], with_slack(values))[0],
+        broken,
+    )

@@ -33,7 +33,6 @@ class Assessment:
             return "infeasible"
         return "violated" if self.simulated_error is None and self.violation_rate.any() else None
 
-
     def error_estimate(self, discretisation: Array | None) -> Array:
         """A method's own estimate, raised to the gap between value and real cost that chance does not explain."""
         with np.errstate(invalid="ignore"):

@@ -189,7 +189,9 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
     benign = all(max(abs(s.low), abs(s.high)) < 100 * (s.high - s.low) and s.kind != "integer" for s in problem.states)
     forgiving = options.tolerance is None and not average and (bound <= 0.9995 or model.discount is ONE)
     if options.precision == "single" and 0.9998 < bound < 1 and not problem.horizon:
-        raise problem.refuse("solver.precision", "single precision cannot resolve a discount this close to 1; use double")
+        raise problem.refuse(
+            "solver.precision", "single precision cannot resolve a discount this close to 1; use double"
+        )
     costs = np.sort(evaluate([problem.running + problem.per_step], model.samples)[0])
     benign = benign and (
         model.discount is ONE or abs(costs[128]) <= 30 * (costs[230] - costs[25]) or bool(problem.stops)

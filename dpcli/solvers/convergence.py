@@ -39,6 +39,8 @@ class Standard:
     nodes: int
     patience: int
     """The sweeps that news needs to cross the grid."""
+    least_sweeps: int
+    """Before these, the mean change says little about what is still to come."""
     average: bool
     shifts: bool
     loose: float | None
@@ -96,9 +98,11 @@ class Convergence:
             self.error = size * memory if size > 4 * rounding else size
         self.target = standard.tolerance or (FINE if standard.loose else EXACT) * self.scale
         gap = self.error / (self.target or 1e-300)
-        if standard.loose and past and not (standard.shifts or standard.average):
-            at_starts = np.abs(np.subtract(now[2:], past[2:])).max(initial=0) / (sweep - past[0])
-            gap = min(gap, max(change.mean, at_starts) * memory / (standard.loose * self.scale or 1e-300))
+        if standard.loose and not (standard.shifts or standard.average):
+            if past and sweep >= standard.least_sweeps:
+                at_starts = np.abs(np.subtract(now[2:], past[2:])).max(initial=0) / (sweep - past[0])
+                memory = min(max(memory, standard.least_sweeps), 1 / (1 - bound) if bound < 1 else math.inf)
+                gap = min(gap, max(change.mean, at_starts) * memory / (standard.loose * self.scale or 1e-300))
         elif standard.loose:
             gap = min(gap, self.error / (standard.loose * self.scale or 1e-300))
         self.first_gap = max(self.first_gap, min(gap, 1e30))

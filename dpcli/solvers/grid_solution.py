@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
@@ -20,7 +22,7 @@ from dpcli.model.step import Model
 from dpcli.solvers.choices import continuous_actions, first_grid, scan_points, scanned_plans
 from dpcli.solvers.grid_files import Stored, load_tables, save_tables
 from dpcli.solvers.solution import Solution
-from dpcli.solvers.tuning import shortened
+from dpcli.solvers.tuning import for_decisions
 from dpcli.sweep.lookup import read_policy, read_values
 from dpcli.sweep.points import PointKernel
 from dpcli.sweep.scheme import Scheme, Settings
@@ -44,7 +46,9 @@ class GridSolution(Solution):
         self.model, self.grid, self.size = self.scheme.model, self.stored.grid, self.stored.grid.size
         if self.grid.continuous:
             tries = scanned_plans(self.model) + 12 * continuous_actions(self.model)
-            self.look_ups = int(tries * self.scheme.segment.expectation.rows * max(self.tuning["longest"] // 2, 1))
+            self.look_ups = int(
+                tries * self.scheme.segment.expectation.rows * max(for_decisions(self.tuning).get("longest", 1) // 2, 1)
+            )
 
     def values(self, states: Array, step: int = 0) -> Array:
         values, doubtful = self._read(states, step, self.stored.values)
@@ -101,7 +105,8 @@ class GridSolution(Solution):
         reader = PointKernel(kernel, {"out": len(self.model.problem.actions)}, self.threads)
         action_stride, node_stride = (stride // policy.itemsize for stride in policy.strides[1:])
         kernel.bind(
-            self.scheme.nodes.arguments(self.grid, F64, node_stride) | {"action stride": action_stride, "scan": 1}
+            self.scheme.nodes.arguments(self.grid, F64, node_stride)
+            | {"action stride": action_stride, "scan": 1, "near": 0}
         )
         bound = [-1]
 
@@ -115,14 +120,21 @@ class GridSolution(Solution):
         return read
 
     def save(self, folder: Path) -> dict[str, Any]:
-        return {"settings": asdict(self.scheme.settings), "tuning": self.tuning} | save_tables(
-            self.scheme, self.stored, folder
-        )
+        facts = {"settings": asdict(self.scheme.settings), "tuning": self.tuning}
+        facts |= save_tables(self.scheme, self.stored, folder)
+        return facts | {"checksum": _checksum(facts)}
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
+        if settings["checksum"] != _checksum({key: value for key, value in settings.items() if key != "checksum"}):
+            raise ValueError("the solution's settings in summary.json have been changed")
         scheme = Scheme(model, Settings(**settings["settings"]), first_grid(model))
         return cls(scheme, load_tables(scheme, folder, settings), dict(settings["tuning"]))
+
+
+def _checksum(facts: Mapping[str, Any]) -> int:
+    """Kernels trust their arguments, so damaged ones must not reach them."""
+    return zlib.crc32(json.dumps(facts, sort_keys=True).encode())
 
 
 class _Decider:
@@ -163,10 +175,12 @@ class _Decider:
             if self._bound is None or self._bound[1:] != (given, manner):
                 kernel.bind({key: np.array(v) if isinstance(v, list) else v for key, v in self._tuning.items()})
                 kernel.bind((Effort(keep=True) if given else self._search).arguments())
-                kernel.bind(shortened(self._tuning, manner[1]))
+                kernel.bind(for_decisions(self._tuning))
             self._bound = step, given, manner
             layer, timed = step_arguments(self._scheme, step, 1 if given else None)
-            one_step = {"longest": 1, "stride least": 1, "stride most": 1, "caution": 0} if given else {}
+            one_step = (
+                {"longest": 1, "stride least": 1, "stride most": 1, "caution": 0, "arrival bonus": 0} if given else {}
+            )
             kernel.bind(self._tables(step, layer) | timed | one_step)
         arrays = self._points.take(states)
         arrays["policy"][:] = 0 if actions is None else np.tile(actions, (self._scheme.settings.pieces, 1))
@@ -178,7 +192,7 @@ class _Decider:
         return self._run(states, step, None)["policy"][: len(self._scheme.model.problem.actions)]
 
     def costs(self, states: Array, step: int, actions: Array | None = None) -> Array:
-        if actions is None and self._tuning.get("caution"):
+        if actions is None:
             actions = self.actions(states, step).copy()
         arrays = self._run(states, step, actions)
         return np.where(arrays["margin after"][0] > DOUBLE_SLACK, np.inf, arrays["after"][0])

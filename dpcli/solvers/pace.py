@@ -83,13 +83,14 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
     adaptive = options.schedule == "adaptive" or (options.schedule == "auto" and large and in_place)
     adaptive = adaptive and not (problem.period or average)
 
-    costly = grid.size * 2 ** len(grid.continuous) >= COSTLY
+    weight = grid.size * 2 ** len(grid.continuous) / COSTLY
+    costly, blurred = weight >= 1, False
     inexact = settings.interpolation == "cubic" or smooth or (recipe.random and bool(grid.continuous))
     loose = None
     if not final or (inexact and options.tolerance is None):
         loose = ROUGH if not final or (costly and not settings.textbook) or (recipe.random and smooth) else 10 * FINE
-        if costly and not (settings.textbook or model.noises):
-            loose = max(loose, min(BLUR_SHARE * blur, 0.1))
+        affordable = min(BLUR_SHARE * blur, 0.1) * min(weight, 1) if not (settings.textbook or model.noises) else 0
+        loose, blurred = max(loose, affordable), affordable > loose
     endless = not (problem.stops or settings.near_rest or settings.strides) and settings.length == "step"
     standard = Standard(
         tolerance=options.tolerance,
@@ -97,6 +98,7 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         epsilon=float(np.finfo(NUMPY_TYPES[settings.real]).eps),
         nodes=grid.size,
         patience=2 * sum(grid.shape) if problem.stops else 0,
+        least_sweeps=int(min(E("LS", 50), 2 / (1 - bound + 1e-9))) if costly or blurred else 0,
         average=average,
         shifts=endless and model.discount.is_constant and bound < 1 and not (in_place or adaptive),
         loose=loose,

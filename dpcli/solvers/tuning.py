@@ -31,7 +31,7 @@ def E(n, d):
 LADDER_CELLS, LONGEST_LADDER = E("LC", 16), 64
 GHOST_CELLS = E("GC", 10)
 STRIDE_CELLS = E("SC", 3.5)
-STRIDE_SHARE = E("SS", 0.12)
+STRIDE_SHARE = E("SS", 0.25)
 STRIDE_ERROR = E("SE", 0.1)
 """In cells: how far off a long step of the integrator may land, at nine states in ten."""
 REST_CELLS, REST_MISMATCH = E("RC", 4), E("RM", 0.2)
@@ -43,7 +43,12 @@ def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]
     problem = model.problem
     open_ended = not (problem.horizon or problem.period or problem.stops or model.noises)
     anchors = not settings.textbook or (settings.length != "step" and model.discount is ONE)
-    if not (open_ended and anchors) or any(state.kind != "continuous" for state in problem.states) or problem.criterion != "total" or model.cost_range[0] < 0:
+    if (
+        not (open_ended and anchors)
+        or any(state.kind != "continuous" for state in problem.states)
+        or problem.criterion != "total"
+        or model.cost_range[0] < 0
+    ):
         return [], settings
     from dpcli.trajectory.rest import find_rest, find_rests
 
@@ -86,23 +91,38 @@ def tuning_for(scheme: Scheme, grid: Grid, rests: list["Rest"]) -> dict[str, Any
     if settings.length == "ladder":
         rungs = round(math.log2(np.clip(np.nan_to_num(LADDER_CELLS / speed), 1, LONGEST_LADDER)))
         tuning["longest"] = max(2**rungs, settings.pieces)
+        if model.stopped is not ZERO:
+            worth = np.abs(evaluate([model.motion.cost, model.stop_cost * (1 - model.discount)], values))
+            tuning["step's worth"] = 0.9 * float(np.sort(np.nan_to_num(worth, posinf=0))[:, len(worth.T) // 2].sum())
         tuning["margin rung"] = 2 ** int(math.log2(np.clip(2 / speed, 1, 2**rungs)))
     if settings.strides:
         tuning |= _strides(scheme, grid)
     if rests:
-        tuning |= {"rest count": len(rests), "rests": [x for rest in rests for x in _rest_region(model, grid, rest)]}
+        regions = sorted((_rest_region(model, grid, rest) for rest in rests), key=lambda region: not region[-1])
+        tuning |= {"rest count": len(rests), "rests": [x for region in regions for x in region]}
+        tuning["modelled rests"] = sum(bool(region[-1]) for region in regions)
     return tuning
 
 
-def shortened(tuning: dict[str, Any], share: float) -> dict[str, Any]:
-    """The arguments that make a segment of long steps `share` times as long, but at least one step."""
+def for_decisions(tuning: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that differ when the policy decides. A ladder goes further, to see a stop exactly; a segment of
+    long steps is "look ahead" times as long, but at least one step; and a flat anchor would let the state wander."""
+    changes = {"rest count": tuning.get("modelled rests", 0), "arrival bonus": tuning.get("step's worth", 0)}
+    if "margin rung" in tuning:
+        return changes | {"longest": max(tuning["longest"], min(4 * tuning["longest"], LONGEST_LADDER))}
     if "stride cells" not in tuning:
-        return {}
+        return changes
+    share = tuning.get("look ahead", 1)
     legs = max(1, round(tuning["longest"] * share))
     least, most, cells = (
         tuning[f"stride {key}"] * share * tuning["longest"] / legs for key in ("least", "most", "cells")
     )
-    return {"longest": legs, "stride least": max(least, 1), "stride most": max(most, 1), "stride cells": cells}
+    return changes | {
+        "longest": legs,
+        "stride least": max(least, 1),
+        "stride most": max(most, 1),
+        "stride cells": cells,
+    }
 
 
 def _states(model: Model) -> Array:
@@ -132,7 +152,9 @@ def _strides(scheme: Scheme, grid: Grid) -> dict[str, Any]:
         float(np.nanmedian(_cells_apart(grid, drifted, _next(scheme, model.samples))) * E("AU", 0.3)) ** 2 + 1e-12
     )
     speed = np.sqrt(_cells_apart(grid, here, drifted) ** 2 + authority)
-    cells = min(STRIDE_CELLS, STRIDE_SHARE * math.prod(grid.shape) ** (1 / len(grid.shape)))
+    dimensions = len(grid.shape)
+    along = grid.size ** (1 / dimensions)
+    cells = min(STRIDE_CELLS * max(dimensions / 2, 0.8) ** 1.8 * (along / 128) ** (1 / 3), STRIDE_SHARE * along)
     typical = cells / np.sort(speed)[int(len(speed) * E("QU", 0.1))]
     least, most = typical * E("SL", 0.4), typical * E("SM", 1.0)
     steps, legs = np.clip(cells / speed, least, most), 1
