@@ -10,6 +10,9 @@ from typing import NoReturn
 COLLECT_AFTER = 200_000
 """New objects between collections. Imports make about this many and no garbage, so they are left in peace."""
 
+LAUNCHERS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+"""MPICH and its kin, Slurm and Open MPI set one of these."""
+
 
 def main() -> NoReturn:
     began = time.perf_counter()
@@ -21,7 +24,10 @@ def main() -> NoReturn:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
-        from dpcli.cli.app import run
+        if any(name in os.environ for name in LAUNCHERS) and os.environ.get("DP_MPI") != "0":
+            from dpcli.cli.job import run
+        else:
+            from dpcli.cli.app import run  # type: ignore[assignment]
 
         code = run(sys.argv[1:], began)
     except KeyboardInterrupt:

@@ -8,11 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from dpcli.expr.operations import Array
 from dpcli.jit import native
 from dpcli.jit.flow import Variable, repeat
 from dpcli.jit.lanes import BITS, Lane, number
 from dpcli.jit.memory import Block, publish_totals
-from dpcli.jit.trace import ACTIVE, F64, I32, I64, Target, Trace
+from dpcli.jit.trace import ACTIVE, F64, I64, Target, Trace
 
 
 class CompileClock:
@@ -26,33 +27,6 @@ def cpu_target(real: str = F64, registers: int = 1) -> Target:
     return Target(real, min(16, registers * native.vector_bits() // BITS[real]))
 
 
-def traced(body: Callable[[Block], None], target: Target) -> Trace:
-    trace = Trace(target)
-    token = ACTIVE.set(trace)
-    try:
-        first, stride = _first_and_stride(target)
-        start, end = Variable(Lane("%begin", I64, False) + first, varying=False), Lane("%end", I64, False)
-        with repeat() as go_on:
-            block = Block(start.get(), end)
-            go_on(block.start < end)
-            body(block)
-            start.set(block.start + stride)
-        publish_totals()
-    finally:
-        ACTIVE.reset(token)
-    return trace
-
-
-def _first_and_stride(target: Target) -> tuple[Lane, Lane]:
-    if not target.gpu:
-        return number(0, I64), number(target.width, I64)
-    thread, threads, group, groups = (
-        Lane(ACTIVE.get().call(I32, f"llvm.nvvm.read.ptx.sreg.{register}.x"), I32, False).to(I64)
-        for register in ("tid", "ntid", "ctaid", "nctaid")
-    )
-    return group * threads + thread, groups * threads
-
-
 _machine_code = lru_cache(maxsize=64)(native.machine_code)
 
 
@@ -63,7 +37,7 @@ class Kernel:
         began = time.perf_counter()
         self.target = target or cpu_target()
         self.seconds_an_item = 1.0
-        trace = traced(body, self.target)
+        trace = self._traced(body)
         self._function = self._compile(trace.module())
         CompileClock.seconds += time.perf_counter() - began
         self._slots = {name: (position, kind) for position, (name, kind) in enumerate(trace.arguments.items())}
@@ -72,17 +46,44 @@ class Kernel:
         self._address = self._integers.ctypes.data
         self._arrays: dict[str, Any] = {}
         self._total_names = list(trace.totals)
-        self._empty_totals = np.array([0 if how == "sum" else -np.inf for how, _ in trace.totals.values()])
+        self._is_max = np.array([how == "max" for how, _ in trace.totals.values()], bool)
+        self._empty_totals = np.where(self._is_max, -np.inf, 0)
         self._unbound = set(self._slots)
-        self.bind(trace.constants | {"totals": self._empty_totals.copy()})
+        self.bind(trace.constants | {"totals": self._stored_totals(self._empty_totals)})
 
     def copy(self) -> Self:
         """The same code with arguments of its own, which start as these."""
         twin = copy.copy(self)
         twin._integers, twin._arrays, twin._unbound = self._integers.copy(), dict(self._arrays), set(self._unbound)
         twin._reals, twin._address = twin._integers.view(np.float64), twin._integers.ctypes.data
-        twin.bind({"totals": self._empty_totals.copy()})
+        twin.bind({"totals": self._stored_totals(self._empty_totals)})
         return twin
+
+    def _traced(self, body: Callable[[Block], None]) -> Trace:
+        return self._walk(
+            Trace(self.target), body, lambda: (number(0, I64), number(self.target.width, I64)), publish_totals
+        )
+
+    @staticmethod
+    def _walk(
+        trace: Trace,
+        body: Callable[[Block], None],
+        first_and_stride: Callable[[], tuple[Lane, Lane]],
+        finish: Callable[[], None],
+    ) -> Trace:
+        token = ACTIVE.set(trace)
+        try:
+            first, stride = first_and_stride()
+            start, end = Variable(Lane("%begin", I64, False) + first, varying=False), Lane("%end", I64, False)
+            with repeat() as go_on:
+                block = Block(start.get(), end)
+                go_on(block.start < end)
+                body(block)
+                start.set(block.start + stride)
+            finish()
+        finally:
+            ACTIVE.reset(token)
+        return trace
 
     def _compile(self, module: str) -> Any:
         return _machine_code(module)
@@ -112,17 +113,34 @@ class Kernel:
         """Work on the items [begin, end) in this thread. Other threads may run other items at the same time."""
         if self._unbound:
             raise ValueError(f"unbound kernel arguments: {sorted(self._unbound)}")
+        self._launch(begin, end)
+
+    def _launch(self, begin: int, end: int) -> None:
         self._function(self._address, begin, end)
 
+    def _stored_totals(self, totals: Array) -> Array:
+        return totals.copy()
+
+    def _read_totals(self) -> Array:
+        return self._arrays["totals"]
+
+    def _write_totals(self, totals: Array) -> None:
+        self._arrays["totals"][:] = totals
+
     def restore_totals(self, totals: dict[str, float]) -> None:
-        self._arrays["totals"][:] = [totals[name] for name in self._total_names]
+        self._write_totals(np.array([totals[name] for name in self._total_names]))
+
+    def fold(self, parts: list[dict[str, float]]) -> dict[str, float]:
+        """The totals of several launches together."""
+        folds: list[Any] = [max if is_max else sum for is_max in self._is_max]
+        return {name: how(part[name] for part in parts) for name, how in zip(self._total_names, folds, strict=True)}
 
     def totals(self) -> dict[str, float]:
-        return dict(zip(self._total_names, self._arrays["totals"].tolist(), strict=True)) if self._total_names else {}
+        return dict(zip(self._total_names, self._read_totals().tolist(), strict=True)) if self._total_names else {}
 
     def take_totals(self) -> dict[str, float]:
         """The totals since they were last taken."""
         taken = self.totals()
         if taken:
-            self._arrays["totals"][:] = self._empty_totals
+            self._write_totals(self._empty_totals)
         return taken

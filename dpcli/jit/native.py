@@ -10,6 +10,9 @@ import llvmlite.binding as llvm
 GPU_ARCHITECTURE = "sm_70"
 """The oldest GPU that the PTX runs on; the driver compiles it for the one at hand."""
 
+PTX_VERSION = "+ptx81"
+"""The first that allows more than 4 kB of kernel parameters. It came with CUDA 12.1."""
+
 
 @cache
 def _host_features() -> Any:
@@ -53,5 +56,6 @@ def machine_code(text: str) -> Callable[[int, int, int], None]:
 def ptx(text: str) -> str:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(cpu=GPU_ARCHITECTURE, opt=2)
+    target = llvm.Target.from_triple("nvptx64-nvidia-cuda")
+    machine = target.create_target_machine(cpu=GPU_ARCHITECTURE, features=PTX_VERSION, opt=2)
     return machine.emit_assembly(_optimized(text, machine))

@@ -18,8 +18,12 @@ SHARE_ABOVE_SECONDS = 2e-4
 """Below this much work, waking another thread costs more than it saves."""
 
 
+def available_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
 def available_threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(available_cores())
 
 
 @cache
@@ -46,14 +50,14 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         raise KeyboardInterrupt
 
 
-def run_shared(kernel: Kernel, end: int, threads: int | None = None) -> None:
-    """Run the items [0, end), in any order."""
+def run_shared(kernel: Kernel, end: int, threads: int | None = None, begin: int = 0) -> None:
+    """Run the items [begin, end), in any order."""
     threads, width = threads or available_threads(), kernel.target.width
-    if end <= width:
-        kernel.run(0, end)
+    if end - begin <= width:
+        kernel.run(begin, end)
         return
-    size = -(-end // (4 * threads * width)) * width
-    run_tiles(kernel, [[first, min(first + size, end)] for first in range(0, end, size)], threads)
+    size = -((begin - end) // (4 * threads * width)) * width
+    run_tiles(kernel, [[first, min(first + size, end)] for first in range(begin, end, size)], threads)
 
 
 def run_tiles(

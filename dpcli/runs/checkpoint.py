@@ -20,6 +20,8 @@ from dpcli.spec.errors import BadInput
 INTERVAL_VARIABLE = "DP_CHECKPOINT_SECONDS"
 LEAST_SECONDS = 30.0
 MOST_SHARE = 0.05
+MAPPED_BYTES = 1 << 24
+"""A larger array is mapped, not read, so that resuming holds no second copy of the tables."""
 
 
 @dataclass(frozen=True)
@@ -79,10 +81,27 @@ def _read(file: Path, whole: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         with file.open("rb") as stream, np.load(stream) as entries:
             header = json.loads(entries["header"].tobytes())
             if header["format"] == FORMAT:
-                return header, dict(entries) if whole else {}
+                return header, {name: _entry(file, entries, name) for name in entries.files if whole}
     except (ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
         raise damaged(file, f"its checkpoint cannot be read ({error}); solve without --resume") from None
     raise refusal(file, f"this checkpoint has format {header['format']}, and this dp reads format {FORMAT}")
+
+
+def _entry(file: Path, entries: Any, name: str) -> Any:
+    member = entries.zip.getinfo(f"{name}.npy")
+    if member.file_size <= MAPPED_BYTES:
+        return entries[name]
+    with entries.zip.open(member) as stream:
+        np.lib.format.read_magic(stream)
+        shape, by_columns, dtype = np.lib.format.read_array_header_1_0(stream)
+        offset = stream.tell()
+        while stream.read(1 << 22):  # which checks its CRC
+            pass
+    with file.open("rb") as stream:
+        stream.seek(member.header_offset + 26)  # a zip member's header ends with the lengths of two fields
+        lengths = np.frombuffer(stream.read(4), "<u2").tolist()
+        offset += stream.tell() + sum(lengths)
+    return np.memmap(file, dtype, "c", offset, shape, "F" if by_columns else "C")
 
 
 def read_checkpoint(file: Path) -> Resumption:

@@ -1,6 +1,5 @@
 """One solve from end to end: claim a folder, resume, checkpoint, save, and clean up after a failure."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,8 @@ from dpcli.solvers import driver
 from dpcli.solvers.solution import Context, Snapshot
 from dpcli.spec.errors import BadInput
 from dpcli.spec.problem import Problem
+
+GPU_METHODS = ("value-iteration", "policy-iteration", "monte-carlo", "random-actions")
 
 Watch = Callable[[Snapshot, driver.Result], None]
 
@@ -32,6 +33,8 @@ class Destination:
 def solve_and_save(
     problem: Problem, context: Context, place: Destination, watch: Watch | None, report: Reporter | None, began: float
 ) -> Run:
+    if context.device == "gpu":
+        _require_gpu_form(problem)
     identity = fingerprint(problem)
     parent = place.parent or OUTPUTS / problem.name
     earlier, file = None, None
@@ -53,8 +56,6 @@ def solve_and_save(
     try:
         keeper = Checkpointer(claim.work / CHECKPOINT, identity)
         context.resume, context.scratch = resumed.checkpoint if resumed else None, claim.work / "scratch"
-        if not resumed:
-            shutil.rmtree(context.scratch, ignore_errors=True)
         context.scratch.mkdir(exist_ok=True)
         result = driver.solve(problem, context, _both(keeper.watch, watch), resumed.history if resumed else None)
         facts = {"machine": machine(context.threads), "fingerprint": identity, "files": []}
@@ -64,6 +65,14 @@ def solve_and_save(
         raise
     claim.release()
     return run
+
+
+def _require_gpu_form(problem: Problem) -> None:
+    method = problem.options.method
+    if method == "auto":
+        method = driver.plan(problem).choices.get("method", "the method that suits this problem")
+    if method not in GPU_METHODS:
+        raise BadInput(f"{method} has no GPU form; use --device cpu, or a method among {', '.join(GPU_METHODS)}")
 
 
 def _both(first: Watch, second: Watch | None) -> Watch:

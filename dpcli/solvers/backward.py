@@ -37,7 +37,7 @@ class Backward:
         # The next step's action is a good first try, provided that it is sure to be one of this step's.
         keep = self.steps_left < self._horizon and 0 < continuous_actions(model) == len(model.problem.actions)
         if keep and tables.unfinished is None:
-            tables.policy[step] = tables.policy[step + 1]
+            tables.copy(("policy", step), ("policy", step + 1))
         scan = scan_points(model, tables.scheme.settings.pieces)
         effort = Effort(keep, scan, draws=options.candidates or (32 if scan == 1 else 1), local=0.5, polish=5)
         switches = {"margins move": True, "salt": hash((options.seed, step)) & 0x7FFFFFFF}
@@ -57,6 +57,7 @@ class Backward:
         if left == self._horizon:
             self.sweep()
             left -= 1
+        tables.collect()
         for table in (tables.values, tables.margins, tables.policy):
             table[:left] = table[left]
         return Stored(

@@ -1,16 +1,17 @@
 """What a grid will take, known before anything is allocated."""
 
+import math
 import shutil
 from pathlib import Path
+from typing import NoReturn
 
 from dpcli.expr.graph import ordered
 from dpcli.model.step import Model
-from dpcli.solvers.choices import Recipe, continuous_actions, scanned_plans
-from dpcli.solvers.solution import Context
+from dpcli.solvers.choices import Recipe, continuous_actions, free_axes, scanned_plans
 from dpcli.spec.errors import BadInput
-from dpcli.sweep.devices import Cpu
-from dpcli.sweep.scheme import Scheme
-from dpcli.sweep.tables import bytes_a_node
+from dpcli.sweep.devices import Cpu, Gpu
+from dpcli.sweep.scheme import Scheme, Settings
+from dpcli.sweep.tables import bytes_a_node, node_bytes
 from dpcli.tables.grid import Grid
 
 SURELY_FITS = 200_000_000
@@ -19,41 +20,79 @@ SURELY_FITS = 200_000_000
 HEADROOM = 1.25
 """The coarser grid and NumPy's temporaries, on top of the tables."""
 
+COPIES_ON_DISK = 3
+"""Tables that are files, a checkpoint, and its successor or the saved run."""
 
-def choose_device(model: Model, context: Context) -> Cpu:
-    if context.device == "gpu":
-        raise BadInput("no GPU")
-    return Cpu(context.threads)
+GPU_NODES, GPU_SECONDS = 200_000, 3.0
+"""Fewer nodes do not fill a GPU, and a shorter solve is over before CuPy has started."""
+
+REFINEMENT = 16
+"""About how much larger than the first a grid of three or more free axes ends up."""
+
+
+def gpu_that_pays(scheme: Scheme, grid: Grid, recipe: Recipe, cpu: Cpu) -> Gpu | None:
+    growth = REFINEMENT if len(free_axes(scheme.model)) >= 3 else 1
+    if grid.size * growth < GPU_NODES or scheme.model.problem.options.schedule in ("in-place", "adaptive"):
+        return None
+    if growth * seconds_on_one_core(scheme, grid, recipe, max(scheme.settings.longest, 4)) < GPU_SECONDS * cpu.cores:
+        return None
+    try:
+        gpu = Gpu(cpu.threads, cpu.ranks)
+    except BadInput:
+        return None
+    return gpu if HEADROOM * grid.size * bytes_a_node(scheme)[1] < gpu.free_bytes() else None
 
 
 def size_text(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
 
 
-def needs_disk(scheme: Scheme, grid: Grid, device: Cpu, scratch: Path | None) -> bool:
-    """Whether a long horizon's tables must be files in `scratch`. Refuses a grid that cannot fit at all."""
-    working, whole = (HEADROOM * grid.size * each for each in bytes_a_node(scheme))
+def refuse_the_hopeless(model: Model, settings: Settings, grid: Grid, device: Cpu) -> None:
+    """Before a scheme is made, which already lists the nodes of each axis."""
+    least = grid.size * node_bytes(model, settings, False)[0] / (device.ranks.size if device.ranks else 1)
+    if least > SURELY_FITS and least > (free := device.free_bytes()):
+        _refuse(model, grid, HEADROOM * grid.size * node_bytes(model, settings, bool(model.noises))[1], free, device)
+
+
+def needs_disk(
+    scheme: Scheme, grid: Grid, device: Cpu, scratch: Path | None, held: float = 1.0, owned: float = 1.0
+) -> tuple[bool, bool]:
+    """Whether the whole tables, and whether a rank's part of them, must be files in `scratch`. A rank has the shares
+    `held` of the values and `owned` of the policy. Refuses a grid that cannot fit at all."""
+    nodes, on_cpu = HEADROOM * grid.size, device.name == "cpu"
+    one_step, whole = (nodes * each for each in bytes_a_node(scheme))
     if whole < SURELY_FITS:
-        return False
+        return False, False
+    working, part = (nodes * each for each in bytes_a_node(scheme, held, owned)) if on_cpu else (one_step, whole)
     free = device.free_bytes()
-    if whole < free / 2 or (whole == working and whole < free):
-        return False
-    on_disk = scratch is not None and device.name == "cpu" and working < free
-    if on_disk and scratch is not None:
-        disk = shutil.disk_usage(
-            next(folder for folder in (scratch, *scratch.absolute().parents) if folder.exists())
-        ).free
-        if 2 * whole < disk:  # the saved run is a second copy
-            return True
+    if whole < free / 2 or (whole == one_step and whole < free):
+        return False, False
+    if scratch is not None and on_cpu and working < free:
+        existing = next(folder for folder in (scratch, *scratch.absolute().parents) if folder.exists())
+        if COPIES_ON_DISK * whole < shutil.disk_usage(existing).free:
+            return True, part > free
     if whole < free:
-        return False
-    shrink = (free / whole) ** (1 / max(len(grid.continuous), 1))
-    counts = ", ".join(f"{axis.state.name}: {max(int(axis.count * shrink), 2)}" for axis in grid.continuous)
-    remedy = f"a grid of {{{counts}}} would fit" if counts else "narrow the ranges of the integer states"
-    message = (
-        f"this grid of {grid.size:,} nodes needs {size_text(whole)} of memory, and {size_text(free)} is free; {remedy}"
-    )
-    raise scheme.model.problem.refuse("grid" if scheme.model.problem.grid else "system.states", message)
+        return False, False
+    _refuse(scheme.model, grid, whole, free, device)
+
+
+def _refuse(model: Model, grid: Grid, needed: float, free: int, device: Cpu) -> NoReturn:
+    room = 0.97 * grid.size * free / needed
+    continuous = math.prod(axis.count for axis in grid.continuous)
+    # Integer ranges belong to the problem, so they shrink only if coarser continuous axes are not enough.
+    enough = grid.size / continuous * 8 ** len(grid.continuous) <= room
+    axes = sorted(grid.continuous if enough else grid.axes, key=lambda axis: axis.count)
+    counts, size = {}, float(grid.size)
+    for position, axis in enumerate(axes):
+        shrunk = min(max(int(axis.count * (room / size) ** (1 / (len(axes) - position))), 2), axis.count)
+        counts[axis.state.name], size = shrunk, size * shrunk / axis.count
+    listed = ", ".join(f"{name}: {counts[name]}" for name in model.problem.state_names if name in counts)
+    remedy = f"a grid of {{{listed}}} would fit" if enough else f"states with {{{listed}}} values would fit"
+    if size > room:
+        remedy = f"at most {int(room):,} nodes would fit"
+    memory = "memory" if device.name == "cpu" else "memory on both the GPU and the host"
+    message = f"this grid of {grid.size:,} nodes needs {size_text(needed)} of {memory}, and {size_text(free)} is free"
+    raise model.problem.refuse("grid" if model.problem.grid and enough else "system.states", f"{message}; {remedy}")
 
 
 def seconds_on_one_core(scheme: Scheme, grid: Grid, recipe: Recipe, legs: int) -> float:

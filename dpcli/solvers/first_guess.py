@@ -1,12 +1,13 @@
 """What a grid's tables hold before their first sweep."""
 
+from typing import Any
+
 import numpy as np
 
 from dpcli.expr.graph import Node, apply, clip, element, where
-from dpcli.expr.operations import Array
 from dpcli.model.step import Model
 from dpcli.solvers.solution import Solution
-from dpcli.sweep.tables import Tables
+from dpcli.sweep.tables import Tables, slabs
 from dpcli.tables.grid import SLAB, Grid, spaced
 
 
@@ -55,17 +56,32 @@ def first_guess(tables: Tables, earlier: Solution | None) -> None:
         tables.fill(values, model.timed(options.initial_value) * problem.sign)
     else:
         return
-    finite = xp.isfinite(values)
-    values[~finite] = values[finite].max() if finite.any() else 0
+    parts = [values[part] for part in slabs([(0, grid.size)])]
+    dearest = max(float(xp.where(xp.isfinite(part), part, -np.inf).max()) for part in parts)
+    for part in parts:
+        part[~xp.isfinite(part)] = dearest if dearest > -np.inf else 0
 
 
-def inherit(tables: Tables, coarse: Grid, values: Array, policy: Array) -> None:
+def inherit(tables: Tables, coarse: Grid, values: Any, policy: Any) -> None:
     """Interpolate the values; take each action from the nearest node, since a blend may be no action at all."""
-
-    def take(out: Array, table: Array, nearest: bool) -> None:
-        for flat, part in tables.grid.resampled(table, coarse, nearest):
-            out[flat] = tables.device.xp.asarray(part)
-
-    take(tables.values[0], values, nearest=False)
+    _resample(tables, tables.values[0], values, coarse, nearest=False)
     for step, slot in np.ndindex(policy.shape[:2]):
-        take(tables.policy[step, slot], policy[step, slot], nearest=True)
+        _resample(tables, tables.policy[step, slot], policy[step, slot], coarse, nearest=True)
+
+
+def _resample(tables: Tables, out: Any, table: Any, coarse: Grid, nearest: bool) -> None:
+    """One axis at a time, slab by slab, where the tables are."""
+    on_device = tables.device.xp.asarray
+    for rows, flat in tables.grid.slabs():
+        part = table.reshape(coarse.shape)
+        for k, (axis, old) in enumerate(zip(tables.grid.axes, coarse.axes, strict=True)):
+            x = axis.nodes[rows] if k == 0 else axis.nodes
+            if nearest or not old.points:
+                part = part.take(on_device(old.nearest(x)), k)
+                continue
+            (below, _), (above, share) = old.stencil(x)
+            low, part = part.take(on_device(below), k), part.take(on_device(above), k)
+            part -= low
+            part *= on_device(share.astype(part.dtype).reshape(-1, *[1] * (part.ndim - k - 1)))
+            part += low
+        out[flat] = part.ravel()

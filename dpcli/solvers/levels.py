@@ -4,30 +4,43 @@ The sequence ends at the stated grid or, where a state's resolution is left to d
 error at the starts is within `solver.accuracy`.
 """
 
+import gc
 import math
 from collections.abc import Generator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.jit.threads import available_threads, deferred_interrupt
+from dpcli.jit.threads import deferred_interrupt
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
 from dpcli.solvers.accuracy import accuracy_shortfall, estimate_errors, is_affordable, tune_policy, watched_states
 from dpcli.solvers.backward import Backward
-from dpcli.solvers.budget import HEADROOM, SURELY_FITS, choose_device, needs_disk, seconds_on_one_core
-from dpcli.solvers.choices import Recipe, first_grid, free_axes, grid_at, lowest_level, settings_for
+from dpcli.solvers.budget import (
+    HEADROOM,
+    SURELY_FITS,
+    gpu_that_pays,
+    needs_disk,
+    refuse_the_hopeless,
+    seconds_on_one_core,
+)
+from dpcli.solvers.choices import LARGE, Recipe, first_grid, free_axes, grid_at, lowest_level, settings_for
 from dpcli.solvers.first_guess import first_guess, inherit
 from dpcli.solvers.grid_solution import GridSolution
 from dpcli.solvers.pace import pace_for
 from dpcli.solvers.solution import Checkpoint, Context, Plan, Snapshot
 from dpcli.solvers.stationary import Stationary
 from dpcli.solvers.tuning import tuning_for, with_rest
+from dpcli.spec.errors import BadInput
+from dpcli.sweep.devices import RANKS, Cpu, Gpu
 from dpcli.sweep.scheme import Scheme
 from dpcli.sweep.tables import Tables, bytes_a_node
 from dpcli.tables.grid import Grid
+
+if TYPE_CHECKING:
+    from dpcli.sweep.layout import Layout
 
 REDRAWS, STUDENT_95 = 5, 2.776
 """The sampling error is the half-width of a 95% interval, from solves on this many sets of draws."""
@@ -38,11 +51,19 @@ Iteration = Stationary | Backward
 class Levels:
     def __init__(self, model: Model, context: Context, recipe: Recipe) -> None:
         self.model, self.context, self.recipe = model, context, recipe
-        self.device, grid = choose_device(model, context), first_grid(model)
+        wanted, grid = context.device, first_grid(model)
+        if context.resume:  # the device decides the schedule, and so what the tables mean
+            if wanted not in ("auto", saved := context.resume.facts["device"]):
+                raise BadInput(f"this checkpoint was made with --device {saved}, and goes on only with that")
+            wanted = saved
+        self.device = (Gpu if wanted == "gpu" else Cpu)(context.threads, RANKS.get())
         settings = settings_for(model, recipe, self.device.in_order)
+        refuse_the_hopeless(model, settings, grid, self.device)
         self.rest, settings = with_rest(model, settings)
         self.scheme = Scheme(model, settings, grid)
-        needs_disk(self.scheme, grid, self.device, context.scratch)
+        if wanted == "auto" and (gpu := gpu_that_pays(self.scheme, grid, recipe, self.device)):
+            self.device, self.scheme = gpu, Scheme(model, replace(settings, in_place=False), grid)
+        self._storage(grid)
         self.lowest = 0 if context.warm_start and not model.problem.horizon else lowest_level(model)
         self.level = self.lowest
         self.starts: list[Array] = []
@@ -54,7 +75,7 @@ class Levels:
     def plan(self) -> Plan:
         grid = first_grid(self.model)
         tuning = tuning_for(self.scheme, grid, self.rest)
-        seconds = seconds_on_one_core(self.scheme, grid, self.recipe, tuning["longest"]) / available_threads()
+        seconds = seconds_on_one_core(self.scheme, grid, self.recipe, tuning["longest"]) / self.device.cores
         memory = int(HEADROOM * grid.size * bytes_a_node(self.scheme)[1])
         return Plan(grid.size, memory, 0.5 + seconds, self._choices(0, tuning))
 
@@ -65,17 +86,17 @@ class Levels:
         )
 
     def snapshots(self) -> Generator[Snapshot, None, None]:
-        self.context.choices["method"] = self.recipe.method
+        self.context.choices["method"], self.context.device = self.recipe.method, self.device.name
         with deferred_interrupt() as self.device.stop:
             if self.context.resume:
                 self._restore(self.context.resume)
             else:
                 self.iteration = self._opened(self.level, None)
             while True:
+                self._solution = None
                 if self.iteration.ending:
                     self.level += 1
                     self.iteration = self._opened(self.level, self.iteration)
-                self._solution = None
                 try:
                     residual = self.iteration.sweep().residual
                 except NotANumber:
@@ -90,8 +111,9 @@ class Levels:
         """With `coarser`, its values and policy are the first guess, and its other tables are let go."""
         model, grid, context = self.model, grid_at(self.model, level), self.context
         legacy = coarser.legacy(release=final is None) if coarser else None
-        scratch = context.scratch if needs_disk(self.scheme, grid, self.device, context.scratch) else None
-        tables = Tables(self.scheme, grid, tuning_for(self.scheme, grid, self.rest), self.device, scratch)
+        if grid.size >= 10 * LARGE:
+            gc.collect()  # the coarser solution's readers refer to one another, and to its tables
+        tables = self._tables(grid)
         if legacy:
             inherit(tables, *legacy)
         else:
@@ -101,6 +123,29 @@ class Levels:
         warm = legacy is not None or context.warm_start is not None
         pace = pace_for(self.scheme, grid, self.recipe, final or level >= 0, warm, self._blur(grid))
         return Stationary(tables, pace, salt=model.problem.options.seed * 1000 + level + 500)
+
+    def _storage(self, grid: Grid) -> tuple[bool, bool, "Layout | None"]:
+        """Whether the tables are files, whether the other ranks' are, and who has what. Refuses what cannot fit."""
+        scheme, device, scratch = self.scheme, self.device, self.context.scratch
+        if not device.ranks:
+            return *needs_disk(scheme, grid, device, scratch), None
+        from dpcli.sweep.layout import lay_out, reach_of
+
+        # Another run's policy may hold actions that are out of bounds here, and lead anywhere.
+        reach = math.inf if self.context.warm_start else reach_of(scheme, grid, tuning_for(scheme, grid, self.rest))
+        layout = lay_out(scheme, grid, device.ranks.size, device.cores if device.in_order else 1, reach)
+        return *needs_disk(scheme, grid, device, scratch, layout.share(layout.held), layout.share(layout.owned)), layout
+
+    def _tables(self, grid: Grid) -> Tables:
+        on_disk, others_on_disk, layout = self._storage(grid)
+        tuning, scratch = tuning_for(self.scheme, grid, self.rest), self.context.scratch if on_disk else None
+        if not layout:
+            return Tables(self.scheme, grid, tuning, self.device, scratch)
+        from dpcli.sweep.spread import Spread
+
+        held = round(100 * layout.share(layout.held))
+        self.context.choices |= {"ranks": len(layout.owned), "values a rank": f"{held}%"}
+        return Spread(self.scheme, grid, tuning, self.device, scratch, layout, others_on_disk)
 
     def _blur(self, grid: Grid) -> float:
         """The last change from grid to grid or, before there is one, a guess from the resolution."""
@@ -178,6 +223,7 @@ class Levels:
     def _checkpoint(self) -> Checkpoint:
         saved = self.iteration.checkpoint()
         facts = {
+            "device": self.device.name,
             "level": self.level,
             "lowest": self.lowest,
             "sizes": self.sizes,

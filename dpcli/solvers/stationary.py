@@ -20,7 +20,7 @@ from dpcli.solvers.grid_files import Stored
 from dpcli.solvers.pace import CALM, FOCUS, FULL_EVERY, Pace
 from dpcli.solvers.restless import MOST_WATCHED, next_window, window_end
 from dpcli.solvers.solution import Checkpoint
-from dpcli.sweep.tables import Change, Tables
+from dpcli.sweep.tables import Change, Row, Tables, slabs
 from dpcli.tables.grid import Grid
 
 DAMPING = 0.3
@@ -66,19 +66,19 @@ class Stationary:
         self.progress = Progress(pace.first_kind, self.model.can_fail, DAMPING * self.standard.average)
         self.convergence = Convergence()
         tables.margins[0] = -1
-        self.earlier: Any = None
-        """The values LEAP_EVERY sweeps ago."""
         self.window: Array | None = None
         starts = grid.nearest(self.model.problem.starts.T)
         spread = (np.arange(PROBES) * 0.6180339887498949 % 1 * grid.size).astype(np.intp)
         self._starts = len(starts)
-        self._probes = tables.device.xp.asarray(
-            np.append(starts, spread if grid.size > PROBES else np.arange(grid.size))
-        )
+        self._probes = np.append(starts, spread if grid.size > PROBES else np.arange(grid.size))
 
     @property
-    def values(self) -> Any:
-        return self.tables.values[self.progress.layer]
+    def _present(self) -> Row:
+        return "values", self.progress.layer
+
+    @property
+    def _previous(self) -> Row:
+        return "values", self.period or 1 - self.progress.layer
 
     @property
     def ending(self) -> str | None:
@@ -142,7 +142,8 @@ class Stationary:
             progress.layer, progress.unsettled = 1 - progress.layer, change.unsettled
             return change
         if progress.step is None:
-            tables.values[period], tables.margins[period] = tables.values[0], tables.margins[0]
+            for name in ("values", "margins"):
+                tables.copy((name, period), (name, 0))
             progress.step = period - 1
         for step in range(progress.step, -1, -1):
             own = {"compare": step} | ({"damping": 0, "lowering": 0} if step else {})
@@ -179,16 +180,16 @@ class Stationary:
         few = progress.unsettled <= 1e-4 * tables.grid.size and progress.sweep > 2
         if few or not tables.margins_active or progress.sweep >= MOST_SETTLING_SWEEPS:
             progress.settling = False
-            tables.margins[self.period or 1 - progress.layer] = tables.margins[progress.layer]
+            tables.copy(("margins", self.period or 1 - progress.layer), ("margins", progress.layer))
         progress.unsettled = 0
 
-    def _read(self, nodes: Any) -> tuple[Array, Array]:
-        """The present values at an index or slice of nodes, and which of them are feasible."""
+    def _read(self, nodes: Array) -> tuple[Array, Array]:
+        """The present values at some nodes, and which of them are feasible."""
         tables = self.tables
-        values = tables.device.host(self.values[nodes]).astype(float)
+        values = tables.read(self._present, nodes).astype(float)
         if not tables.margins_active:
             return values, np.ones(len(values), bool)
-        return values, tables.device.host(tables.margins[self.progress.layer][nodes]) <= tables.scheme.slack
+        return values, tables.read(("margins", self.progress.layer), nodes) <= tables.scheme.slack
 
     def _judge(self, change: Change) -> str | None:
         progress, (probed, feasible) = self.progress, self._read(self._probes)
@@ -207,7 +208,8 @@ class Stationary:
             self.convergence = Convergence(resumed=progress.sweep, scale=self.convergence.scale)
             return None
         if ending is None and self.pace.tolerant and progress.sweep >= window_end(progress.opened):
-            values, watched = self._read(slice(None, None, self.tables.grid.size // MOST_WATCHED | 1))
+            size = self.tables.grid.size
+            values, watched = self._read(np.arange(0, size, size // MOST_WATCHED | 1))
             watched &= values <= (np.inf if progress.focus is None else progress.focus)
             sweeps, progress.opened = progress.sweep - progress.opened, progress.sweep
             starts = starts if self.pace.final else starts[:0]
@@ -226,45 +228,48 @@ class Stationary:
         if not drifts or progress.skipped:
             return False
         if progress.damping:
-            self.values[:] += FAR_AHEAD * self._last_change()
+            self.tables.extrapolate(self._present, self._previous, FAR_AHEAD)
             progress.skipped = FAR_AHEAD
         progress.damping = DAMPING
         return True
 
     def _leap(self) -> None:
-        progress, values = self.progress, self.values
+        progress, tables, earlier = self.progress, self.tables, ("earlier",)
         if progress.settling or self.standard.average or self.tables.grid.size > MOST_LEAPT:
             return
-        if self.earlier is None:
-            self.earlier = values.copy()
+        if tables.earlier is None:
+            tables.make_earlier()
+            tables.copy(earlier, self._present)
             return
         probed, feasible = self._read(self._probes)
-        trend = (probed - self.tables.device.host(self.earlier[self._probes])) * feasible
+        trend = (probed - tables.read(earlier, self._probes)) * feasible
         gain = aitken_gain(trend, np.array(progress.trend), self.standard.bound**LEAP_EVERY)
         progress.trend = [] if gain else trend.tolist()
         if gain:
-            self.earlier -= values
-            self.earlier *= gain
-            values -= self.earlier
+            tables.extrapolate(self._present, earlier, gain)
             self.convergence.recent = []
-        self.earlier[:] = values
+        tables.copy(earlier, self._present)
 
     def _shift(self) -> None:
         """MacQueen's shift, to the middle of the bounds."""
         shift = self.convergence.shift
-        self.values[:] += shift
+        self.tables.add(self._present, shift)
         for step in range(1, self.period):
-            self.tables.values[step] += self.model.discount.data ** (self.period - step) * (
-                shift + self.progress.middle
-            )
+            weight = self.model.discount.data ** (self.period - step)
+            self.tables.add(("values", step), weight * (shift + self.progress.middle))
 
-    def _last_change(self) -> Any:
-        return self.values - self.tables.values[self.period or 1 - self.progress.layer]
+    def _last_change(self, nodes: slice = slice(None)) -> Any:
+        return self.tables.row(self._present)[nodes] - self.tables.row(self._previous)[nodes]
 
     def _drifting(self) -> Array:
         """The nodes that owe a good part of their value to a drift that is still going on."""
-        drift = abs(self._last_change()) * (self.progress.sweep + self.progress.skipped)
-        return self.tables.device.host(drift > 0.1 * abs(self.values) + self.convergence.scale * ROUGH)
+        tables, sweeps = self.tables, self.progress.sweep + self.progress.skipped
+        tables.collect()
+        drifting = np.empty(tables.grid.size, bool)
+        for part in slabs([(0, tables.grid.size)]):
+            allowed = 0.1 * abs(tables.row(self._present)[part]) + self.convergence.scale * ROUGH
+            drifting[part] = tables.device.host(abs(self._last_change(part)) * sweeps > allowed)
+        return drifting
 
     def verdict(self, warnings: list[str]) -> Literal["converged", "limit"]:
         if self.ending == "drifting" and self._drifting().any():
@@ -279,34 +284,43 @@ class Stationary:
 
     def legacy(self, release: bool) -> tuple[Grid, Array, Array] | None:
         """A finer grid's first guess. `release` frees the other tables, after which this iteration cannot go on."""
-        tables, host = self.tables, self.tables.device.host
-        kept = tables.grid, np.array(host(self.values)), host(tables.policy)
+        tables = self.tables
+        tables.collect()
+        kept = tables.grid, tables.row(self._present).copy(), tables.policy
         if release:
-            del self.tables, self.earlier
+            del self.tables
         return None if self.ending == "unbounded" else kept
 
     def stored(self) -> Stored:
         tables, host, progress = self.tables, self.tables.device.host, self.progress
-        layers = [*range(self.period), 0] if self.period else slice(progress.layer, progress.layer + 1)
-        values, gain = host(tables.values[layers]), None
-        margins = host(tables.margins[layers]) if tables.margins_active else None
+        tables.collect()
+        values, gain = self._stored_layers(tables.values), None
+        margins = self._stored_layers(tables.margins) if tables.margins_active else None
         if self.standard.average:
             varies = self.ending == "stuck"  # the long-run cost differs from state to state
             gain = (host(self._last_change()) + progress.lowering) / (1 - DAMPING) if varies else progress.middle
             gain = np.asarray(gain / max(self.period, 1))
         if self.ending == "drifting" and (drifting := self._drifting()).any():
-            margins = np.where(drifting, 1, np.full_like(values, -1) if margins is None else margins)
+            margins = np.where(drifting, 1, values.dtype.type(-1) if margins is None else margins)
+            margins = np.ascontiguousarray(np.broadcast_to(margins, values.shape))
         return Stored(tables.grid, values, host(tables.policy), margins, gain)
+
+    def _stored_layers(self, table: Any) -> Array:
+        tables, layer = self.tables, self.progress.layer
+        if not self.period:
+            return tables.device.host(table[layer : layer + 1])
+        closed = tables.allocate(*table.shape) if tables.device.xp is np else np.empty(table.shape, table.dtype)
+        for step in range(self.period + 1):
+            closed[step] = tables.device.host(table[step % self.period])
+        return closed
 
     def checkpoint(self) -> Checkpoint:
         facts, arrays = self.tables.state()
         facts |= {"progress": asdict(self.progress), "convergence": asdict(self.convergence)}
-        optional = {"earlier": self.earlier, "window": self.window}
-        return Checkpoint(facts, arrays | {name: array for name, array in optional.items() if array is not None})
+        return Checkpoint(facts, arrays if self.window is None else arrays | {"window": self.window})
 
     def restore(self, checkpoint: Checkpoint) -> None:
         facts, arrays = checkpoint.facts, checkpoint.arrays
         self.tables.restore(facts, arrays)
         self.progress, self.convergence = Progress(**facts["progress"]), Convergence(**facts["convergence"])
-        self.earlier = self.tables.device.xp.asarray(arrays["earlier"]) if "earlier" in arrays else None
         self.window = arrays.get("window")

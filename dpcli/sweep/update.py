@@ -169,11 +169,17 @@ class Faults:
         self._lanes: Array = xp.zeros((1 + len(reported_names(model)), kernel.target.width))
         kernel.bind({"fault flag": self._flag, "fault": self._lanes})
 
+    def take(self) -> dict[str, float] | None:
+        """Where it happened, if it has."""
+        if not self._flag[0]:
+            return None
+        self._flag[0] = 0
+        point = self._lanes[1:, int(self._lanes[0].argmax())].tolist()
+        return dict(zip(reported_names(self._model), point, strict=True))
+
     def check(self) -> None:
-        if self._flag[0]:
-            self._flag[0] = 0
-            point = self._lanes[1:, int(self._lanes[0].argmax())].tolist()
-            raise diagnose(self._model, dict(zip(reported_names(self._model), point, strict=True)))
+        if point := self.take():
+            raise diagnose(self._model, point)
 
 
 @lru_cache(maxsize=4)
