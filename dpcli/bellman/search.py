@@ -34,13 +34,13 @@ from dpcli.tables.grid import spaced
 class Effort:
     keep: bool = False
     scan: int = 0
-    near: int = 0
-    """If positive, the scan of an evenly spaced action keeps to this many values either side of the kept one."""
     draws: int = 0
     local: float = 0.0
     polish: int = 0
     reach: float = 0.0
     """The optimizer's first step as a share of the action's range; by default half the scan's spacing."""
+    near: int = 0
+    """If positive, the scan of an evenly spaced action keeps to this many values either side of the kept one."""
 
     def arguments(self) -> dict[str, Any]:
         reach = self.reach or 0.5 / max(self.scan - 1, 1)
