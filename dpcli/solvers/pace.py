@@ -23,7 +23,7 @@ FULL_EVERY = int(E("FE", 7))
 """An adaptive schedule updates every node once in this many sweeps; odd, so that it does so in both directions."""
 CALM = E("CB", 0.1)
 """Between those it skips the blocks that last changed by less than this share of the mean change."""
-FOCUS = E("FO", 2.5)
+FOCUS = E("FO", 1.4)
 """Where no cost is negative, a best path never visits a state dearer than its start. Beyond this many times the
 dearest start, nodes count as settled."""
 LOCAL_SHARE = E("LP", 0.75)
@@ -31,6 +31,8 @@ BLUR_SHARE = E("BL", 0.3)
 """A large grid is iterated until its error is this share of the error that its resolution makes anyway."""
 COSTLY = 5e6
 """Nodes times corners from which a sweep takes long enough for that to matter."""
+COARSE_SWEEPS = (-2.5, -1.5, 0, 1, 2), (2000, 300, 250, 150, 60)
+"""The most sweeps on a grid that is not final, by the logarithm of its cost relative to COSTLY."""
 PROOF_BUDGET = 3e8
 """Evaluations of Q that random actions will spend unasked on a search that proves convergence."""
 LAUNCH_NODES = 8000
@@ -129,6 +131,6 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         and (loose is not None or (bound == 1 and not options.tolerance)),
         proves=final and (options.tolerance is not None or cheap_proof),
         evaluations=evaluations,
-        most_sweeps=np.inf if final else E("MC", 300) if costly else 2000,
+        most_sweeps=np.inf if final else np.interp(np.log10(weight), *COARSE_SWEEPS),
         scan=scan_points(model, settings.pieces),
     )

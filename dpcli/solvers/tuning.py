@@ -31,7 +31,7 @@ def E(n, d):
 LADDER_CELLS, LONGEST_LADDER = E("LC", 16), 64
 GHOST_CELLS = E("GC", 10)
 STRIDE_CELLS = E("SC", 3.5)
-STRIDE_SHARE = E("SS", 0.25)
+STRIDE_SHARE = E("SS", 0.18)
 STRIDE_ERROR = E("SE", 0.1)
 """In cells: how far off a long step of the integrator may land, at nine states in ten."""
 REST_CELLS, REST_MISMATCH = E("RC", 4), E("RM", 0.2)
