@@ -70,7 +70,7 @@ class Run:
     @cached_property
     def problem(self) -> Problem:
         problem = load_problem(self.folder / "problem.yaml")
-        if changed := differences(self.summary["fingerprint"], fingerprint(problem), model_only=True):
+        if changed := differences(self.summary["fingerprint"], fingerprint(problem)):
             cause = f"{', '.join(changed)} changed after the solve; dp simulate --set tries another plant"
             raise damaged(self.folder / "problem.yaml", cause)
         return problem

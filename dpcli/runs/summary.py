@@ -11,18 +11,28 @@ FORMAT = 1
 SUMMARY = "summary.json"
 
 _NUMBER = (int, float, type(None))
+_ABSENT = type(...)
+_EVERY_KEY = "*"
+_START = {
+    "state": {_EVERY_KEY: (int, float)},
+    "value": _NUMBER,
+    "action": {_EVERY_KEY: _NUMBER},
+    "simulated": _NUMBER,
+    **dict.fromkeys(("simulated_error", "violation_rate", "error_estimate", "sampling_error"), (*_NUMBER, _ABSENT)),
+}
 _SHAPE = {
     "status": str,
     "name": str,
     "objective": str,
     "method": str,
     "device": str,
+    "choices": dict,
     "states": int,
     "sweeps": int,
     "residual": _NUMBER,
     "seconds": {"total": (int, float), "compile": (int, float), "solve": (int, float)},
     "warnings": [str],
-    "starts": [{"state": dict, "value": _NUMBER, "action": dict, "simulated": _NUMBER}],
+    "starts": [_START],
     "simulation": {"seed": int, "episodes": int},
     "fingerprint": dict,
     "machine": dict,
@@ -73,6 +83,7 @@ def _misfit(data: Any, shape: Any, key: str) -> str | None:
     if kind is shape:
         return None
     if kind is dict:
+        shape = dict.fromkeys(data, shape[_EVERY_KEY]) if _EVERY_KEY in shape else shape
         found = (_misfit(data.get(name, ...), inner, f"{key}.{name}") for name, inner in shape.items())
     else:
         found = (_misfit(item, shape[0], f"{key}.{i}") for i, item in enumerate(data))

@@ -8,6 +8,7 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model
+from dpcli.solvers.saved import shaped_arrays
 from dpcli.solvers.solution import Solution
 from dpcli.tables.local_models import LocalTable, Models
 from dpcli.trajectory.lookahead import take_step, unless_ended
@@ -37,8 +38,17 @@ class LocalSolution(Solution):
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
-        with np.load(folder / "local_models.npz") as arrays:
-            return cls(model, Models(**arrays))
+        n, m = len(model.problem.states), len(model.problem.actions)
+        arrays = shaped_arrays(
+            folder / "local_models.npz",
+            states=("kept", n),
+            actions=("kept", m),
+            values=("kept",),
+            gradients=("kept", n),
+            hessians=("kept", n, n),
+            gains=("kept", m, n),
+        )
+        return cls(model, Models(**arrays))
 
     def landmarks(self) -> dict[str, Array]:
         return {"points": self.table.models.states.T}

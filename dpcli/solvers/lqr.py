@@ -15,6 +15,7 @@ from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
+from dpcli.solvers.saved import shaped_arrays
 from dpcli.solvers.solution import Context, Plan, Snapshot, Solution
 from dpcli.tables.local_models import periods, shortest
 from dpcli.trajectory.clearance import keeps_clear
@@ -71,8 +72,18 @@ class LqrSolution(Solution):
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
-        with np.load(folder / "regulator.npz") as arrays:
-            return cls(model, Regulator(**arrays))
+        problem = model.problem
+        n, m, steps = len(problem.states), len(problem.actions), problem.horizon or problem.period or 1
+        arrays = shaped_arrays(
+            folder / "regulator.npz",
+            state=(n,),
+            action=(m,),
+            values=(steps + 1, n + 1, n + 1),
+            gains=(steps, m, n + 1),
+            noise_costs=(steps,),
+            rate=(),
+        )
+        return cls(model, Regulator(**arrays))
 
     def landmarks(self) -> dict[str, Array]:
         return {"points": self.regulator.state[:, None]}

@@ -27,13 +27,16 @@ from dpcli.jit.trace import I64
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
 from dpcli.solvers.random_weights import Scatter, WeightedFuture, without_added_noise
+from dpcli.solvers.saved import shaped_arrays
 from dpcli.solvers.solution import Context, Plan, Snapshot, Solution
 from dpcli.sweep.update import Faults, decide
 from dpcli.trajectory.lookahead import named
 from dpcli.trajectory.rest import action_limits
 from dpcli.trajectory.rollout import Controller
 
-STATES, MOST_STATES = 6000, 200_000
+FEWEST_STATES, STATES, MOST_STATES = 1000, 6000, 200_000
+FEW_OUTCOMES = 16
+"""Beyond this many quadrature outcomes, each a sum over states, the default takes fewer states."""
 MOST_SEARCHES, MOST_EVALUATIONS = 300, 100
 KEEP = Effort(keep=True)
 
@@ -119,9 +122,12 @@ class RandomGridSolution(Solution):
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
-        solution = cls(model, settings["states"])
-        with np.load(folder / "random_grid.npz") as arrays:
-            solution.tables[:] = arrays["tables"]
+        shape = (model.problem.horizon or 1, 2, "states")
+        tables = shaped_arrays(folder / "random_grid.npz", tables=shape)["tables"]
+        if tables.shape[-1] != settings["states"]:
+            raise ValueError(f"random_grid.npz has {tables.shape[-1]} states, unlike summary.json")
+        solution = cls(model, tables.shape[-1])
+        solution.tables[:] = tables
         return solution
 
     def landmarks(self) -> dict[str, Array]:
@@ -142,6 +148,8 @@ def plan(model: Model) -> Plan:
     ):
         if applies:
             raise problem.refuse(key, f"with noise, random-states {reason}; use method: value-iteration")
+    if not problem.options.max_states:
+        count = max(FEWEST_STATES, STATES * FEW_OUTCOMES // max(FEW_OUTCOMES, _compiled(model)[2]))
     return Plan(count, 16 * count * ((problem.horizon or 1) + 8), None, {"table": "random grid"})
 
 

@@ -15,6 +15,7 @@ from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
 from dpcli.solvers.choices import continuous_actions, scan_points, scanned_plans
+from dpcli.solvers.saved import require_sealed, sealed
 from dpcli.solvers.solution import Solution
 from dpcli.solvers.trie_setup import segment_for, trie_settings, uniform_grid
 from dpcli.spec.errors import BadInput
@@ -127,10 +128,11 @@ class TrieSolution(Solution):
             folder / "trie.npz", **arrays, outside_cost=self.table[~feasible], outside_policy=self.policy.T[~feasible]
         )
         cells = [axis.cells for axis in trie.root.continuous]
-        return {"root": cells, "tuning": self.tuning}
+        return sealed({"root": cells, "tuning": self.tuning})
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
+        require_sealed(settings)
         root, tuning = uniform_grid(model, settings["root"]), dict(settings["tuning"])
         table = model.problem.sign * np.load(folder / "value.npy").astype(float)
         policy = np.load(folder / "policy.npy").astype(float)

@@ -13,6 +13,7 @@ TABLE_ARGUMENTS = 6
 CSV_BYTES = 200_000_000
 CSV_LINE = 1_000_000
 NOISE_OUTCOMES = 100_000
+QUADRATURE_NODES = 1_000  # of one noise; finding them takes cubic time
 AR1_POINTS = 1_000
 STEPS = 1_000_000  # horizon or period
 WHOLE_NUMBER = 2**53

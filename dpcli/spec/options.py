@@ -5,6 +5,7 @@ from typing import Any
 
 from dpcli.expr.graph import Node
 from dpcli.expr.parse import did_you_mean, shown
+from dpcli.spec import limits
 from dpcli.spec.definitions import ACTION, STATE
 from dpcli.spec.faults import Refusal
 from dpcli.spec.problem import Options
@@ -71,6 +72,11 @@ def read_options(solver: Solver | None, scope: Scope, dropped: dict[str, str] | 
             if dropped is None:
                 raise Refusal(f"solver.{name}", f"{message}; it goes with {users}")
             dropped[name] = f"{message}, so it is left out"
+    with scope.faults.at("solver.samples"):
+        sampled = "monte-carlo" in (method, values.get("expectation"))
+        if not sampled and values.get("samples", 0) > limits.QUADRATURE_NODES:
+            most = f"quadrature takes at most {limits.QUADRATURE_NODES:,} samples"
+            raise Refusal("solver.samples", f"{most}; expectation: monte-carlo takes more")
     return Options(**values)
 
 
