@@ -38,7 +38,7 @@ CASES = {
     "integers and stops": (SMALL_PROBLEMS["walk"], {}, {}),
     "horizon": (SMALL_PROBLEMS["coins"], {}, {}),
     "constraints": (SMALL_PROBLEMS["ridge"], {}, {"interpolation": "multilinear"}),
-    "shared expectation": (SMALL_PROBLEMS["drift"], {"discount": 0.8}, {"method": "policy-iteration"}),
+    "shared expectation": ("inventory", {}, {}),
     "random actions": ("pendulum", SMALL, {"method": "random-actions", "precision": "single"}),
     "quadrature": (NOISY, {}, {"method": "value-iteration", "interpolation": "simplex"}),
     "monte carlo": (NOISY, {}, {"method": "monte-carlo", "samples": 8, "interpolation": "nearest"}),
@@ -46,7 +46,7 @@ CASES = {
 SLOW_CASES = {
     "sigma points": (NOISY, {}, {"expectation": "gaussian", "interpolation": "cubic", "initial_value": "x^2"}),
     "cell segments": ("pendulum", SMALL | {"discount": 0.99}, {"segment": "cell", "interpolation": "multilinear"}),
-    **{name: (name, {}, {}) for name in ("home_battery", "inventory", "machine_replacement", "reservoir", "growth")},
+    **{name: (name, {}, {}) for name in ("home_battery", "machine_replacement", "reservoir", "growth")},
     "ladder": ("car_on_hill", {}, {}),
 }
 

@@ -27,7 +27,7 @@ def main() -> NoReturn:
         if any(name in os.environ for name in LAUNCHERS) and os.environ.get("DP_MPI") != "0":
             from dpcli.cli.job import run
         else:
-            from dpcli.cli.app import run  # type: ignore[assignment]
+            from dpcli.cli.app import run
 
         code = run(sys.argv[1:], began)
     except KeyboardInterrupt:

@@ -8,7 +8,7 @@ from dpcli.cli import LAUNCHERS
 SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
-def run(arguments: Sequence[str], began: float) -> int:
+def run(arguments: Sequence[str], began: float | None = None) -> int:
     if next((os.environ[name] for name in SIZES if name in os.environ), None) == "1":
         return _alone(arguments, began)
     try:
@@ -37,7 +37,7 @@ def run(arguments: Sequence[str], began: float) -> int:
     return code
 
 
-def _alone(arguments: Sequence[str], began: float) -> int:
+def _alone(arguments: Sequence[str], began: float | None) -> int:
     from dpcli.cli import app
 
     return app.run(arguments, began)

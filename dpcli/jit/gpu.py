@@ -16,9 +16,12 @@ from dpcli.jit import native
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.lanes import Lane, select
 from dpcli.jit.memory import buffer
-from dpcli.jit.trace import F64, I32, I64, Target, Trace
+from dpcli.jit.trace import F32, F64, I32, I64, Target, Trace
 
 GROUP, SLOTS = 128, 256
+MOST_REGISTERS = {F32: 128, F64: 255}
+"""Of a thread. Fewer let more threads hide the latency of look-ups, until too many values spill to memory."""
+
 MAGNITUDE = 2**63 - 1
 """Flipping these bits of a negative double makes doubles sort as integers do, for which an atomic maximum exists."""
 
@@ -43,7 +46,8 @@ class GpuTrace(Trace):
     def module(self) -> str:
         parameters = [f"{kind} %argument{position}" for position, kind in enumerate(self.arguments.values())]
         parameters += [f"float %single{position}" for position in self.singles]
-        return super().module().replace("ptr noalias %arguments", ", ".join(parameters), 1)
+        text = super().module().replace("ptr noalias %arguments", ", ".join(parameters), 1)
+        return text.replace("nounwind", f'nounwind "nvvm.maxnreg"="{MOST_REGISTERS[self.target.real]}"', 1)
 
     def first_and_stride(self) -> tuple[Lane, Lane]:
         thread, threads, group, groups = (

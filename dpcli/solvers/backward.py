@@ -48,7 +48,7 @@ class Backward:
     def verdict(self, warnings: list[str]) -> Literal["converged"]:
         return "converged"
 
-    def legacy(self, release: bool) -> None:
+    def legacy(self) -> None:
         """A coarser grid's values are no help to a finer one."""
 
     def stored(self) -> Stored:

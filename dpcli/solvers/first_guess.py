@@ -48,6 +48,7 @@ def first_guess(tables: Tables, earlier: Solution | None) -> None:
         ]
         policy = earlier.controller("nearest" if earlier.kind == "grid" else None)
         for first in range(0, grid.size, SLAB):
+            tables.device.heed_interrupt()
             states = grid.states(np.arange(first, min(first + SLAB, grid.size)))
             values[first : first + SLAB] = xp.asarray(earlier.guess(states))
             if same_actions and smooth:
@@ -73,6 +74,7 @@ def _resample(tables: Tables, out: Any, table: Any, coarse: Grid, nearest: bool)
     """One axis at a time, slab by slab, where the tables are."""
     on_device = tables.device.xp.asarray
     for rows, flat in tables.grid.slabs():
+        tables.device.heed_interrupt()
         part = table.reshape(coarse.shape)
         for k, (axis, old) in enumerate(zip(tables.grid.axes, coarse.axes, strict=True)):
             x = axis.nodes[rows] if k == 0 else axis.nodes

@@ -95,24 +95,24 @@ class Levels:
             while True:
                 self._solution = None
                 if self.iteration.ending:
-                    self.level += 1
-                    self.iteration = self._opened(self.level, self.iteration)
+                    # Until the finer grid is ready, Ctrl-C checkpoints the coarser one.
+                    self.iteration, self.level = self._opened(self.level + 1, self.iteration), self.level + 1
+                    if self.iteration.tables.grid.size >= 10 * LARGE:
+                        gc.collect()  # the coarser solution's readers refer to one another, and to its tables
                 try:
                     residual = self.iteration.sweep().residual
                 except NotANumber:
                     if self.level >= 0:
                         raise
-                    self.level = self.lowest = 0  # the stated grid may never meet that state
-                    self.iteration = self._opened(0, None)
+                    self.iteration = self._opened(0, None)  # the stated grid may never meet that state
+                    self.level = self.lowest = 0
                     continue
                 yield self._snapshot(residual)
 
     def _opened(self, level: int, coarser: Iteration | None, final: bool | None = None) -> Iteration:
-        """With `coarser`, its values and policy are the first guess, and its other tables are let go."""
+        """With `coarser`, its values and policy are the first guess."""
         model, grid, context = self.model, grid_at(self.model, level), self.context
-        legacy = coarser.legacy(release=final is None) if coarser else None
-        if grid.size >= 10 * LARGE:
-            gc.collect()  # the coarser solution's readers refer to one another, and to its tables
+        legacy = coarser.legacy() if coarser else None
         tables = self._tables(grid)
         if legacy:
             inherit(tables, *legacy)
@@ -180,7 +180,7 @@ class Levels:
         return replace(snapshot, done=1.0, verdict=verdict, discretisation_error=errors, sampling_error=sampling)
 
     def _should_refine(self, solution: GridSolution, errors: Array) -> bool:
-        model, finer = self.model, grid_at(self.model, self.level + 1)
+        finer = grid_at(self.model, self.level + 1)
         shortfall = accuracy_shortfall(solution, self.starts[-1], errors, self.level)
         if shortfall is None:
             return False

@@ -282,14 +282,11 @@ class Stationary:
             return "limit"
         return "converged"
 
-    def legacy(self, release: bool) -> tuple[Grid, Array, Array] | None:
-        """A finer grid's first guess. `release` frees the other tables, after which this iteration cannot go on."""
+    def legacy(self) -> tuple[Grid, Array, Array] | None:
+        """A finer grid's first guess."""
         tables = self.tables
         tables.collect()
-        kept = tables.grid, tables.row(self._present).copy(), tables.policy
-        if release:
-            del self.tables
-        return None if self.ending == "unbounded" else kept
+        return None if self.ending == "unbounded" else (tables.grid, tables.row(self._present), tables.policy)
 
     def stored(self) -> Stored:
         tables, host, progress = self.tables, self.tables.device.host, self.progress
@@ -298,8 +295,8 @@ class Stationary:
         margins = self._stored_layers(tables.margins) if tables.margins_active else None
         if self.standard.average:
             varies = self.ending == "stuck"  # the long-run cost differs from state to state
-            gain = (host(self._last_change()) + progress.lowering) / (1 - DAMPING) if varies else progress.middle
-            gain = np.asarray(gain / max(self.period, 1))
+            cost = (host(self._last_change()) + progress.lowering) / (1 - DAMPING) if varies else progress.middle
+            gain = np.asarray(cost / max(self.period, 1))
         if self.ending == "drifting" and (drifting := self._drifting()).any():
             margins = np.where(drifting, 1, values.dtype.type(-1) if margins is None else margins)
             margins = np.ascontiguousarray(np.broadcast_to(margins, values.shape))

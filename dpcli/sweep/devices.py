@@ -86,6 +86,11 @@ class Cpu:
             free = min(free, limit - process.memory_info().vms)
         return free
 
+    def heed_interrupt(self) -> None:
+        """For long work to call wherever it can stop."""
+        if self.stop and self.stop.is_set():
+            raise KeyboardInterrupt
+
     def run(self, kernel: Kernel, end: int, begin: int = 0) -> None:
         run_shared(kernel, end, self._threads, begin)
 
@@ -153,8 +158,7 @@ class Gpu(Cpu):
     def run_tiles(self, kernel: Kernel, tiles: list[list[int]]) -> None:
         for begin, end in merged((begin, end) for begin, end in tiles):
             while begin < end:
-                if self.stop and self.stop.is_set():
-                    raise KeyboardInterrupt
+                self.heed_interrupt()
                 items = min(max(int(self.LAUNCH_SECONDS / kernel.seconds_an_item), self.FEWEST_ITEMS), self.MOST_ITEMS)
                 began, upto = time.perf_counter(), min(begin + items, end)
                 kernel.run(begin, upto)

@@ -86,9 +86,9 @@ def reach_of(scheme: Scheme, grid: Grid, tuning: Mapping[str, Any]) -> float:
         for noise in filter(is_discrete, model.noises):
             outcomes = exact(model, noise)
             ranges[noise.name] = bounds([outcomes.value], ranges | {OUTCOME: (0, outcomes.count - 1)})[0]
-    distance = 0.0
+    distance, period = 0.0, axis.count * axis.width if axis.state.wraps else math.nan
     for _ in range(legs):  # a state may leave its range on the way, so the ranges grow
-        distance += _farthest(motion.moved[0], axis.state.name, ranges, axis.state.wraps)
+        distance += _farthest(motion.moved[0], axis.state.name, ranges, period)
         for name, (low, high) in zip(model.problem.state_names, bounds(motion.next, ranges), strict=True):
             ranges[name] = min(low, ranges[name][0]), max(high, ranges[name][1])
         ranges["step"] = 0.0, ranges["step"][1] + 1
@@ -96,17 +96,16 @@ def reach_of(scheme: Scheme, grid: Grid, tuning: Mapping[str, Any]) -> float:
     return (math.ceil(rows) + STENCIL_ROWS + 1) * (grid.size // axis.count) if rows < axis.count else math.inf
 
 
-def _farthest(moved: Node, name: str, ranges: Mapping[str, tuple[float, float]], wraps: bool) -> float:
-    """The most that `moved` differs from the state `name`, the short way round if that wraps."""
+def _farthest(moved: Node, name: str, ranges: Mapping[str, tuple[float, float]], period: float) -> float:
+    """The most that `moved` differs from the state `name`, the short way round its `period` (NaN if none)."""
     if moved.is_constant and moved.data != moved.data:  # a missed discrete state, whose value is not used
         return 0.0
     if moved.op == "where":
-        return max(_farthest(branch, name, ranges, wraps) for branch in moved.args[1:])
+        return max(_farthest(branch, name, ranges, period) for branch in moved.args[1:])
     if moved.op == "round":
-        return _farthest(moved.args[0], name, ranges, wraps) + 0.5
-    if moved.op == "wrap" and wraps and all(end.is_constant for end in moved.args[1:]):
-        low, high = ranges[name]
-        if abs(moved.args[2].data - moved.args[1].data - (high - low)) < 1e-12 * (high - low):
-            return _farthest(moved.args[0], name, ranges, False)
+        return _farthest(moved.args[0], name, ranges, period) + 0.5
+    wraps = moved.op == "wrap" and all(end.is_constant for end in moved.args[1:])
+    if wraps and math.isclose(moved.args[2].data - moved.args[1].data, period):
+        return _farthest(moved.args[0], name, ranges, period)
     low, high = bounds([summed(terms(moved - variable(name)))], ranges)[0]
     return max(-low, high)

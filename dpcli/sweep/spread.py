@@ -5,7 +5,6 @@ the first guess, hands it out before the first backup, and collects the parts wh
 them. In between, each operation on its tables is repeated on the others'.
 """
 
-import gc
 import signal
 import threading
 from collections.abc import Callable, Mapping
@@ -79,7 +78,7 @@ class Part(Tables):
         )
 
     def _move(self, rows: list[Row], way: str) -> None:
-        """ "across" sends each rank's own nodes to all who hold them, "in" to rank 0, and "out" hands rank 0's out."""
+        """The way "across" sends each rank's own nodes to all who hold them, "in" to rank 0, and "out" hands rank 0's out."""
         layout, me = self.layout, self.ranks.rank
         for row in rows:
             if way == "across":
@@ -151,7 +150,7 @@ class Spread(Part):
         first_points, points = ([axis.points for axis in each.axes] for each in (scheme.grid, grid))
         machine = device.name, device.threads, device.target(scheme.settings.real).width, others_on_disk
         blueprint = Blueprint(files, scheme.settings, first_points, points, dict(tuning), *machine, layout)
-        device.ranks.order("open", self._number, list(_ALIVE), blueprint)
+        device.ranks.order("open", self._number, blueprint)
         _ALIVE[self._number] = self
         _together(device.ranks, lambda: Part.__init__(self, scheme, grid, tuning, device, scratch, layout))
 
@@ -169,6 +168,7 @@ class Spread(Part):
 
     def _hand_out(self) -> None:
         self._handed_out = True
+        self.ranks.order("keep", list(_ALIVE))
         self._everywhere("_keep_to_part")
         self.draw(self._seed)
         if self.earlier is not None:
@@ -246,21 +246,23 @@ def follow(ranks: Ranks) -> int:
     stop = threading.Event()
     signal.signal(signal.SIGINT, lambda *_: stop.set())
     with ranks.or_abort():
-        while (order := ranks.next_order())[0] != "exit":
-            what, number, first, second = order
-            if what == "move":
-                parts[number]._move(first, second)
-            elif what == "call":
-                ranks.answer((None, getattr(parts[number], first)(*second)))
-            else:
-                parts = {key: part for key, part in parts.items() if key in first}
-                gc.collect()
-                try:
-                    parts[number] = _build(second, ranks, stop)
-                    ranks.answer((None, None))
-                except (BadInput, MemoryError, OSError) as failure:
-                    ranks.answer((str(failure), None))
-    return order[1]
+        while True:
+            match ranks.next_order():
+                case "open", number, plan:
+                    try:
+                        parts[number] = _build(plan, ranks, stop)
+                        ranks.answer((None, None))
+                    except (BadInput, MemoryError, OSError) as failure:
+                        ranks.answer((str(failure), None))
+                case "call", number, name, arguments:
+                    ranks.answer((None, getattr(parts[number], name)(*arguments)))
+                case "move", number, rows, way:
+                    parts[number]._move(rows, way)
+                case "keep", numbers:
+                    parts = {number: parts[number] for number in numbers if number in parts}
+                case "exit", code:
+                    break
+    return code
 
 
 _schemes: list[tuple[Any, Scheme]] = []
