@@ -200,9 +200,8 @@ def main() -> None:
         print(f"== {options.parts[0]}", flush=True)
         sys.exit(not parts[options.parts[0]](options.side))
     side = ["--side", str(options.side)] * bool(options.side)
-    sys.exit(
-        any([subprocess.run([sys.executable, __file__, name, *side]).returncode for name in options.parts or parts])
-    )
+    codes = [subprocess.run([sys.executable, __file__, name, *side]).returncode for name in options.parts or parts]
+    sys.exit(any(codes))
 
 
 if __name__ == "__main__":

@@ -207,7 +207,14 @@ def test_the_reach_is_bounded_only_where_it_can_be_proved():
     assert 3 <= rows(RING) <= 8
     assert rows(CART, {"system.next.x": "-x"}) >= 161
     assert (
-        rows(CART, {"system.noise.w": {"distribution": "normal", "mean": 0, "std": 1e-3}, "system.next.x": "x + w * u"})
+        rows(
+            CART,
+            {
+                "system.noise.w": {"distribution": "normal", "mean": 0, "std": 1e-3},
+                "system.next.x": "x + w * u",
+                "system.states.x.edge": "clip",
+            },
+        )
         == math.inf
     )
     assert rows(PROBLEMS / "inventory.yaml") == math.inf

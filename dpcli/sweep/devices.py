@@ -125,13 +125,14 @@ class Gpu(Cpu):
         super().__init__(threads, ranks)
         try:
             import cupy
+            from cupy import cuda
         except ImportError as error:
             raise BadInput(f"the GPU needs CuPy: pip install 'dpcli[gpu]', or use --device cpu ({error})") from None
-        if not cupy.cuda.is_available():
+        if not cuda.is_available():
             raise BadInput("CuPy finds no NVIDIA GPU with a working driver; use --device cpu")
         if ranks:
-            cupy.cuda.Device(ranks.place_on_machine % cupy.cuda.runtime.getDeviceCount()).use()
-        if int(cupy.cuda.Device().compute_capability) < 70:
+            cuda.Device(ranks.place_on_machine % cuda.runtime.getDeviceCount()).use()
+        if int(cuda.Device().compute_capability) < 70:
             raise BadInput("this GPU is older than compute capability 7.0; use --device cpu")
         from dpcli.jit.gpu import GpuKernel
 

@@ -78,7 +78,7 @@ class Part(Tables):
         )
 
     def _move(self, rows: list[Row], way: str) -> None:
-        """The way "across" sends each rank's own nodes to all who hold them, "in" to rank 0, and "out" hands rank 0's out."""
+        """Each rank's own nodes go "across" to all who hold them, or "in" to rank 0; or rank 0's go "out"."""
         layout, me = self.layout, self.ranks.rank
         for row in rows:
             if way == "across":
