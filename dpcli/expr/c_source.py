@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.expr.source import NEAREST, Source
+from dpcli.expr.source import ARITHMETIC, COMPARISONS, NEAREST, Source
 
 _TYPES = {"float32": "float", "int16": "int16_t", "int8": "int8_t"}
 _LIBRARY = "sin cos tan asin acos atan sinh cosh tanh exp log log10 sqrt"
@@ -99,8 +99,8 @@ class CSource(Source):
         {op: f"{op}f({{}})" for op in _LIBRARY.split()}
         | {op: f"{op}f({{}}, {{}})" for op in ("pow", "atan2", "hypot")}
         | {op: f"{{p}}{op}({{}}, {{}})" for op in ("min", "max", "mod", "place")}
-        | {op: f"{{}} {sign} {{}}" for op, sign in {"add": "+", "sub": "-", "mul": "*", "div": "/"}.items()}
-        | {op: f"(float)({{}} {sign} {{}})" for op, sign in {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}.items()}
+        | ARITHMETIC
+        | {op: f"(float)({{}} {sign} {{}})" for op, sign in COMPARISONS.items()}
         | {
             "neg": "-{}",
             "abs": "{0} < 0.0f ? -{0} : {0}",

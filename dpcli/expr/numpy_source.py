@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from dpcli.expr.operations import OPERATIONS
-from dpcli.expr.source import NEAREST, Source
+from dpcli.expr.source import ARITHMETIC, COMPARISONS, NEAREST, Source
 
 _HELPERS = {
     "place": '''
@@ -48,8 +48,8 @@ class NumpySource(Source):
             for op, function in OPERATIONS.items()
             if isinstance(function, np.ufunc)
         }
-        | {op: f"{{}} {sign} {{}}" for op, sign in {"add": "+", "sub": "-", "mul": "*", "div": "/"}.items()}
-        | {op: f"real({{}} {sign} {{}})" for op, sign in {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}.items()}
+        | ARITHMETIC
+        | {op: f"real({{}} {sign} {{}})" for op, sign in COMPARISONS.items()}
         | {
             "and": "real(np.logical_and({}, {}))",
             "or": "real(np.logical_or({}, {}))",

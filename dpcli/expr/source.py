@@ -16,6 +16,8 @@ from dpcli.expr.graph import Node, Operand, apply, clip, combine, constant, fold
 from dpcli.expr.operations import Array, Data
 
 NEAREST = "nearest"
+ARITHMETIC = {op: f"{{}} {sign} {{}}" for op, sign in {"add": "+", "sub": "-", "mul": "*", "div": "/"}.items()}
+COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
 
 def lookup(values: Array, *indices: Operand) -> Node:

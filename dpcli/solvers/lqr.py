@@ -165,7 +165,7 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
         if np.isnan(expansion.stage(step).cost).any() or np.isnan(expansion.stage(step).motion).any():
             raise NotANumber(f"a coefficient of the dynamics or the cost is not a number at step {step}")
     if not is_linear_quadratic(problem):
-        place = ", ".join(f"{name}={x:.6g}" for name, x in zip(problem.state_names, regulator.state, strict=True))
+        place = problem.place(regulator.state)
         context.warnings.append(
             f"the problem is not linear-quadratic: this answer is local, and holds only near {place}"
         )

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from dpcli.bellman.expectation import quadrature
-from dpcli.bellman.search import Effort, is_continuous
+from dpcli.bellman.search import Effort
 from dpcli.bellman.segment import Segment
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
@@ -26,6 +26,7 @@ from dpcli.jit.threads import run_shared
 from dpcli.jit.trace import I64
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
+from dpcli.solvers.choices import continuous_actions
 from dpcli.solvers.random_weights import Scatter, WeightedFuture, without_added_noise
 from dpcli.solvers.saved import shaped_arrays
 from dpcli.solvers.solution import Context, Plan, Snapshot, Solution
@@ -73,10 +74,10 @@ class RandomGridSolution(Solution):
         self.model, self.size, self.threads = model, count, threads
         self.scatter, self._faults = Scatter(covariance, count, problem.options.seed), Faults(model, self._kernel)
         self._kernel.bind(self.scatter.arguments)
-        low, high = np.array([(state.low, state.high) for state in problem.states]).T
+        low, high = problem.ranges
         self.points = np.ascontiguousarray((low + self.scatter.shares * (high - low)).T)
         self.tables = np.zeros((problem.horizon or 1, 2, count)) - [[0], [1]]
-        smooth = sum(is_continuous(model, action) for action in problem.actions)
+        smooth = continuous_actions(model)
         self.search = Effort(scan=[1, 7, 5, 3][min(smooth, 3)], polish=3)
         self.look_ups = int(rows * (2 + 14 * smooth) * min(count, 4 * self.scatter.arguments["window"]) / 30) + 1
 

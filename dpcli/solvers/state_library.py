@@ -102,7 +102,7 @@ class Library:
 
     def sample(self, generator: np.random.Generator, count: int, limit: float) -> Array:
         """Uniform states, each drawn toward the nearest kept state until its value is expected to be within `limit`."""
-        low, high = np.array([(state.low, state.high) for state in self.problem.states]).T
+        low, high = self.problem.ranges
         targets = generator.uniform(low, high, (count, len(low)))
         rows = self.table.nearest(targets)[1][:, 0]
         away = shortest(targets - self.models.states[rows], self.table.circles)

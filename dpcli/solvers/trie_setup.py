@@ -37,8 +37,7 @@ MOST_SEARCHED_CELLS = 512
 
 
 def refuse_unsuitable(model: Model) -> None:
-    problem = model.problem
-    dimensions = sum(state.kind == "continuous" for state in problem.states)
+    problem, dimensions = model.problem, model.problem.dimensions
     reasons = [
         (problem.horizon is not None, "horizon", "keeps one table for all steps, so it takes no horizon"),
         (problem.period is not None, "period", "keeps one table for all steps, so it takes no period"),
@@ -98,15 +97,14 @@ def uniform_grid(model: Model, cells: list[int]) -> Grid:
 
 def bytes_a_state(segment: Segment) -> int:
     """At the peak: the chain twice over, and the places of all corners while cells are split."""
-    states = segment.model.problem.states
-    dimensions = sum(state.kind == "continuous" for state in states)
+    states, dimensions = segment.model.problem.states, segment.model.problem.dimensions
     return 400 + 40 * segment.expectation.rows * (dimensions + 1) + (24 * len(states) + 40 << dimensions)
 
 
 def root_and_cap(segment: Segment) -> tuple[Grid, int]:
     """The root grid, which leaves most of the states to be placed by splitting, and the most states."""
     model = segment.model
-    problem, dimensions = model.problem, sum(state.kind == "continuous" for state in model.problem.states)
+    problem, dimensions = model.problem, model.problem.dimensions
     least = uniform_grid(model, [2] * dimensions).size
     usual = min(USUAL_STATES, MOST_CORNERS >> dimensions + 3, max(USUAL_OUTCOMES // segment.expectation.rows, 5000))
     cap = problem.options.max_states or max(usual, 8 * least)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
 from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import Value
@@ -175,6 +177,20 @@ class Problem:
     @property
     def noise_names(self) -> tuple[str, ...]:
         return tuple(noise.name for noise in self.noises)
+
+    @property
+    def dimensions(self) -> int:
+        """How many states are continuous."""
+        return sum(state.kind == "continuous" for state in self.states)
+
+    @property
+    def ranges(self) -> Array:
+        """The low ends of the states and the high ends, as two rows."""
+        return np.array([(state.low, state.high) for state in self.states]).T
+
+    def place(self, state: Array) -> str:
+        """A state, for a message."""
+        return ", ".join(f"{name}={x:.6g}" for name, x in zip(self.state_names, state, strict=True))
 
     @property
     def is_random(self) -> bool:

@@ -10,6 +10,7 @@ from itertools import count
 
 import numpy as np
 
+from dpcli.bellman.search import is_continuous
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model
@@ -52,7 +53,7 @@ def refine(
         starts = np.repeat(start[:, None], copies, axis=1)
         return roll_out(model, policy, starts, steps=steps, first_step=first_step, record=True, threads=threads)
 
-    if not any(action.kind == "continuous" and action.name not in problem.grid for action in problem.actions):
+    if not any(is_continuous(model, action) for action in problem.actions):
         return run(controller)
     # A policy that never settles is slow to follow to the end, and its first steps are seed enough.
     seed = run(_at_most(controller, problem.horizon or MOST_STEPS), steps=None)
