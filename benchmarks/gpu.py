@@ -27,7 +27,8 @@ from dpcli.solvers.choices import first_grid, settings_for
 from dpcli.spec.load import load_problem
 from dpcli.sweep.devices import Gpu
 from dpcli.sweep.scheme import Scheme
-from dpcli.sweep.tables import Tables, slabs
+from dpcli.sweep.sizes import slabs
+from dpcli.sweep.tables import Tables
 
 ROOT = Path(__file__).parent.parent
 TEXTBOOK = {"solver.interpolation": "multilinear", "solver.segment": 1, "solver.precision": "single"}

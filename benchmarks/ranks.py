@@ -1,6 +1,6 @@
 """How much faster several single-threaded MPI ranks solve than one process does.
 
-    python benchmarks/ranks.py [--ranks 2] [--side 50] [--problem two_link]
+    python benchmarks/ranks.py [--ranks 2] [--side 30] [--problem two_link]
 
 Every axis of the problem gets `side` nodes. It also times the exchange of one table between ranks, and prints the
 projection to more machines that docs/scale.md explains.
@@ -52,7 +52,7 @@ def time_an_exchange() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--side", type=int, default=50)
+    parser.add_argument("--side", type=int, default=30)
     parser.add_argument("--problem", default="two_link")
     parser.add_argument("--cores", type=int, default=32, help="of each machine in the projection")
     parser.add_argument("--network", type=float, default=12.5, help="GB/s into each machine in the projection")

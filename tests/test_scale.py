@@ -5,6 +5,7 @@ import math
 import re
 import signal
 import tracemalloc
+import weakref
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -21,7 +22,7 @@ from dpcli.bellman.search import Effort
 from dpcli.jit import threads
 from dpcli.jit.kernel import Kernel
 from dpcli.model.step import Model
-from dpcli.runs import checkpoint
+from dpcli.runs import checkpoint, saving
 from dpcli.runs.folders import CHECKPOINT, WORK
 from dpcli.solvers import budget, levels
 from dpcli.solvers.choices import Recipe, first_grid, settings_for
@@ -144,6 +145,26 @@ def test_a_long_horizon_streams_to_disk_and_is_never_copied_into_memory(kind, mo
         tracemalloc.stop()
     assert peak < 0.45 * whole  # NumPy writes a checkpoint through a buffer of 16 MB
     assert same_tables("memory", "disk") and not Path("disk", WORK).exists()
+
+
+def test_large_tables_are_let_go_before_the_report_and_outlive_ctrl_c_in_it(monkeypatch):
+    allocate, tables, held = Tables.allocate, [], []
+
+    def watched(*arguments, **options):
+        tables.append(weakref.ref(table := allocate(*arguments, **options)))
+        return table
+
+    def report(*_):
+        held.extend(table for table in tables if table() is not None)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(saving, "RELOADED_STATES", 0)
+    monkeypatch.setattr(Tables, "allocate", watched)
+    monkeypatch.setattr("dpcli.report.page.write_report", report)
+    with pytest.raises(KeyboardInterrupt):
+        dpcli.solve("walk.yaml", output="run")
+    assert tables and not held
+    assert dpcli.load("run").value([4]) == 10
 
 
 def press_ctrl_c_in_the_middle_of_a_sweep(monkeypatch):

@@ -35,7 +35,7 @@ class Checkpointer:
 
     def __init__(self, file: Path, fingerprint: dict[str, str]) -> None:
         self.file, self._fingerprint = file, fingerprint
-        self._last: tuple[Snapshot, Result, int] | None = None
+        self.last: tuple[Snapshot, Result, int] | None = None
         stated = os.environ.get(INTERVAL_VARIABLE)
         try:
             self._interval = float(stated) if stated else None
@@ -48,16 +48,16 @@ class Checkpointer:
         self._due = time.perf_counter() + wait
 
     def watch(self, snapshot: Snapshot, result: Result) -> None:
-        self._last = snapshot, result, len(result.history)
+        self.last = snapshot, result, len(result.history)
         if not snapshot.verdict and (began := time.perf_counter()) >= self._due:
             self.save(self.file)
             self._schedule(time.perf_counter() - began)
 
     def save(self, file: Path) -> None:
         """Write the last sweep's checkpoint, if there has been one and the method makes them."""
-        if not self._last or not self._last[0].checkpoint:
+        if not self.last or not self.last[0].checkpoint:
             return
-        checkpoint, history = self._last[0].checkpoint(), self._last[1].history[: self._last[2]]
+        checkpoint, history = self.last[0].checkpoint(), self.last[1].history[: self.last[2]]
         header = {"format": FORMAT, "fingerprint": self._fingerprint, "facts": checkpoint.facts}
         entries: dict[str, Any] = {f"array.{name}": array for name, array in checkpoint.arrays.items()}
         text = json.dumps(header, default=lambda value: value.tolist())

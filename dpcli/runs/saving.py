@@ -1,5 +1,6 @@
 """Writing a run. Its files are made aside and moved in when whole, with `summary.json` last."""
 
+import gc
 import os
 import shutil
 import time
@@ -19,6 +20,8 @@ from dpcli.solvers.driver import HISTORY_COLUMNS, Result
 from dpcli.spec.load import save_problem
 
 REPORT = "report.html"
+RELOADED_STATES = 10_000_000
+"""A solution this large is let go once it is saved, since the report maps its files, which would be a second copy."""
 
 Reporter = Callable[[Run, Assessment | None], object]
 
@@ -29,6 +32,7 @@ def save_run(
     """`facts` go into the summary, and `began` is where `seconds.total` counts from."""
     problem, solution, staging = result.problem, result.solution, claim.staging
     shutil.rmtree(staging, ignore_errors=True)
+    interrupted = False
     try:
         save_problem(problem, staging)
         rows = (f"{int(n)},{t:.6g},{int(size)},{float(r)!r},{float(e)!r}" for n, t, size, r, e in result.history)
@@ -38,11 +42,15 @@ def save_run(
             keeper.save(staging / CHECKPOINT)
         summary: dict[str, Any] = _summary(result, str(claim.shown), facts) | {"solution": stored}
         summary["seconds"]["total"] = time.perf_counter() - began
+        if solution and solution.size >= RELOADED_STATES:
+            solution = result.solution = result.last = keeper.last = None
+            gc.collect()
         run = Run(staging, summary, problem, solution)
         if report:
             try:
                 report(run, result.assessment)
-            except Exception as error:  # The tables may have taken hours, and the page can be made again.
+            except (Exception, KeyboardInterrupt) as error:  # The tables may have taken hours, unlike the page.
+                interrupted = isinstance(error, KeyboardInterrupt)
                 (staging / REPORT).unlink(missing_ok=True)
                 summary["warnings"].append(f"{REPORT} could not be written ({type(error).__name__}: {error})")
         summary["files"] = sorted(path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file())
@@ -54,6 +62,8 @@ def save_run(
     # Ctrl-C reaches only the main thread, so it cannot stop the move between the old run and the new.
     with ThreadPoolExecutor(1) as mover:
         mover.submit(_move_in, claim, summary["files"], durably=keeper.file.exists()).result()
+    if interrupted:
+        raise KeyboardInterrupt
     run.folder = claim.folder
     return run
 

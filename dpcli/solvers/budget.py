@@ -11,7 +11,7 @@ from dpcli.solvers.choices import Recipe, continuous_actions, free_axes, scanned
 from dpcli.spec.errors import BadInput
 from dpcli.sweep.devices import Cpu, Gpu
 from dpcli.sweep.scheme import Scheme, Settings
-from dpcli.sweep.tables import bytes_a_node, node_bytes
+from dpcli.sweep.sizes import bytes_a_node, node_bytes
 from dpcli.tables.grid import Grid
 
 SURELY_FITS = 200_000_000

@@ -7,7 +7,8 @@ import numpy as np
 from dpcli.expr.graph import Node, apply, clip, element, where
 from dpcli.model.step import Model
 from dpcli.solvers.solution import Solution
-from dpcli.sweep.tables import Tables, slabs
+from dpcli.sweep.sizes import slabs
+from dpcli.sweep.tables import Tables
 from dpcli.tables.grid import SLAB, Grid, spaced
 
 

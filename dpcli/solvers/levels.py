@@ -36,7 +36,8 @@ from dpcli.solvers.tuning import tuning_for, with_rest
 from dpcli.spec.errors import BadInput
 from dpcli.sweep.devices import RANKS, Cpu, Gpu
 from dpcli.sweep.scheme import Scheme
-from dpcli.sweep.tables import Tables, bytes_a_node
+from dpcli.sweep.sizes import bytes_a_node
+from dpcli.sweep.tables import Tables
 from dpcli.tables.grid import Grid
 
 if TYPE_CHECKING:

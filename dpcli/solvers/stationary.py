@@ -20,7 +20,8 @@ from dpcli.solvers.grid_files import Stored
 from dpcli.solvers.pace import CALM, FOCUS, FULL_EVERY, Pace
 from dpcli.solvers.restless import MOST_WATCHED, next_window, window_end
 from dpcli.solvers.solution import Checkpoint
-from dpcli.sweep.tables import Change, Row, Tables, slabs
+from dpcli.sweep.sizes import slabs
+from dpcli.sweep.tables import Change, Row, Tables
 from dpcli.tables.grid import Grid
 
 DAMPING = 0.3

@@ -23,7 +23,7 @@ from dpcli.model.sampling import is_discrete
 from dpcli.spec.problem import OUTCOME
 from dpcli.sweep.devices import Span, merged
 from dpcli.sweep.scheme import Scheme
-from dpcli.sweep.tables import tile_size
+from dpcli.sweep.sizes import tile_size
 from dpcli.tables.grid import Grid
 
 RUNS_A_RANK = 16
