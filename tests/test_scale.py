@@ -185,6 +185,10 @@ def press_ctrl_c_between_grids(monkeypatch):
     monkeypatch.setattr(levels, "inherit", lambda *given: signal.raise_signal(signal.SIGINT) or inherit(*given))
 
 
+def press_ctrl_c_after_the_last_sweep(monkeypatch):
+    monkeypatch.setattr("dpcli.solvers.driver.assess", lambda *_: signal.raise_signal(signal.SIGINT))
+
+
 def fill_the_disk_at_the_third_checkpoint(monkeypatch):
     save, calls = np.savez, []
 
@@ -202,6 +206,7 @@ def fill_the_disk_at_the_third_checkpoint(monkeypatch):
     [
         (press_ctrl_c_in_the_middle_of_a_sweep, KeyboardInterrupt),
         (press_ctrl_c_between_grids, KeyboardInterrupt),
+        (press_ctrl_c_after_the_last_sweep, KeyboardInterrupt),
         (fill_the_disk_at_the_third_checkpoint, OSError),
     ],
 )

@@ -58,6 +58,8 @@ class Checkpointer:
         if not self.last or not self.last[0].checkpoint:
             return
         checkpoint, history = self.last[0].checkpoint(), self.last[1].history[: self.last[2]]
+        if self.last[0].verdict and checkpoint.facts.get("concluding"):
+            history = history[:-1]  # the method will give its verdict again
         header = {"format": FORMAT, "fingerprint": self._fingerprint, "facts": checkpoint.facts}
         entries: dict[str, Any] = {f"array.{name}": array for name, array in checkpoint.arrays.items()}
         text = json.dumps(header, default=lambda value: value.tolist())

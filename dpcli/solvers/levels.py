@@ -72,6 +72,8 @@ class Levels:
         self.sizes: list[tuple[int, ...]] = []
         self.iteration: Iteration
         self._solution: GridSolution | None = None
+        self._concluding: tuple[float, int] | None = None
+        """From a grid's last sweep until another grid is decided on: its residual, and how many came before it."""
 
     def plan(self) -> Plan:
         grid = first_grid(self.model)
@@ -91,6 +93,8 @@ class Levels:
         with deferred_interrupt() as self.device.stop:
             if self.context.resume:
                 self._restore(self.context.resume)
+                if self._concluding:
+                    yield self._snapshot(self._concluding[0])
             else:
                 self.iteration = self._opened(self.level, None)
             while True:
@@ -155,6 +159,12 @@ class Levels:
         return float((np.abs(self.starts[-1] - self.starts[-2]) / (np.abs(self.starts[-1]) + 1e-300)).min())
 
     def _snapshot(self, residual: float) -> Snapshot:
+        self._concluding = (residual, len(self.starts)) if self.iteration.ending else None
+        snapshot = self._judged(residual)
+        self._concluding = self._concluding if snapshot.verdict else None
+        return snapshot
+
+    def _judged(self, residual: float) -> Snapshot:
         iteration, grid = self.iteration, self.iteration.tables.grid
         below, top = (grid_at(self.model, level).size for level in (self.level - 1, max(self.level, 0)))
         below *= self.level > self.lowest
@@ -222,13 +232,14 @@ class Levels:
         return solution
 
     def _checkpoint(self) -> Checkpoint:
-        saved = self.iteration.checkpoint()
+        saved, done = self.iteration.checkpoint(), self._concluding[1] if self._concluding else None
         facts = {
             "device": self.device.name,
             "level": self.level,
             "lowest": self.lowest,
-            "sizes": self.sizes,
-            "starts": [each.tolist() for each in self.starts],
+            "concluding": self._concluding,
+            "sizes": self.sizes[:done],
+            "starts": [each.tolist() for each in self.starts[:done]],
         }
         return Checkpoint(facts | saved.facts, {name: self.device.host(array) for name, array in saved.arrays.items()})
 
@@ -236,6 +247,6 @@ class Levels:
         facts = checkpoint.facts
         self.level, self.lowest, self.starts = facts["level"], facts["lowest"], list(map(np.array, facts["starts"]))
         self.iteration = self._opened(self.level, None)
-        self.sizes = list(facts["sizes"])
+        self.sizes, self._concluding = list(facts["sizes"]), facts["concluding"]
         self.iteration.restore(checkpoint)
         checkpoint.arrays.clear()
