@@ -6,6 +6,7 @@ evaluations. An option that only one method takes chooses that method.
 """
 
 from collections.abc import Generator
+from contextlib import suppress
 
 from dpcli.model.step import Model
 from dpcli.solvers import monte_carlo, random_actions, value_iteration
@@ -13,9 +14,11 @@ from dpcli.solvers.choices import LARGE, Recipe, continuous_actions, first_grid,
 from dpcli.solvers.levels import Levels
 from dpcli.solvers.registry import method_module
 from dpcli.solvers.solution import Context, Plan, Snapshot
+from dpcli.spec.errors import BadInput
 from dpcli.spec.options import methods_for
 
 GRID_DIMENSIONS = 6
+SHORT_EVALUATIONS = Recipe("policy-iteration", evaluations=200, reduction=0.05, extrapolates=True)
 
 
 def _choose(model: Model) -> Recipe | str:
@@ -27,21 +30,16 @@ def _choose(model: Model) -> Recipe | str:
     if "random-actions" not in able:
         return able[0]
     if "random-states" in able and len(free_axes(model)) > GRID_DIMENSIONS and not (model.noises or problem.horizon):
-        return "random-states"
-    large = first_grid(model).size >= LARGE or len(free_axes(model)) >= 3
+        with suppress(BadInput):  # what it cannot take goes to a grid, which says if it does not fit
+            method_module("random-states").plan(model)
+            return "random-states"
+    large = first_grid(model).size >= LARGE or len(free_axes(model)) >= 4
     many_actions = continuous_actions(model) > (0 if large else 2) and not model.noises
     if "value-iteration" not in able or (many_actions and not problem.horizon and problem.options.tolerance is None):
         return random_actions.RECIPE
     if problem.horizon:
         return monte_carlo.RECIPE if problem.options.expectation == "monte-carlo" else value_iteration.RECIPE
-    import os
-
-    return Recipe(
-        "policy-iteration",
-        evaluations=int(os.environ.get("EV", 200)),
-        reduction=float(os.environ.get("RE", 0.05)),
-        extrapolates=True,
-    )
+    return SHORT_EVALUATIONS
 
 
 def plan(model: Model) -> Plan:

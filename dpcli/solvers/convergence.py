@@ -101,7 +101,9 @@ class Convergence:
         if standard.loose and not (standard.shifts or standard.average):
             if past and sweep >= standard.least_sweeps:
                 at_starts = np.abs(np.subtract(now[2:], past[2:])).max(initial=0) / (sweep - past[0])
-                memory = min(max(memory, standard.least_sweeps), 1 / (1 - bound) if bound < 1 else math.inf)
+                if standard.least_sweeps and standard.loose > 0.01:  # a slow tail this small is not worth chasing
+                    memory = min(memory, 2 * standard.least_sweeps)
+                memory = max(memory, standard.least_sweeps)
                 gap = min(gap, max(change.mean, at_starts) * memory / (standard.loose * self.scale or 1e-300))
         elif standard.loose:
             gap = min(gap, self.error / (standard.loose * self.scale or 1e-300))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, lru_cache
@@ -21,6 +19,7 @@ from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
 from dpcli.solvers.choices import continuous_actions, first_grid, scan_points, scanned_plans
 from dpcli.solvers.grid_files import Stored, load_tables, save_tables
+from dpcli.solvers.saved import require_sealed, sealed
 from dpcli.solvers.solution import Solution
 from dpcli.solvers.tuning import for_decisions
 from dpcli.sweep.lookup import read_policy, read_values
@@ -122,19 +121,13 @@ class GridSolution(Solution):
     def save(self, folder: Path) -> dict[str, Any]:
         facts = {"settings": asdict(self.scheme.settings), "tuning": self.tuning}
         facts |= save_tables(self.scheme, self.stored, folder)
-        return facts | {"checksum": _checksum(facts)}
+        return sealed(facts)
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
-        if settings["checksum"] != _checksum({key: value for key, value in settings.items() if key != "checksum"}):
-            raise ValueError("the solution's settings in summary.json have been changed")
+        require_sealed(settings)
         scheme = Scheme(model, Settings(**settings["settings"]), first_grid(model))
         return cls(scheme, load_tables(scheme, folder, settings), dict(settings["tuning"]))
-
-
-def _checksum(facts: Mapping[str, Any]) -> int:
-    """Kernels trust their arguments, so damaged ones must not reach them."""
-    return zlib.crc32(json.dumps(facts, sort_keys=True).encode())
 
 
 class _Decider:

@@ -1,6 +1,5 @@
 """The standing decisions for iterating on one grid: what it must meet, how hard each sweep searches, what may be skipped."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,20 +14,17 @@ from dpcli.sweep.scheme import Scheme
 from dpcli.tables.grid import Grid
 
 
-def E(n, d):
-    return float(os.environ.get(n, d))
-
-
-FULL_EVERY = int(E("FE", 7))
+FULL_EVERY = 7
 """An adaptive schedule updates every node once in this many sweeps; odd, so that it does so in both directions."""
-CALM = E("CB", 0.1)
+CALM = 0.3
 """Between those it skips the blocks that last changed by less than this share of the mean change."""
-FOCUS = E("FO", 1.4)
+FOCUS = 1.4
 """Where no cost is negative, a best path never visits a state dearer than its start. Beyond this many times the
 dearest start, nodes count as settled."""
-LOCAL_SHARE = E("LP", 0.75)
-BLUR_SHARE = E("BL", 0.3)
-"""A large grid is iterated until its error is this share of the error that its resolution makes anyway."""
+LOCAL_SHARE = 0.75
+MOST_BLUR = 0.12
+"""A costly grid is iterated until its error is about what its resolution adds anyway, or this share of the scale."""
+LEAST_SWEEPS = 50
 COSTLY = 5e6
 """Nodes times corners from which a sweep takes long enough for that to matter."""
 COARSE_SWEEPS = (-2.5, -1.5, 0, 1, 2), (2000, 300, 250, 150, 60)
@@ -66,7 +62,7 @@ class Pace:
         if kind == "evaluate":
             return Effort(keep=True)
         if kind == "random":
-            draws = options.candidates or int(E("CA", 1))
+            draws = options.candidates or 1
             return Effort(keep=True, draws=draws, local=local, polish=int(bool(options.polish)), reach=0.03)
         draws = 32 if self.scan == 1 and continuous_actions(model) else 0
         if settling:
@@ -91,7 +87,7 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
     loose = None
     if not final or (inexact and options.tolerance is None):
         loose = ROUGH if not final or (costly and not settings.textbook) or (recipe.random and smooth) else 10 * FINE
-        affordable = min(BLUR_SHARE * blur, 0.1) * min(weight, 1) if not (settings.textbook or model.noises) else 0
+        affordable = min(blur, MOST_BLUR) * min(weight, 1) ** 1.3 if not (settings.textbook or model.noises) else 0
         loose, blurred = max(loose, affordable), affordable > loose
     endless = not (problem.stops or settings.near_rest or settings.strides) and settings.length == "step"
     standard = Standard(
@@ -100,7 +96,7 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         epsilon=float(np.finfo(NUMPY_TYPES[settings.real]).eps),
         nodes=grid.size,
         patience=2 * sum(grid.shape) if problem.stops else 0,
-        least_sweeps=int(min(E("LS", 50), 2 / (1 - bound + 1e-9))) if costly or blurred else 0,
+        least_sweeps=int(min(LEAST_SWEEPS, 2 / (1 - bound + 1e-9))) if costly or blurred else 0,
         average=average,
         shifts=endless and model.discount.is_constant and bound < 1 and not (in_place or adaptive),
         loose=loose,
@@ -111,7 +107,7 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
     evaluations = recipe.evaluations
     if options.method == "auto":  # for about as long as a search takes
         tries = plans + 9 * continuous_actions(model)
-        evaluations = min(evaluations, int(3 + E("EF", 1.5) * tries * work / (work + LAUNCH_NODES)))
+        evaluations = min(evaluations, int(3 + 1.5 * tries * work / (work + LAUNCH_NODES)))
     if bound == 1 and not (grid.continuous or average) and bounds([model.motion.cost], model.ranges)[0][0] <= 0:
         evaluations = 0  # around a cycle that costs nothing, a policy's own values can pass for the best ones
     cheap_proof = work * plans < PROOF_BUDGET and (bound < 1 or not smooth)

@@ -5,7 +5,6 @@ the segment's length. Segments therefore cross a few cells, and shrink as the ce
 """
 
 import math
-import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -24,17 +23,14 @@ if TYPE_CHECKING:
     from dpcli.trajectory.rest import Rest
 
 
-def E(n, d):
-    return float(os.environ.get(n, d))
-
-
-LADDER_CELLS, LONGEST_LADDER = E("LC", 16), 64
-GHOST_CELLS = E("GC", 10)
-STRIDE_CELLS = E("SC", 3.5)
-STRIDE_SHARE = E("SS", 0.18)
-STRIDE_ERROR = E("SE", 0.1)
+LADDER_CELLS, LONGEST_LADDER = 16, 64
+GHOST_CELLS = 10
+"""An infeasible node is dearer than its neighbours by at most the cost of crossing this many cells."""
+STRIDE_CELLS = 3.5
+"""The cells that a long step crosses on a 128 x 128 grid; more with more states, whose grids are coarser."""
+STRIDE_ERROR = 0.1
 """In cells: how far off a long step of the integrator may land, at nine states in ten."""
-REST_CELLS, REST_MISMATCH = E("RC", 4), E("RM", 0.2)
+REST_CELLS, REST_MISMATCH = 4, 0.2
 
 
 def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]:
@@ -148,15 +144,15 @@ def _strides(scheme: Scheme, grid: Grid) -> dict[str, Any]:
     problem, here = model.problem, _states(model)
     middle = {name: sum(model.ranges[name]) / 2 for name in problem.action_names}
     drifted = _next(scheme, model.samples | middle)
-    authority = (
-        float(np.nanmedian(_cells_apart(grid, drifted, _next(scheme, model.samples))) * E("AU", 0.3)) ** 2 + 1e-12
-    )
+    authority = float(np.nanmedian(_cells_apart(grid, drifted, _next(scheme, model.samples))) * 0.3) ** 2 + 1e-12
     speed = np.sqrt(_cells_apart(grid, here, drifted) ** 2 + authority)
     dimensions = len(grid.shape)
     along = grid.size ** (1 / dimensions)
-    cells = min(STRIDE_CELLS * max(dimensions / 2, 0.8) ** 1.8 * (along / 128) ** (1 / 3), STRIDE_SHARE * along)
-    typical = cells / np.sort(speed)[int(len(speed) * E("QU", 0.1))]
-    least, most = typical * E("SL", 0.4), typical * E("SM", 1.0)
+    # A stated grid of a dozen nodes an axis suits only a nearly quadratic value, which short segments read exactly.
+    share = min(max(first_grid(model).size ** (1 / dimensions) / 130, 0.1), 0.25)
+    cells = min(STRIDE_CELLS * max(dimensions / 2, 0.8) ** 1.8 * (along / 128) ** (1 / 3), share * along)
+    typical = cells / np.sort(speed)[len(speed) // 10]
+    least, most = 0.4 * typical, typical
     steps, legs = np.clip(cells / speed, least, most), 1
     while legs < min(most, LONGEST_LADDER):
         stride = np.maximum(steps / legs, 1)
