@@ -299,6 +299,19 @@ def test_a_word_is_a_plain_name_so_no_spreadsheet_runs_it(dp, word):
     assert dp("check coins.yaml --set", f"system.actions.move.values=[{json.dumps(word)}, tip]").code == 2
 
 
+def test_numbers_listed_beside_words_keep_their_values(dp):
+    gears = {"values": [2, "idle", "min(0, 1)", 7]}
+    problem = with_system(states={"x": gears}, actions={"u": gears}, next={"x": "u"}) | {"starts": [{"x": 7}]}
+    run = dpcli.solve(problem, output="run")
+    assert not run.summary["warnings"] and "x\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}7" in Path(
+        "run/report.html"
+    ).read_text("utf-8")
+    assert dp("export run --to csv -o out.csv").code == 0
+    with open("out.csv", encoding="utf-8", newline="") as stream:
+        rows = [(row["x"], row["u"]) for row in csv.DictReader(stream)]
+    assert rows == [("2", "0"), ("idle", "0"), ("0", "0"), ("7", "0")]
+
+
 @pytest.mark.parametrize(("options", "codes"), [((), [0, 0, 0]), (("-o", "same"), [0, 2, 2])])
 def test_solves_started_at_once_never_share_a_folder(workdir, options, codes):
     line = [sys.executable, "-m", "dpcli", "solve", "walk.yaml", "--no-report", "--json", *options, "--set"]

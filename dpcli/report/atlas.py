@@ -17,6 +17,7 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.report.document import packed
+from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Problem, State
 
 MOST_NUMBERS = 360_000
@@ -156,7 +157,7 @@ def atlas(
             "name": dim.name,
             "discrete": dim.is_discrete,
             "few": dim.state is not None and dim.is_discrete and len(dim.nodes) <= FEW,
-            "words": dim.state.words if dim.state else (),
+            "words": words_by_value(dim.state) if dim.state else {},
             "circle": _circle(problem, dim.state),
             "log": dim.name in problem.grid and problem.grid[dim.name].spacing == "log",
         }

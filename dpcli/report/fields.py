@@ -11,6 +11,7 @@ from dpcli.report.atlas import FEW, Reader, atlas, dimensions
 from dpcli.report.document import packed
 from dpcli.runs.run import Run
 from dpcli.runs.tables import saved_tables
+from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Action, State
 
 LOOK_UPS = 4e6
@@ -53,7 +54,7 @@ def levels(variable: State | Action) -> Array | None:
 
 def _action_field(action: Action) -> dict[str, Any]:
     field = {"name": action.name, "title": f"Policy: {action.name}", "kind": "action", "levels": levels(action)}
-    return field | {"words": action.words, "stepped": action.kind != "continuous"}
+    return field | {"words": words_by_value(action), "stepped": action.kind != "continuous"}
 
 
 def run_atlas(run: Run) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from dpcli.report.verdict import verdict
 from dpcli.runs.run import Run
 from dpcli.runs.saving import REPORT
 from dpcli.solvers.assessment import Assessment
+from dpcli.spec.points import words_by_value
 
 MOST_SWEEPS = 1500
 MOST_CHARACTERS = 100_000
@@ -21,7 +22,12 @@ def write_report(run: Run, assessment: Assessment | None = None) -> None:
     """A solve passes its `assessment`, whose paths are then drawn. Without one they are simulated and refined."""
     problem = run.problem
     variables = [
-        {"name": each.name, "words": each.words, "discrete": each.kind != "continuous", "levels": levels(each)}
+        {
+            "name": each.name,
+            "words": words_by_value(each),
+            "discrete": each.kind != "continuous",
+            "levels": levels(each),
+        }
         for each in problem.states + problem.actions
     ]
     data: dict[str, Any] = {"variables": variables, "states": len(problem.states), "dt": problem.dt}

@@ -5,6 +5,7 @@ from typing import Any
 
 from dpcli.report.document import Markup, facts, notices, number, table, tag
 from dpcli.runs.run import Run
+from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Action, State
 
 MOST_ROWS = 200
@@ -24,10 +25,8 @@ def badge(status: str) -> Markup:
 
 
 def place(values: Mapping[str, float | None], variables: Sequence[State | Action] = ()) -> str:
-    words = {variable.name: variable.words for variable in variables}
-    shown = (
-        words[name][int(x)] if words.get(name) and x is not None else number(x, digits=4) for name, x in values.items()
-    )
+    words = {variable.name: words_by_value(variable) for variable in variables}
+    shown = ((x is not None and words.get(name, {}).get(x)) or number(x, digits=4) for name, x in values.items())
     return ", ".join(
         f"{name}\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{text}" for name, text in zip(values, shown, strict=True)
     )

@@ -72,6 +72,12 @@ def word_values(variable: State | Action) -> dict[str, float]:
     return dict(zip(variable.words, values, strict=True))
 
 
+def words_by_value(variable: State | Action) -> dict[float, str]:
+    """What to write for a value that has a word. A list may hold numbers beside its words, and those have none."""
+    entries = enumerate(word_values(variable).items())
+    return {position: word for position, (word, value) in entries if value == position and word.isidentifier()}
+
+
 def checked_states(problem: Problem, array: Any) -> Array:
     """A copy of one state, or of rows of states, wrapped into range and rounded to integer and listed values."""
     try:

@@ -75,12 +75,13 @@ function pathTraces(journeys, dimensions, plane) {
 function drawMap(chart, field, scale, numbers, barred, [across, up], [x, y], paths) {
   const where = `${literal(across.name)} %{x:.5~g}<br>${literal(up.name)} %{y:.5~g}<br>`;
   const common = { type: "heatmap", x, y, hoverongaps: false, name: "" };
-  const shown = numbers.map((z) => (field.words?.length && Number.isFinite(z) ? literal(worded(field, z)) : z));
+  const hasWords = Object.keys(field.words ?? {}).length > 0;
+  const shown = numbers.map((z) => (hasWords && Number.isFinite(z) ? literal(worded(field, z)) : z));
   const map = {
     ...common, ...scale.style,
     z: rowsOf(numbers.map((z) => (Number.isFinite(z) ? scale.shade(z) : null)), x.length),
     customdata: rowsOf(shown, x.length),
-    hovertemplate: `${where}<b>${literal(field.name)} %{customdata${field.words?.length ? "" : ":.6~g"}}</b>`,
+    hovertemplate: `${where}<b>${literal(field.name)} %{customdata${hasWords ? "" : ":.6~g"}}</b>`,
     colorbar: { thickness: 12, outlinewidth: 0, xpad: 6, ypad: 0, exponentformat: "e", ...scale.bar },
   };
   const greys = [...new Set(barred)].filter(Boolean).map((barrier) => ({

@@ -66,7 +66,7 @@ function axis(title, more = {}) {
   return { title: { text: literal(title), standoff: 6 }, ticks: "outside", ticklen: 3, exponentformat: "e", minorloglabels: "complete", ...look, ...more };
 }
 
-function wordTicks(variable, values = variable.words.map((_, i) => i)) {
+function wordTicks(variable, values = Object.keys(variable.words ?? {}).map(Number)) {
   if (!values.length || values.length > 24) return {};
   return { tickvals: values, ticktext: values.map((x) => literal(worded(variable, x))) };
 }

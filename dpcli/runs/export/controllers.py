@@ -11,6 +11,7 @@ from dpcli.runs.export.programs import CProgram, PythonProgram
 from dpcli.runs.export.trial import Trial
 from dpcli.runs.run import Run
 from dpcli.spec.errors import BadInput
+from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Action, State
 
 
@@ -69,7 +70,7 @@ def _notes(run: Run, to: str, facts: dict[str, Any], warnings: list[str]) -> Ite
 
 def _described(variable: State | Action) -> str:
     if variable.words:
-        return f"{variable.name}: {', '.join(f'{i} is {word}' for i, word in enumerate(variable.words))}"
+        return f"{variable.name}: {', '.join(f'{i} is {word}' for i, word in words_by_value(variable).items())}"
     if isinstance(variable, State):
         return f"{variable.name}, from {variable.low:g} to {variable.high:g}{', wrapping' * variable.wraps}"
     return variable.name

@@ -11,6 +11,7 @@ from dpcli.expr.operations import Array
 from dpcli.runs.export.sampling import on_listed_values, sampled_tables
 from dpcli.runs.run import Run
 from dpcli.runs.tables import Tables, saved_tables
+from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Action, Problem, State
 
 _ROWS = 1 << 15
@@ -28,7 +29,7 @@ def write_table(run: Run, to: str, stream: BinaryIO) -> dict[str, Any]:
 def _cells(numbers: Array, variable: State | Action | None = None) -> list[str]:
     """The shortest text that reads back exactly; a word for a value that has one, and nothing for NaN."""
     if variable and variable.kind != "continuous":
-        texts = {float(i): word for i, word in enumerate(variable.words)}
+        texts = words_by_value(variable)
         return [texts.get(x) or repr(x).removesuffix(".0") if x == x else "" for x in numbers.tolist()]
     cells = numbers.astype(str).tolist() if numbers.dtype == np.float32 else list(map(repr, numbers.tolist()))
     return ["" if cell == "nan" else cell for cell in cells] if np.isnan(numbers).any() else cells
