@@ -115,7 +115,8 @@ def continuous_actions(model: Model) -> int:
 def scan_points(model: Model, pieces: int = 1) -> int:
     """For each continuous action."""
     nodes = first_grid(model).size
-    if continuous_actions(model) * pieces == 1 and nodes <= 3000 and nodes * (model.problem.horizon or 1) <= 100_000:
+    cheap = not model.noises and nodes <= 3000 and nodes * (model.problem.horizon or 1) <= 100_000
+    if continuous_actions(model) * pieces == 1 and cheap:
         return 49  # where it costs next to nothing, tell apart minima that lie close together
     return {0: 1, 1: 17, 2: 7, 3: 5, 4: 3, 5: 3, 6: 3}.get(continuous_actions(model) * pieces, 1)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dpcli.bellman.search import Effort
+from dpcli.bellman.search import Effort, is_even
 from dpcli.expr.graph import ONE
 from dpcli.expr.interval import bounds
 from dpcli.jit.trace import NUMPY_TYPES
@@ -21,6 +21,7 @@ CALM = 0.3
 FOCUS = 1.4
 """Where no cost is negative, a best path never visits a state dearer than its start. Beyond this many times the
 dearest start, nodes count as settled."""
+NEAR = 1
 LOCAL_SHARE = 0.75
 MOST_BLUR = 0.12
 """A costly grid is iterated until its error is about what its resolution adds anyway, or this share of the scale."""
@@ -50,6 +51,8 @@ class Pace:
     """Whether some nodes may go on moving for ever."""
     proves: bool
     """Whether a search must confirm what random sweeps suggest."""
+    searches_near: bool
+    """Whether most searches try only the actions next to the kept one, so that a full one must confirm them too."""
     evaluations: int
     most_sweeps: float
     scan: int
@@ -64,6 +67,8 @@ class Pace:
         if kind == "random":
             draws = options.candidates or 1
             return Effort(keep=True, draws=draws, local=local, polish=int(bool(options.polish)), reach=0.03)
+        if kind == "near":
+            return Effort(keep=True, scan=1, near=NEAR)
         draws = 32 if self.scan == 1 and continuous_actions(model) else 0
         if settling:
             return Effort(scan=self.scan, draws=draws, polish=2)
@@ -104,9 +109,13 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
     )
 
     work, plans = grid.size * scheme.segment.expectation.rows, scanned_plans(model)
-    evaluations = recipe.evaluations
+    evaluations, near_plans = recipe.evaluations, (2 * NEAR + 1) ** len(problem.actions)
+    searches_near = options.method == "auto" and all(is_even(model, action) for action in problem.actions)
+    searches_near = (
+        searches_near and settings.pieces == 1 and plans > 4 * near_plans and work * plans > 1e6 and bound < 1
+    )
     if options.method == "auto":  # for about as long as a search takes
-        tries = plans + 9 * continuous_actions(model)
+        tries = (near_plans if searches_near else plans) + 9 * continuous_actions(model)
         evaluations = min(evaluations, int(3 + 1.5 * tries * work / (work + LAUNCH_NODES)))
     if bound == 1 and not (grid.continuous or average) and bounds([model.motion.cost], model.ranges)[0][0] <= 0:
         evaluations = 0  # around a cycle that costs nothing, a policy's own values can pass for the best ones
@@ -126,6 +135,7 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         and not average
         and (loose is not None or (bound == 1 and not options.tolerance)),
         proves=final and (options.tolerance is not None or cheap_proof),
+        searches_near=searches_near,
         evaluations=evaluations,
         most_sweeps=np.inf if final else np.interp(np.log10(weight), *COARSE_SWEEPS),
         scan=scan_points(model, settings.pieces),
