@@ -1,4 +1,4 @@
-"""Default settings on every problem with a known answer: the whole process's time, and the error beside its estimate."""
+"""Default settings on each problem with a known answer: the whole process's time, and true and estimated errors."""
 
 import yaml
 from timing import HERE, show, solve

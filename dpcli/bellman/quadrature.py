@@ -11,6 +11,7 @@ Constraints must hold at every `binding` outcome: all but a tail of at most TAIL
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -135,7 +136,7 @@ def _in_pieces(noise: Noise, cuts: list[Node], count: int | None, guarded: bool)
     gaussian = is_gaussian(noise)
     ends = list(map(constant, [-FAR_DEVIATIONS, -2.7, 0, 2.7, FAR_DEVIATIONS] if gaussian else [0, 1]))
     for cut in cuts:  # insertion into a sorted list, without branches
-        middle = [apply("max", a, apply("min", b, cut)) for a, b in zip(ends, ends[1:], strict=False)]
+        middle = [apply("max", a, apply("min", b, cut)) for a, b in pairwise(ends)]
         ends = [ends[0], *middle, ends[-1]]
     pieces = len(ends) - 1
     nodes, weights = gauss(False, max(5, (count or 0) // pieces))

@@ -14,8 +14,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from dpcli.bellman.segment import Best, Outlook
 from dpcli.expr.operations import Array
 from dpcli.jit import maths
@@ -77,8 +75,10 @@ class Choices:
             self.count = scalar("scan", I32)
         elif self.points and self.points.values is not None:
             self._between_bounds(self.points.values)
-        elif self.points or self.listed is not None:
-            self.count = number(self.points.count if self.points else np.size(self.listed), I32)
+        elif self.points:
+            self.count = number(self.points.count, I32)
+        elif self.listed is not None:
+            self.count = number(len(self.listed), I32)
         else:
             self.count = clamp(self.high - self.low + 1, 1, 2**30).to(I32)
         self.high = maximum(self.high, self.low)
@@ -248,9 +248,9 @@ class _Polisher:
             centre = self.places[0].get()
             place.set(clamp(self._leap(now, step), maximum(low, centre - 3 * step), minimum(high, centre + 3 * step)))
             next_step.set(step * select(now == centre, 0.3, 0.6))
-        for k, value in enumerate(trial):
+        for k, action in enumerate(trial):
             mine = turn == self.smooth.index(k) if k in self.smooth else False
-            value.set(select(mine, place.get(), plan[k].get()))
+            action.set(select(mine, place.get(), plan[k].get()))
             if k in self.smooth:
                 self.steps[k].set(next_step.get(), where=mine)
 

@@ -14,7 +14,7 @@ Its margin is the worst along the segment and at its end, over every binding out
 Every one of them is a policy that the real system could follow, so each converges to the same answer.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from dpcli.bellman.expectation import Expectation, Product
@@ -45,7 +45,7 @@ class Future(Protocol):
 class Segment:
     model: Model
     motion: Motion
-    expectation: Expectation = Product()
+    expectation: Expectation = field(default_factory=Product)
     length: Literal["step", "fixed", "cell", "ladder"] = "step"
     pieces: int = 1
     """A plan holds this many actions, each for an equal part of `longest`."""

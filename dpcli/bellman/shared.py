@@ -157,7 +157,7 @@ def _try_axis(
     if found or quantity.uses(model.noise_names):
         return None
     if quantity is not variable(state.name):
-        whole = [v.name for v in (*problem.states, *problem.actions) if v.kind == "integer"]  # type: ignore[attr-defined]
+        whole = problem.names_of("integer")
         points = grid.axes[position].points
         fits = points.spacing == "uniform" if points else state.kind == "integer" and is_integer(quantity, whole)
         straight = all(slope(quantity, name) is not None for name in problem.action_names)

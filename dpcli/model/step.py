@@ -95,7 +95,7 @@ class Model:
 
     def _margin(self, conditions: Sequence[Node]) -> Node:
         problem = self.problem
-        smooth = [v.name for v in (*problem.states, *problem.actions) if v.kind == "continuous"]  # type: ignore[attr-defined]
+        smooth = problem.names_of("continuous")
         return self.timed(margin_of(conditions, [*smooth, *problem.noise_names], self.samples))
 
     def _best_over_actions(self, cost: Node) -> Node:
@@ -273,6 +273,7 @@ def edge_margin(state: State, x: Node) -> Node:
 
 
 def _chain_noise(state: State) -> Noise:
+    assert state.values is not None
     outcome, row = variable(OUTCOME), position_in_list(state, variable(state.name))
     parameters = {"value": element(state.values, outcome), "probability": element(state.transition, row, outcome)}
-    return Noise(f"#{state.name}", "listed", parameters, np.size(state.values))
+    return Noise(f"#{state.name}", "listed", parameters, len(state.values))

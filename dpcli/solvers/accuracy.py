@@ -59,7 +59,7 @@ def estimate_errors(
 def _has_jumps(model: Model) -> bool:
     """Whether a cost jumps at some state. Its error then depends on where the nearest node happens to lie."""
     problem = model.problem
-    continuous = [variable.name for variable in (*problem.states, *problem.actions) if variable.kind == "continuous"]
+    continuous = problem.names_of("continuous")
     costs = ordered([problem.running, problem.per_step, problem.terminal])
     return any(node.op in JUMPS and node.uses(continuous) for node in costs)
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from dpcli.model.step import Model
 from dpcli.solvers import monte_carlo, random_actions, value_iteration
-from dpcli.solvers.choices import LARGE, Recipe, continuous_actions, first_grid, free_axes
+from dpcli.solvers.choices import LARGE, SHORT_EVALUATIONS, Recipe, continuous_actions, first_grid, free_axes
 from dpcli.solvers.levels import Levels
 from dpcli.solvers.registry import method_module
 from dpcli.solvers.solution import Context, Plan, Snapshot
@@ -18,15 +18,14 @@ from dpcli.spec.errors import BadInput
 from dpcli.spec.options import methods_for
 
 GRID_DIMENSIONS = 6
-SHORT_EVALUATIONS = Recipe("policy-iteration", evaluations=200, reduction=0.05, extrapolates=True)
 
 
 def _choose(model: Model) -> Recipe | str:
     problem, able = model.problem, methods_for(model.problem.options)
     stated = any(name in problem.grid for name in problem.state_names)
-    if "lqr" in able and not stated and problem.actions and continuous_actions(model) == len(problem.actions):
-        if method_module("lqr").exact_plan(model):
-            return "lqr"
+    smooth = 0 < continuous_actions(model) == len(problem.actions)
+    if "lqr" in able and smooth and not stated and method_module("lqr").exact_plan(model):
+        return "lqr"
     if "random-actions" not in able:
         return able[0]
     if "random-states" in able and len(free_axes(model)) > GRID_DIMENSIONS and not (model.noises or problem.horizon):

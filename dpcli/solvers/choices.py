@@ -39,6 +39,9 @@ class Recipe:
     sampled: bool = False
 
 
+SHORT_EVALUATIONS = Recipe("policy-iteration", evaluations=200, reduction=0.05, extrapolates=True)
+
+
 def first_grid(model: Model) -> Grid:
     """The stated grid, with a modest count for each state that is left to dp."""
     problem = model.problem
@@ -62,7 +65,7 @@ def free_axes(model: Model) -> list[str]:
 
 def growth(dimensions: int) -> float:
     """Of the cells along an axis from one grid to the next."""
-    return 2.0 if dimensions <= 2 else 1.6 if dimensions == 3 else 1.4
+    return {0: 2.0, 1: 3.0, 2: 2.0, 3: 1.6}.get(dimensions, 1.4)
 
 
 def grid_at(model: Model, level: int) -> Grid:
@@ -211,7 +214,7 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
         samples=samples,
         real={"single": F32, "double": F64}.get(options.precision, F32 if single else F64),
         in_place=in_place,
-        random=recipe.random or scan_points(model, options.segment_actions) == 1 and continuous_actions(model) > 0,
+        random=recipe.random or (scan_points(model, options.segment_actions) == 1 and continuous_actions(model) > 0),
         near_rest=False,
         dips=bool(model.noises or problem.horizon),
         textbook=textbook,

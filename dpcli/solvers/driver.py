@@ -27,7 +27,7 @@ HISTORY_COLUMNS = ("sweep", "seconds", "states", "residual", "error")
 
 @dataclass
 class Result:
-    """`solution` and `assessment` are None where the status is not-a-number; `assessment` also where it is unbounded."""
+    """`solution` is None where the status is not-a-number, and `assessment` also where it is unbounded."""
 
     problem: Problem
     status: str = "limit"

@@ -26,7 +26,16 @@ from dpcli.solvers.budget import (
     refuse_the_hopeless,
     seconds_on_one_core,
 )
-from dpcli.solvers.choices import LARGE, Recipe, first_grid, free_axes, grid_at, lowest_level, settings_for
+from dpcli.solvers.choices import (
+    LARGE,
+    SHORT_EVALUATIONS,
+    Recipe,
+    first_grid,
+    free_axes,
+    grid_at,
+    lowest_level,
+    settings_for,
+)
 from dpcli.solvers.first_guess import first_guess, inherit
 from dpcli.solvers.grid_solution import GridSolution
 from dpcli.solvers.pace import pace_for
@@ -114,7 +123,9 @@ class Levels:
                     continue
                 yield self._snapshot(residual)
 
-    def _opened(self, level: int, coarser: Iteration | None, final: bool | None = None) -> Iteration:
+    def _opened(
+        self, level: int, coarser: Iteration | None, final: bool = False, recipe: Recipe | None = None
+    ) -> Iteration:
         """With `coarser`, its values and policy are the first guess."""
         model, grid, context = self.model, grid_at(self.model, level), self.context
         legacy = coarser.legacy() if coarser else None
@@ -126,7 +137,7 @@ class Levels:
         if model.problem.horizon:
             return Backward(tables)
         warm = legacy is not None or context.warm_start is not None
-        pace = pace_for(self.scheme, grid, self.recipe, final or level >= 0, warm, self._blur(grid))
+        pace = pace_for(self.scheme, grid, recipe or self.recipe, final or level >= 0, warm, self._blur(grid))
         return Stationary(tables, pace, salt=model.problem.options.seed * 1000 + level + 500)
 
     def _storage(self, grid: Grid) -> tuple[bool, bool, "Layout | None"]:
@@ -210,7 +221,7 @@ class Levels:
             return None
         values = []
         for redraw in range(REDRAWS):
-            iteration = self._opened(max(lowest_level(self.model), -2), None, final=True)
+            iteration = self._opened(max(lowest_level(self.model), -2), None, final=True, recipe=SHORT_EVALUATIONS)
             iteration.tables.draw(self.model.problem.options.seed + redraw)
             while not iteration.ending:
                 iteration.sweep()

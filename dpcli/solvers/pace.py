@@ -1,4 +1,4 @@
-"""The standing decisions for iterating on one grid: what it must meet, how hard each sweep searches, what may be skipped."""
+"""The standing decisions for iterating on one grid: what it must meet, how hard it searches, what it may skip."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,6 @@ from dpcli.solvers.choices import LARGE, Recipe, continuous_actions, discount_bo
 from dpcli.solvers.convergence import FINE, ROUGH, Standard
 from dpcli.sweep.scheme import Scheme
 from dpcli.tables.grid import Grid
-
 
 FULL_EVERY = 7
 """An adaptive schedule updates every node once in this many sweeps; odd, so that it does so in both directions."""
@@ -53,6 +52,8 @@ class Pace:
     """Whether a search must confirm what random sweeps suggest."""
     searches_near: bool
     """Whether most searches try only the actions next to the kept one, so that a full one must confirm them too."""
+    cold: int
+    """How many full searches come before those."""
     evaluations: int
     most_sweeps: float
     scan: int
@@ -92,6 +93,8 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
     loose = None
     if not final or (inexact and options.tolerance is None):
         loose = ROUGH if not final or (costly and not settings.textbook) or (recipe.random and smooth) else 10 * FINE
+        if not final and settings.textbook:  # the finest grid must be exact, so give it a guess as good as this one can
+            loose = min(loose, max(0.1 * blur, FINE))
         affordable = min(blur, MOST_BLUR) * min(weight, 1) ** 1.3 if not (settings.textbook or model.noises) else 0
         loose, blurred = max(loose, affordable), affordable > loose
     endless = not (problem.stops or settings.near_rest or settings.strides) and settings.length == "step"
@@ -119,15 +122,15 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         evaluations = min(evaluations, int(3 + 1.5 * tries * work / (work + LAUNCH_NODES)))
     if bound == 1 and not (grid.continuous or average) and bounds([model.motion.cost], model.ranges)[0][0] <= 0:
         evaluations = 0  # around a cycle that costs nothing, a policy's own values can pass for the best ones
+    first_kind = "random" if recipe.random and (warm or options.method != "auto") else "search"
+    first_kind = "search" if model.can_fail else "near" if searches_near and warm else first_kind
     cheap_proof = work * plans < PROOF_BUDGET and (bound < 1 or not smooth)
     return Pace(
         scheme=scheme,
         recipe=recipe,
         final=final,
         standard=standard,
-        first_kind="random"
-        if recipe.random and not model.can_fail and (warm or options.method != "auto")
-        else "search",
+        first_kind=first_kind,
         in_place=in_place,
         adaptive=adaptive,
         focuses=adaptive and loose is not None and model.cost_range[0] >= 0 and model.discount is ONE,
@@ -136,6 +139,7 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         and (loose is not None or (bound == 1 and not options.tolerance)),
         proves=final and (options.tolerance is not None or cheap_proof),
         searches_near=searches_near,
+        cold=-1 if warm else 1,
         evaluations=evaluations,
         most_sweeps=np.inf if final else np.interp(np.log10(weight), *COARSE_SWEEPS),
         scan=scan_points(model, settings.pieces),

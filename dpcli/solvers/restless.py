@@ -23,8 +23,8 @@ def window_end(began: int) -> int:
 def next_window(
     window: Array | None, values: Array, watched: Array, starts: Array, sweeps: int, standard: Standard, scale: float
 ) -> tuple[Array, bool]:
-    """Close a window of `sweeps`: the next one, and whether the table is done. A window holds, for a sample of nodes and
-    then the starts, their values when it opened and their drift in the one before."""
+    """Close a window of `sweeps`: the next one, and whether the table is done. A window holds, for a sample of nodes
+    and then the starts, their values when it opened and their drift in the one before."""
     now = np.append(values, starts)
     following = np.array([now, np.full_like(now, np.nan) if window is None else np.abs(now - window[0])])
     if window is None or np.isnan(window[1, 0]):

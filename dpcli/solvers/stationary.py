@@ -1,9 +1,9 @@
 """Iterating one grid's tables to their fixed point, for a problem with no horizon.
 
-Each sweep is one of three kinds. A *search* minimises over all actions; only a search can prove convergence. A
-*random* sweep tries the present action against a few random ones. An *evaluation* keeps the policy. Where actions can
-be forbidden, searches first move the margins until their signs settle; they are then frozen, which leaves a fixed
-set of allowed actions and so a contraction.
+A *search* minimises over all actions; only a search can prove convergence. A *near* or *random* sweep tries the present
+action against its neighbours or against random ones. An *evaluation* keeps the policy. Where actions can be forbidden,
+searches first move the margins until their signs settle; they are then frozen, which leaves a fixed set of allowed
+actions and so a contraction.
 
 A period is swept backward through its steps, from the last sweep's first step. The average criterion is relative
 value iteration, damped so that a periodic chain converges too.
@@ -47,6 +47,8 @@ class Progress:
     unsettled: int = 0
     searched: float = 0.0
     """The size of the last search's change."""
+    fully_searched: float = 0.0
+    """The same, of the last search over all actions."""
     mean: float = 0.0
     middle: float = 0.0
     lowering: float = 0.0
@@ -160,7 +162,7 @@ class Stationary:
         if progress.kind == "evaluate":
             allowed = pace.evaluations if standard.bound < 1 else min(pace.evaluations, 4 + progress.sweep // 4)
             if progress.evaluations >= allowed or not size > pace.recipe.reduction * progress.searched:
-                progress.kind = "search"
+                progress.kind = "near" if pace.searches_near and progress.searches > pace.cold else "search"
             return
         progress.searches += progress.kind == "search"
         if progress.settling:
@@ -168,7 +170,11 @@ class Stationary:
         ending = self._judge(change)
         if progress.settling and not ending:
             return
-        if ending and ending != "unbounded" and progress.kind == "random" and pace.proves:
+        if progress.kind == "search":
+            progress.fully_searched = size
+        unproven = pace.proves if progress.kind == "random" else progress.kind == "near" and pace.final
+        exhausted = progress.kind == "near" and size < 0.01 * progress.fully_searched
+        if (ending not in (None, "unbounded") and unproven) or (exhausted and not ending):
             progress.kind, ending = "search", None
         elif pace.recipe.random and not progress.damping:
             progress.kind = "random"

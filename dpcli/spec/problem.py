@@ -192,6 +192,11 @@ class Problem:
         """A state, for a message."""
         return ", ".join(f"{name}={x:.6g}" for name, x in zip(self.state_names, state, strict=True))
 
+    def names_of(self, kind: str) -> list[str]:
+        """The states and actions of one kind."""
+        variables: list[State | Action] = [*self.states, *self.actions]
+        return [variable.name for variable in variables if variable.kind == kind]
+
     @property
     def is_random(self) -> bool:
         return bool(self.noises) or any(state.transition is not None for state in self.states)

@@ -144,7 +144,8 @@ def _store_margin(block: Block, margin: Lane) -> None:
     buffer("margin after").store(block, margin)
     fails, will_fail = margin > slack(), margin + SETTLING_SWEEPS * (margin - before) > slack()
     total("infeasible", "sum", number(block.active & fails))
-    total("unsettled", "sum", number(block.active & (before <= slack()) & (fails | will_fail)))
+    steepens = margin - before > 0.15 * margin  # which still moves the boundary between the nodes
+    total("unsettled", "sum", number(block.active & select(before <= slack(), fails | will_fail, steepens)))
 
 
 def _store_value(block: Block, value: Lane, before: Lane, counted: Lane) -> Lane:

@@ -142,19 +142,3 @@ class Grid:
         mesh = np.ix_(self.axes[0].nodes[rows], *(axis.nodes for axis in self.axes[1:]))
         values = {axis.state.name: x for axis, x in zip(self.axes, mesh, strict=True)}
         return [result.ravel() for result in evaluate(roots, values | more)]
-
-    def resampled(self, table: Array, source: Grid, nearest: bool) -> Iterator[tuple[slice, Array]]:
-        """The flat `table` on `source`, read at this grid's nodes, slab by slab."""
-        for rows, flat in self.slabs():
-            part = table.reshape(source.shape)
-            for k, (axis, old) in enumerate(zip(self.axes, source.axes, strict=True)):
-                x = axis.nodes[rows] if k == 0 else axis.nodes
-                if nearest or not old.points:
-                    part = part.take(old.nearest(x), k)
-                else:
-                    (below, _), (above, share) = old.stencil(x)
-                    low, part = part.take(below, k), part.take(above, k)
-                    part -= low
-                    part *= share.astype(part.dtype).reshape(-1, *[1] * (part.ndim - k - 1))
-                    part += low
-            yield flat, part.ravel()
