@@ -24,6 +24,27 @@ class Fresh:
     count: Lane
 
 
+def handed_over(model: Model, point: list[Lane], read: Lane) -> Lane:
+    """From the rim of a ball around each rest to most of the way in, the table fades into a quadratic. A row of
+    "rests" holds the state, the ball's inverse radius along each axis, and the Hessian."""
+    value, size = Variable(read), len(point)
+    with loop(scalar("rest count", I32)) as rest:
+        centre = buffer("rests", F64).shifted(rest * (size * (2 + size)))
+        scales, hessian, away, depth = centre.shifted(size), centre.shifted(2 * size), list[Lane](), number(0)
+        for k, (state, x) in enumerate(zip(model.problem.states, point, strict=True)):
+            half = (state.high - state.low) / 2
+            away.append(maths.wrap(x - centre[k], number(-half), number(half)) if state.wraps else x - centre[k])
+            depth = depth + (away[k] * scales[k]) * (away[k] * scales[k])
+        with branch(depth < 1):
+            quadratic, share = number(0), clamp(1.5 - 1.5 * depth, 0, 1)
+            for i, x in enumerate(away):
+                quadratic += x * sum(
+                    (hessian[i * size + j] * away[j] for j in range(i)), 0.5 * hessian[i * size + i] * x
+                )
+            value.set(value.get() + share * share * (3 - 2 * share) * (quadratic - value.get()), where=depth < 1)
+    return value.get()
+
+
 @dataclass(frozen=True)
 class GridFuture:
     model: Model
@@ -60,7 +81,7 @@ class GridFuture:
         read = interpolate(self._fetch("values"), cell, self.interpolation, clear, self.dips, scalar("sign"))
         if self.interpolation == "cubic":
             read = maximum(scalar("floor"), read)
-        value = Variable(self._handed_over(point, read) if self.near_rest else read)
+        value = Variable(handed_over(model, point, read) if self.near_rest else read)
         if model.problem.horizon is not None and (model.can_fail or self.exact_terminal):
             with branch(scalar("at horizon", I32) > 0):
                 end = with_slack(
@@ -87,26 +108,6 @@ class GridFuture:
         with branch((scalar("caution") > 0) & (worst.get() > slack())):
             margin.add(select(worst.get() > slack(), scalar("caution") * (extremes(fetch, cell)[1] - margin.get()), 0))
         return margin.get()
-
-    def _handed_over(self, point: list[Lane], read: Lane) -> Lane:
-        """From the rim of a ball around each rest to most of the way in, the table fades into a quadratic. A row of
-        "rests" holds the state, the ball's inverse radius along each axis, and the Hessian."""
-        value, size = Variable(read), len(point)
-        with loop(scalar("rest count", I32)) as rest:
-            centre = buffer("rests", F64).shifted(rest * (size * (2 + size)))
-            scales, hessian, away, depth = centre.shifted(size), centre.shifted(2 * size), list[Lane](), number(0)
-            for k, (state, x) in enumerate(zip(self.model.problem.states, point, strict=True)):
-                half = (state.high - state.low) / 2
-                away.append(maths.wrap(x - centre[k], number(-half), number(half)) if state.wraps else x - centre[k])
-                depth = depth + (away[k] * scales[k]) * (away[k] * scales[k])
-            with branch(depth < 1):
-                quadratic, share = number(0), clamp(1.5 - 1.5 * depth, 0, 1)
-                for i, x in enumerate(away):
-                    quadratic += x * sum(
-                        (hessian[i * size + j] * away[j] for j in range(i)), 0.5 * hessian[i * size + i] * x
-                    )
-                value.set(value.get() + share * share * (3 - 2 * share) * (quadratic - value.get()), where=depth < 1)
-        return value.get()
 
     def left(self, start: list[Lane], point: list[Lane]) -> Lane:
         here, there = self.grid.locate(start), self.grid.locate(point)

@@ -169,7 +169,7 @@ class _Path:
                 leg.add(1)
                 go = go & ~taken.ends & ~((length > 0) & (legs.get() >= length)) if ladder else go & ~taken.ends
                 if self.segment.length == "cell":
-                    go = go & ~self.future.left(origin, taken.next)
+                    go = go & ~self.future.left(origin, taken.next) & (taken.overstep <= slack())
                 going.set(go)
                 step_on(go & (leg.get() < rung.get()))
             ahead = self._close(

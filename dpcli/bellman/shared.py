@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
@@ -23,6 +23,7 @@ from dpcli.expr.graph import ONE, ZERO, Node, apply, evaluate, fold, variable
 from dpcli.expr.interval import bounds, is_integer
 from dpcli.expr.linear import inputs, slope, summed, terms
 from dpcli.expr.operations import Array
+from dpcli.jit.threads import run_all
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.sampling import is_discrete, is_gaussian
 from dpcli.model.step import Model, Motion, edge_margin, inside
@@ -33,6 +34,8 @@ SHARED = "#shared"
 SMOOTH_OUTCOMES = 96
 MOST_ENTRIES = 2e7
 BAND_ROWS = 48
+PIECE = 1 << 16
+"""Entries in one matrix product. It does not depend on the threads, and so neither do the bits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +206,10 @@ def share_out(
 class Averager:
     """Turns tables over the states into tables over the shared quantities, with NumPy or CuPy as `xp`."""
 
-    def __init__(self, shared: Sequence[SharedAxis], grid: Grid, cubic: bool, xp: Any = np) -> None:
+    def __init__(
+        self, shared: Sequence[SharedAxis], grid: Grid, cubic: bool, xp: Any = np, threads: int | None = 1
+    ) -> None:
+        self._threads = threads if xp is np and grid.size >= PIECE else 1
         self._shared, self._source, self._cubic, self._xp = shared, grid, cubic, xp
         axes = list(grid.axes)
         for each in shared:
@@ -244,13 +250,17 @@ class Averager:
         """`table` holds costs times `sign`, and so does the result."""
 
         def along(each: SharedAxis, cube: Any, out: Any, bands: Any, cost: Any, *_: Any) -> None:
-            for rows, columns, band in bands:
+            def product_of(part: slice, rows: slice, columns: slice, band: Any) -> None:
                 if cube.shape[2] == 1:
-                    self._xp.matmul(cube[:, columns, 0], band.T, out=out[:, rows, 0])
+                    self._xp.matmul(cube[part, columns, 0], band.T, out=out[part, rows, 0])
                 else:
-                    self._xp.matmul(band, cube[:, columns], out=out[:, rows])
-            if each.cost is not ZERO:
-                out += sign * cost[:, None]
+                    self._xp.matmul(band, cube[part, columns], out=out[part, rows])
+                if each.cost is not ZERO:
+                    out[part, rows] += sign * cost[rows, None]
+
+            height = max(1, PIECE // (cube.shape[2] * min(out.shape[1], BAND_ROWS))) if self._xp is np else len(cube)
+            parts = [slice(first, first + height) for first in range(0, len(cube), height)]
+            run_all([partial(product_of, part, *band) for part in parts for band in bands], self._threads)
 
         return self._each(table, step, along)
 

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -48,6 +48,22 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     if pressed.is_set():
         raise KeyboardInterrupt
+
+
+def run_all(jobs: Sequence[Callable[[], object]], threads: int | None = None) -> None:
+    """Independent calls that release the GIL, such as matrix products."""
+    waiting, threads = iter(jobs), threads or available_threads()
+
+    def work() -> None:
+        for job in waiting:
+            job()
+
+    others = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, len(jobs)) - 1)]
+    try:
+        work()
+    finally:
+        for other in others:
+            other.result()
 
 
 def run_shared(kernel: Kernel, end: int, threads: int | None = None, begin: int = 0) -> None:

@@ -16,7 +16,6 @@ from dpcli.expr.operations import Array
 
 F32, F64, BOOL, I8, I32, I64 = "float", "double", "i1", "i8", "i32", "i64"
 NUMPY_TYPES: dict[str, Any] = {F32: np.float32, F64: np.float64, I8: np.int8, I32: np.int32, I64: np.int64}
-TYPE_OF = {np.dtype(numpy_type): name for name, numpy_type in NUMPY_TYPES.items()}
 
 
 @dataclass(frozen=True)

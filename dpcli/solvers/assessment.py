@@ -80,7 +80,7 @@ def assess(solution: Solution, threads: int | None = None) -> Assessment:
     if cut.any():
         warnings.append(f"a simulated path had neither ended nor settled after {MOST_STEPS:,} steps, and was cut there")
     for i, start in enumerate(problem.starts):
-        place = ", ".join(f"{name}={x:.6g}" for name, x in zip(problem.state_names, start, strict=True))
+        place = problem.place(start)
         gap, noise = abs(value[i] - simulated[i]), 3 * error[i] if error is not None else 0
         if np.isinf(value[i]) and not random and not violation_rate[i] and ended[i, 0] != RUNNING:
             value[i] = simulated[i]

@@ -45,8 +45,7 @@ SHORT_EVALUATIONS = Recipe("policy-iteration", evaluations=200, reduction=0.05, 
 def first_grid(model: Model) -> Grid:
     """The stated grid, with a modest count for each state that is left to dp."""
     problem = model.problem
-    continuous = sum(state.kind == "continuous" for state in problem.states)
-    cells = {1: 128, 2: 64, 3: 32, 4: 32, 5: 12, 6: 8}.get(continuous, 4)
+    cells = {1: 128, 2: 64, 3: 32, 4: 32, 5: 12, 6: 8}.get(problem.dimensions, 4)
     return Grid(
         tuple(
             Axis(

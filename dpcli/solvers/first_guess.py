@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.bellman.search import is_continuous
 from dpcli.expr.graph import Node, apply, clip, element, where
 from dpcli.model.step import Model
 from dpcli.solvers.solution import Solution
@@ -42,11 +43,7 @@ def first_guess(tables: Tables, earlier: Solution | None) -> None:
     values = tables.values[0]
     if earlier:
         same_actions = earlier.model.problem.action_names == problem.action_names
-        smooth = [
-            k
-            for k, action in enumerate(problem.actions)
-            if action.kind == "continuous" and action.name not in problem.grid
-        ]
+        smooth = [k for k, action in enumerate(problem.actions) if is_continuous(model, action)]
         policy = earlier.controller("nearest" if earlier.kind == "grid" else None)
         for first in range(0, grid.size, SLAB):
             tables.device.heed_interrupt()

@@ -127,5 +127,7 @@ def load_tables(scheme: Scheme, folder: Path, facts: Mapping[str, Any]) -> Store
     policy = mapped(f"{prefix}policy.npy", policy_shape).reshape(max(len(values) - 1, 1), grid.size, policy_shape[-1])
     margins = mapped("margin.npy", value_shape).reshape(values.shape) if facts["margins"] else None
     gain = sign * np.load(folder / "gain.npy") if facts["gain"] else None
+    if gain is not None and np.shape(gain) not in ((), grid.shape):
+        raise ValueError(f"gain.npy has shape {np.shape(gain)}, not {grid.shape}")
     gain = gain if gain is None else gain.ravel() if np.ndim(gain) else np.asarray(gain)
     return Stored(grid, values, policy.swapaxes(1, 2), margins, gain, sign)

@@ -8,12 +8,11 @@ import numpy as np
 
 from dpcli.bellman.expectation import MOST_ROWS, Expectation, Paths, quadrature
 from dpcli.bellman.segment import Segment
-from dpcli.expr.graph import ONE, apply, evaluate, where
+from dpcli.expr.graph import ONE, evaluate
 from dpcli.expr.interval import bounds
 from dpcli.expr.operations import Array
-from dpcli.model.margins import SLACK
 from dpcli.model.sampling import is_discrete
-from dpcli.model.step import Model, edge_margin
+from dpcli.model.step import Model
 from dpcli.solvers.budget import SURELY_FITS, size_text
 from dpcli.solvers.choices import Recipe, settings_for
 from dpcli.solvers.tuning import tuning_for
@@ -75,12 +74,6 @@ def segment_for(model: Model, settings: Settings) -> Segment:
     if expectation.rows > MOST_ROWS:
         message = f"the noises have {expectation.rows:,} joint outcomes; set solver.expectation to monte-carlo"
         raise model.problem.refuse("system.noise", message)
-    # A state that oversteps a forbidding edge stays outside, so that the look-up can tell by how much.
-    following = tuple(
-        where(apply("lt", SLACK, edge_margin(state, moved)), moved, landed) if state.kind == "continuous" else landed
-        for state, moved, landed in zip(model.problem.states, motion.moved, motion.next, strict=True)
-    )
-    motion = replace(motion, next=following)
     return Segment(model, motion, expectation, settings.length, rests=model.discount is ONE and not model.noises)
 
 

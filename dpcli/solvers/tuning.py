@@ -62,7 +62,7 @@ def _cheap_and_apart(model: Model) -> Array:
     problem, states = model.problem, _states(model)
     idle = {name: float(np.clip(0, *model.ranges[name])) for name in problem.action_names}
     costs = evaluate([model.motion.cost], model.samples | idle)[0]
-    low, high = np.array([[state.low, state.high] for state in problem.states]).T
+    low, high = problem.ranges
     cheap = states[:, np.argsort(costs)[:32]].T
     guesses = [np.clip(0, low, high), (low + high) / 2, cheap[0]]
     while len(guesses) < 8:
@@ -178,8 +178,8 @@ def _rest_region(model: Model, grid: Grid, rest: "Rest") -> list[float]:
         return np.concatenate([rest.state, 1 / (radius * widths), hessian.ravel()]).tolist()
 
     if local:
-        rays = _states(model)[:, :64] - np.array([[(state.low + state.high) / 2] for state in problem.states])
-        rays /= np.array([[state.high - state.low] for state in problem.states])
+        low, high = problem.ranges[..., None]
+        rays = (_states(model)[:, :64] - (low + high) / 2) / (high - low)
         rays *= widths[:, None] / np.linalg.norm(rays, axis=0)
         radii = REST_CELLS * 0.8 ** np.arange(24)
         states = rest.state[:, None] + (rays[:, None] * radii[:, None]).reshape(len(rays), -1)

@@ -92,7 +92,11 @@ class Tables:
         self.calm = xp.zeros(-(-size // self.kernel.target.width), np.int8)
         self.earlier: Any = None
         """A copy of the values, for a method that wants one."""
-        self.averager = Averager(scheme.shared, grid, settings.interpolation == "cubic", xp) if scheme.shared else None
+        self.averager = (
+            Averager(scheme.shared, grid, settings.interpolation == "cubic", xp, device.threads)
+            if scheme.shared
+            else None
+        )
         self.margins_active = False
         self.unfinished: list[list[int]] | None = None
         """What is left of a backup that Ctrl-C cut short."""
@@ -183,7 +187,7 @@ class Tables:
             broken &= allowed & (margins <= DOUBLE_SLACK)
         if broken.any():
             state = self.grid.states(np.array([int(broken.argmax())]))[:, 0]
-            place = ", ".join(f"{name}={x:.6g}" for name, x in zip(model.problem.state_names, state, strict=True))
+            place = model.problem.place(state)
             raise NotANumber(f"the terminal or stop value is not a number at the horizon, at state {place}")
         if model.can_fail and not xp.isfinite(values).all():
             wanted, missing = margins.copy(), ~xp.isfinite(values)

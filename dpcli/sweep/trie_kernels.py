@@ -3,25 +3,22 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from dpcli.bellman.expectation import Expectation, Product, Row
-from dpcli.bellman.grid_future import GridFuture
+from dpcli.bellman.grid_future import handed_over
 from dpcli.bellman.search import Choices, Effort
 from dpcli.bellman.segment import Segment, outlook
-from dpcli.expr.graph import variable
 from dpcli.expr.operations import Array
 from dpcli.jit.flow import Variable, branch, loop
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.kernel import Kernel, cpu_target
-from dpcli.jit.lanes import Lane, maximum, minimum, number, select
+from dpcli.jit.lanes import Lane, maximum, number, select
 from dpcli.jit.memory import Block, Buffer, buffer, scalar
 from dpcli.jit.threads import run_shared
 from dpcli.jit.trace import BOOL, F64, I32, I64
-from dpcli.model.margins import worst_of
-from dpcli.model.step import edge_margin
 from dpcli.model.transition import slack, with_slack
 from dpcli.sweep.lookup import SWITCH
 from dpcli.sweep.points import PointKernel
@@ -30,8 +27,6 @@ from dpcli.tables.grid import Grid
 from dpcli.tables.interpolation import extremes, interpolate
 from dpcli.tables.trie_lanes import TrieLanes, at_corners, stencil
 
-FAR_OUTSIDE = 0.25
-"""Oversteps add up to at most this margin."""
 HUGE = 2.0**400
 """Q is affine in the value that a segment reads. Reading this one swamps the cost, and leaves the slope."""
 
@@ -53,8 +48,7 @@ class TrieScheme:
         return self._compiled[body].copy()
 
     def handed_over(self, point: list[Lane], value: Lane) -> Lane:
-        """As on a grid, which needs only the model for it."""
-        return GridFuture._handed_over(cast(Any, self), point, value) if self.near_rest else value
+        return handed_over(self.model, point, value) if self.near_rest else value
 
 
 @dataclass(frozen=True)
@@ -68,18 +62,10 @@ class TrieFuture:
                 margin.set(interpolate(at_corners("margins"), cell, "simplex"))
                 with branch(scalar("caution") > 0):
                     margin.add(scalar("caution") * (extremes(at_corners("margins"), cell)[1] - margin.get()))
-                # Without this the margin would be flat outside the feasible set, and interpolation would enlarge it.
-                margin.set(minimum(margin.get() + self._overstep(point), maximum(margin.get(), FAR_OUTSIDE)))
         return self.scheme.handed_over(point, interpolate(at_corners("values"), cell, "simplex")), margin.get()
 
     def left(self, start: list[Lane], point: list[Lane]) -> Lane:
-        return self.scheme.lanes.left(start, point) | (self._overstep(point) > 0)
-
-    def _overstep(self, point: list[Lane]) -> Lane:
-        """How far the point lies beyond a forbidding edge, as a share of the range."""
-        problem = self.scheme.model.problem
-        edges = [edge_margin(state, variable(state.name)) for state in problem.states if state.kind == "continuous"]
-        return maximum(on_lanes([worst_of(edges)], dict(zip(problem.state_names, point, strict=True)))[0], 0)
+        return self.scheme.lanes.left(start, point)
 
 
 def _row(name: str, position: Lane | int, kind: str | None = None) -> Buffer:
