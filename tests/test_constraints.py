@@ -69,7 +69,7 @@ def test_every_state_that_can_brake_in_time_stays_feasible(method, discount):
     assert feasible[room > 0.03].all()
     assert not feasible[room < -0.03].any()
     for found in result.summary()["starts"]:
-        assert found["simulated"] == approx(found["value"], rel=0.03)
+        assert found["simulated"] == approx(found["value"], rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from dpcli.jit.trace import ACTIVE, BOOL, F64, I32, I64
 from dpcli.model.step import Model, Motion
 from dpcli.model.transition import Transition, slack, transition, with_slack
 
-MOST_OVERSTEP = 0.5
+MOST_OVERSTEP = 0.25
 STRIDE = "#stride"
 """The variable for how many of the problem's steps one leg covers, where a motion has been lengthened."""
 

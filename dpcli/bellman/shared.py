@@ -18,8 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.bellman.quadrature import Outcomes, at_nodes, evenly, exact
-from dpcli.expr.graph import ONE, ZERO, Node, apply, evaluate, fold, variable
+from dpcli.bellman.quadrature import JUMPS, Outcomes, at_nodes, evenly, exact
+from dpcli.expr.graph import ONE, ZERO, Node, apply, evaluate, fold, ordered, variable
 from dpcli.expr.interval import bounds, is_integer
 from dpcli.expr.linear import inputs, slope, summed, terms
 from dpcli.expr.operations import Array
@@ -137,7 +137,8 @@ def _try_axis(
     names = [noise.name for noise in own]
     others = [*motion.moved[:position], *motion.moved[position + 1 :], model.action_margin]
     tested = [model.stopped, model.stop_cost, model.state_margin, model.final_margin]
-    tested += [model.terminal] * (bounds([model.terminal], model.ranges)[0][1] == math.inf)
+    jumps = state.kind == "continuous" and any(node.op in JUMPS for node in ordered([model.terminal]))
+    tested += [model.terminal] * (jumps or bounds([model.terminal], model.ranges)[0][1] == math.inf)
     if not own or any(n not in noises for n in own) or any(node.uses(names) for node in others):
         return None
     if any(state.name in node.names for node in tested) or (state.kind == "continuous" and state.wraps):

@@ -47,7 +47,7 @@ def estimate_errors(
         errors = latest / (factor ** min(order, 1.5) - 1)
         if len(changes) > 1:
             earlier, steady = np.abs(changes[0]), changes[0] * changes[1] > 0
-            ratio = np.clip(earlier / latest, factor ** min(order, 1.5) ** 1 * 0.85, factor**order)
+            ratio = np.clip(earlier / latest, factor ** (2 if order > 1 else 0.8), factor**order)
             # Two grids can agree by luck, above all when the change has just turned round.
             luck = earlier / (factor if jumps else np.where(steady, factor ** (order + 2), factor**3))
             errors = np.where(

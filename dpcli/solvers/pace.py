@@ -9,7 +9,7 @@ from dpcli.expr.graph import ONE
 from dpcli.expr.interval import bounds
 from dpcli.jit.trace import NUMPY_TYPES
 from dpcli.solvers.choices import LARGE, Recipe, continuous_actions, discount_bound, scan_points, scanned_plans
-from dpcli.solvers.convergence import FINE, ROUGH, Standard
+from dpcli.solvers.convergence import EXACT, FINE, ROUGH, Standard
 from dpcli.sweep.scheme import Scheme
 from dpcli.tables.grid import Grid
 
@@ -93,8 +93,8 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
     loose = None
     if not final or (inexact and options.tolerance is None):
         loose = ROUGH if not final or (costly and not settings.textbook) or (recipe.random and smooth) else 10 * FINE
-        if not final and settings.textbook:  # the finest grid must be exact, so give it a guess as good as this one can
-            loose = min(loose, max(0.1 * blur, FINE))
+        if not final and (settings.textbook or model.noises):  # here the next grid differs so little that it shows
+            loose = min(loose, max(0.1 * blur, FINE)) if settings.textbook else EXACT
         affordable = min(blur, MOST_BLUR) * min(weight, 1) ** 1.3 if not (settings.textbook or model.noises) else 0
         loose, blurred = max(loose, affordable), affordable > loose
     endless = not (problem.stops or settings.near_rest or settings.strides) and settings.length == "step"

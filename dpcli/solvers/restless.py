@@ -3,7 +3,7 @@
 Two things keep a continuous problem's residual up for ever. Without a discount, a few nodes at the rim of the feasible
 set may never arrive. And cubic interpolation can circle around its fixed point at kinks. Both show in the net drift of
 each node over a window of sweeps, a third of all so far: the starts are still, no new nodes have begun to move, and
-the drift is confined to a few nodes or has stopped shrinking at a small size.
+the drift is confined to a few nodes or is small, no longer shrinks and keeps changing direction.
 """
 
 import numpy as np
@@ -26,24 +26,25 @@ def next_window(
     """Close a window of `sweeps`: the next one, and whether the table is done. A window holds, for a sample of nodes
     and then the starts, their values when it opened and their drift in the one before."""
     now = np.append(values, starts)
-    following = np.array([now, np.full_like(now, np.nan) if window is None else np.abs(now - window[0])])
+    following = np.array([now, np.full_like(now, np.nan) if window is None else now - window[0]])
     if window is None or np.isnan(window[1, 0]):
         return following, False
+    tolerance = (standard.loose or 10 * FINE) * scale
+    if np.abs(following[1, len(values) :]).max(initial=0) > tolerance / 4:
+        return following, False
     drift, earlier = following[1, : len(values)][watched], window[1, : len(values)][watched]
-    at_starts, memory = following[1, len(values) :].max(initial=0), 1 / max(1 - standard.bound, 1e-3)
-    return following, _is_done(drift, earlier, at_starts, (standard.loose or 10 * FINE) * scale, memory / sweeps)
+    return following, not len(drift) or _is_done(drift, earlier, tolerance, sweeps, standard.bound)
 
 
-def _is_done(drift: Array, earlier: Array, at_starts: float, tolerance: float, windows_ahead: float) -> bool:
-    """`drift` and `earlier` are the sizes of this window's net change and the last's, node by node. A change can go on
-    for at most `windows_ahead` more windows."""
-    if not len(drift):
-        return True
-    restless = drift > tolerance / 4
-    arriving = (drift > 4 * tolerance) & (earlier < tolerance / 20)  # news that is still crossing the grid
-    if at_starts > tolerance / 4 or arriving.sum() > 0.05 * restless.sum():
+def _is_done(drift: Array, earlier: Array, tolerance: float, sweeps: int, bound: float) -> bool:
+    size, before = np.abs(drift), np.abs(earlier)
+    restless = size > tolerance / 4
+    arriving = (size > 4 * tolerance) & (before < tolerance / 20)  # news that is still crossing the grid
+    if arriving.sum() > 0.05 * restless.sum():
         return False
-    typical = np.median(drift)
-    fading = typical <= 0.5 * np.median(earlier) or typical * windows_ahead <= tolerance
-    circling = 0.6 * earlier.mean() < drift.mean() and typical <= 4 * tolerance and restless.mean() > FEW
-    return bool(circling or (fading and restless.mean() <= FEW))
+    typical = np.median(size)
+    steady = restless.any() and (drift * earlier > 0)[restless].mean() > 0.8
+    if restless.mean() > FEW:
+        return bool(not steady and size.mean() > 0.6 * before.mean() and typical <= 4 * tolerance)
+    fading = typical <= 0.5 * np.median(before) or typical / sweeps / max(1 - bound, 1e-3) <= tolerance
+    return bool(fading and (bound == 1 or not steady))  # under a discount a steady drift has an end to wait for

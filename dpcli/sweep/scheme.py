@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any, Literal
 
 from dpcli.bellman.expectation import MOST_ROWS, Expectation, Paths, quadrature
+from dpcli.bellman.quadrature import JUMPS
 from dpcli.bellman.segment import STRIDE, Segment
 from dpcli.bellman.shared import SharedAxis, share_out
-from dpcli.expr.graph import ONE, variable
+from dpcli.expr.graph import ONE, ordered, substitute, variable
 from dpcli.jit.trace import F32, I32, I64
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
 from dpcli.model.sampling import is_discrete
@@ -67,6 +68,12 @@ class Scheme:
             exact = [noise for noise in summed if smooth or is_discrete(noise)]
             motion, self.shared = share_out(model, grid, exact, continuous=not settings.textbook)
         uses = [*motion.moved, motion.cost, motion.arrives, motion.arrival_cost]
+        if (
+            model.problem.horizon
+            and self.exact_terminal
+            and any(node.op in JUMPS for node in ordered([model.terminal]))
+        ):
+            uses += substitute([model.terminal], dict(zip(model.problem.state_names, motion.moved, strict=True)))
         needed = [n for n in summed if any(n.name in node.names for node in (*uses, model.action_margin))]
         expectation: Expectation = quadrature(model, needed, uses, None if sampling else settings.samples)
         if drawn:
