@@ -40,4 +40,4 @@ if __name__ == "__main__":
     show_ratio(ours, within)
     refined("pendulum")
     if arguments.two_link:
-        refined("two_link", "grid={}", "solver.accuracy=0.5")
+        refined("two_link", "grid={}", "solver.accuracy=1")

@@ -3,7 +3,8 @@
 Usage: million_peers.py savings|inventory [tables]
 
 The JAX loop uses what an expert would: modified policy iteration, MacQueen's bounds, and expectations taken once a
-sweep by matrix products. QuantEcon and mdpsolver store every transition; `tables` prints how much memory that is.
+sweep by a matrix product or a Fourier transform. QuantEcon and mdpsolver store every transition; `tables`
+prints how much memory that is.
 """
 
 import math
@@ -39,14 +40,12 @@ def savings(xp):
 
 def inventory(xp):
     after, demand = np.arange(-200, 1200)[:, None], np.arange(140)
-    moves, charges = [], []
-    for mean in (40, 60):
+    spectra, charges = [], []
+    for mean, transform in ((40, np.fft.fft), (60, np.fft.rfft)):
         chance = np.exp(demand * math.log(mean) - mean - np.array([math.lgamma(k + 1) for k in demand]))
-        left, move = after - demand, np.zeros((1400, 1000))
-        np.add.at(move, (np.arange(1400)[:, None], np.clip(left, -200, 799) + 200), chance)
-        moves.append(xp.asarray(move))
-        charges.append((np.maximum(left, 0) + 9 * np.maximum(-left, 0)) @ chance)
-    charge = xp.asarray(charges[0][:, None] + charges[1])
+        spectra.append(transform(chance, 1600))
+        charges.append((np.maximum(after - demand, 0) + 9 * np.maximum(demand - after, 0)) @ chance)
+    charge, spectrum = xp.asarray(charges[0][:, None] + charges[1]), xp.asarray(np.outer(*spectra))
 
     def q(expected, action):
         import jax
@@ -58,7 +57,8 @@ def inventory(xp):
         return fee + jax.lax.dynamic_slice(expected, (a, b), (1000, 1000))
 
     def expect(values):
-        return charge + 0.98 * (moves[0] @ values @ moves[1].T)
+        padded = xp.fft.rfft2(xp.pad(values, (140, 460), mode="edge"))
+        return charge + 0.98 * xp.fft.irfft2(padded * spectrum)[140:1540, 140:1540]
 
     facts = {"shape": (1000, 1000), "actions": 121, "successors": 60 * 70, "discount": 0.98, "tolerance": 1e-2}
     return SimpleNamespace(**facts, expect=expect, q=q, start=lambda values: values[200, 200])

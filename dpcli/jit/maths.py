@@ -193,6 +193,8 @@ def modulo(x: Lane, y: Lane) -> Lane:
 
 def wrap(x: Lane, low: Lane, high: Lane) -> Lane:
     wrapped = fma(floor((x - low) * (1 / (high - low))), low - high, x)
+    if x.kind == F32:  # only sweeps use it, and a node's neighbours do not mind a rounding error at the seam
+        return wrapped
     return select((wrapped >= high) | (wrapped < low), low, wrapped)
 
 

@@ -137,7 +137,9 @@ class Levels:
         if model.problem.horizon:
             return Backward(tables)
         warm = legacy is not None or context.warm_start is not None
-        pace = pace_for(self.scheme, grid, recipe or self.recipe, final or level >= 0, warm, self._blur(grid))
+        pace = pace_for(
+            self.scheme, grid, recipe or self.recipe, final or level >= 0, warm, self._blur(grid, level >= 0)
+        )
         return Stationary(tables, pace, salt=model.problem.options.seed * 1000 + level + 500)
 
     def _storage(self, grid: Grid) -> tuple[bool, bool, "Layout | None"]:
@@ -163,11 +165,12 @@ class Levels:
         self.context.choices |= {"ranks": len(layout.owned), "values a rank": f"{held}%"}
         return Spread(self.scheme, grid, tuning, self.device, scratch, layout, others_on_disk)
 
-    def _blur(self, grid: Grid) -> float:
+    def _blur(self, grid: Grid, final: bool) -> float:
         """The last change from grid to grid or, before there is one, a guess from the resolution."""
         if len(self.starts) < 2 or not np.isfinite(self.starts[-2:]).all():
             return 100 / math.prod(axis.cells for axis in grid.continuous) ** (2 / max(len(grid.continuous), 1))
-        return float((np.abs(self.starts[-1] - self.starts[-2]) / (np.abs(self.starts[-1]) + 1e-300)).min())
+        changes = np.abs(np.diff(self.starts[-3 if final else -2 :], axis=0))  # two grids can agree by luck
+        return float((np.fmax.reduce(changes) / (np.abs(self.starts[-1]) + 1e-300)).min())
 
     def _snapshot(self, residual: float) -> Snapshot:
         self._concluding = (residual, len(self.starts)) if self.iteration.ending else None

@@ -95,7 +95,10 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         loose = ROUGH if not final or (costly and not settings.textbook) or (recipe.random and smooth) else 10 * FINE
         if not final and (settings.textbook or model.noises):  # here the next grid differs so little that it shows
             loose = min(loose, max(0.1 * blur, FINE)) if settings.textbook else EXACT
-        affordable = min(blur, MOST_BLUR) * min(weight, 1) ** 1.3 if not (settings.textbook or model.noises) else 0
+        affordable = min(blur, MOST_BLUR) * min(weight, 1) ** 1.3
+        if final:  # its error is the user's, so only a very costly grid stops that early
+            affordable = min(blur * min(0.1 * weight ** (0.5 if costly else 0.8), 1), MOST_BLUR)
+        affordable *= not (settings.textbook or model.noises)
         loose, blurred = max(loose, affordable), affordable > loose
     endless = not (problem.stops or settings.near_rest or settings.strides) and settings.length == "step"
     standard = Standard(
