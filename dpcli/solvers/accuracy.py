@@ -96,18 +96,24 @@ def tune_policy(solution: GridSolution) -> None:
 def _choose_look_ahead(solution: GridSolution) -> None:
     """A policy decides anew at every step, so a short look ahead is right, unless the table is too rough to trust up
     close. Where solving took long anyway, the real cost from the starts decides."""
-    model, costs = solution.model, []
-    if not solution.scheme.settings.strides:
-        return
-    for share in LOOK_AHEADS if solution.size >= LARGE and len(model.problem.starts) else ():
-        solution.tuning["look ahead"] = share
-        steps = int(TRIAL_SEGMENTS * solution.tuning["longest"] * solution.tuning["stride most"])
+    if solution.scheme.settings.strides:
+        solution.tuning["look ahead"] = LOOK_AHEADS[0]
+        if solution.size >= LARGE and len(solution.model.problem.starts):
+            solution.tuning["look ahead"] = best_trial(solution)[1]
+
+
+def best_trial(solution: GridSolution) -> tuple[float, float]:
+    """For a scheme of long steps: the least real cost, summed over the starts, and the look ahead that gives it."""
+    model, tuning, trials = solution.model, solution.tuning, []
+    steps = int(TRIAL_SEGMENTS * tuning["longest"] * tuning["stride most"])
+    for share in LOOK_AHEADS:
+        tuning["look ahead"] = share
         runs = roll_out(
             model, solution.controller("auto"), model.problem.starts.T, steps=steps, threads=solution.threads
         )
         cost = np.where(runs.ended == VIOLATION, np.inf, runs.cost + runs.weight * solution.guess(runs.final))
-        costs.append((cost.sum(), share))
-    solution.tuning["look ahead"] = min(costs)[1] if costs else LOOK_AHEADS[0]
+        trials.append((float(cost.sum()), share))
+    return min(trials)
 
 
 def _choose_caution(solution: GridSolution) -> None:

@@ -16,7 +16,14 @@ from dpcli.expr.operations import Array
 from dpcli.jit.threads import deferred_interrupt
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
-from dpcli.solvers.accuracy import accuracy_shortfall, estimate_errors, is_affordable, tune_policy, watched_states
+from dpcli.solvers.accuracy import (
+    accuracy_shortfall,
+    best_trial,
+    estimate_errors,
+    is_affordable,
+    tune_policy,
+    watched_states,
+)
 from dpcli.solvers.backward import Backward
 from dpcli.solvers.budget import (
     HEADROOM,
@@ -121,6 +128,9 @@ class Levels:
                     self.iteration = self._opened(0, None)  # the stated grid may never meet that state
                     self.level = self.lowest = 0
                     continue
+                if isinstance(self.iteration, Stationary) and self.iteration.wants_trial:
+                    trial = self._solution_of(self.iteration)
+                    self.iteration.note_trial(best_trial(trial)[0], float(trial.values(watched_states(trial)).sum()))
                 yield self._snapshot(residual)
 
     def _opened(

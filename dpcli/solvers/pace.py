@@ -27,6 +27,10 @@ MOST_BLUR = 0.12
 LEAST_SWEEPS = 50
 COSTLY = 5e6
 """Nodes times corners from which a sweep takes long enough for that to matter."""
+VERY_COSTLY = 50
+"""In units of COSTLY. A finer grid lowers all values by nearly one amount, which takes hundreds of sweeps to spread
+from the goal and hardly changes the policy; on such a grid that is not worth waiting for."""
+TRIAL_EVERY, TRIAL_GAIN = 2 * FULL_EVERY, 0.01
 COARSE_SWEEPS = (-2.5, -1.5, 0, 1, 2), (2000, 300, 250, 150, 60)
 """The most sweeps on a grid that is not final, by the logarithm of its cost relative to COSTLY."""
 PROOF_BUDGET = 3e8
@@ -56,6 +60,8 @@ class Pace:
     """How many full searches come before those."""
     evaluations: int
     most_sweeps: float
+    judged_by_policy: bool
+    """Whether the iteration also ends once the policy's real cost has stopped improving."""
     scan: int
 
     def effort(self, kind: str, searches: int, settling: bool) -> Effort:
@@ -145,5 +151,10 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         cold=-1 if warm else 1,
         evaluations=evaluations,
         most_sweeps=np.inf if final else np.interp(np.log10(weight), *COARSE_SWEEPS),
+        judged_by_policy=final
+        and weight > VERY_COSTLY
+        and settings.strides
+        and not options.tolerance
+        and len(problem.starts) > 0,
         scan=scan_points(model, settings.pieces),
     )

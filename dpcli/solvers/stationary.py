@@ -17,7 +17,7 @@ import numpy as np
 from dpcli.expr.operations import Array
 from dpcli.solvers.convergence import ROUGH, Convergence, aitken_gain
 from dpcli.solvers.grid_files import Stored
-from dpcli.solvers.pace import CALM, FOCUS, FULL_EVERY, Pace
+from dpcli.solvers.pace import CALM, FOCUS, FULL_EVERY, TRIAL_EVERY, TRIAL_GAIN, Pace
 from dpcli.solvers.restless import MOST_WATCHED, next_window, window_end
 from dpcli.solvers.solution import Checkpoint
 from dpcli.sweep.sizes import slabs
@@ -58,6 +58,8 @@ class Progress:
     skipped: float = 0.0
     """The sweeps of steady drift that were skipped."""
     trend: list[float] = field(default_factory=list)
+    trials: list[float] = field(default_factory=list)
+    """The policy's real cost, every TRIAL_EVERY sweeps."""
     ending: str | None = None
 
 
@@ -278,8 +280,24 @@ class Stationary:
             drifting[part] = tables.device.host(abs(self._last_change(part)) * sweeps > allowed)
         return drifting
 
+    @property
+    def wants_trial(self) -> bool:
+        due = self.progress.sweep % TRIAL_EVERY == 0 and self.progress.sweep >= self.standard.least_sweeps / 2
+        return self.pace.judged_by_policy and due and not (self.ending or self.progress.settling)
+
+    def note_trial(self, real_cost: float, promised: float) -> None:
+        """End if two trials in a row gained next to nothing, and the policy keeps the table's promise."""
+        trials = self.progress.trials = [*self.progress.trials[-2:], real_cost]
+        if len(trials) == 3 and trials[0] - TRIAL_GAIN * abs(trials[0]) <= real_cost <= promised:
+            self.progress.ending = "policy settled"
+
     def verdict(self, warnings: list[str]) -> Literal["converged", "limit"]:
-        if self.ending == "drifting" and self._drifting().any():
+        if self.ending == "policy settled":
+            warnings.append(
+                "the policy's real cost stopped improving while the values were still falling, so they overstate it; "
+                "state solver.tolerance to iterate further"
+            )
+        elif self.ending == "drifting" and self._drifting().any():
             warnings.append("from some states, though not the starts, the total is unbounded; their value is infinite")
         elif self.ending in ("stuck", "drifting") and self.standard.tolerance and not self.standard.average:
             warnings.append(
