@@ -30,7 +30,7 @@ COSTLY = 5e6
 VERY_COSTLY = 50
 """In units of COSTLY. A finer grid lowers all values by nearly one amount, which takes hundreds of sweeps to spread
 from the goal and hardly changes the policy; on such a grid that is not worth waiting for."""
-TRIAL_EVERY, TRIAL_GAIN = 2 * FULL_EVERY, 0.01
+TRIAL_EVERY, TRIAL_GAIN = 2 * FULL_EVERY, 0.02
 COARSE_SWEEPS = (-2.5, -1.5, 0, 1, 2), (2000, 300, 250, 150, 60)
 """The most sweeps on a grid that is not final, by the logarithm of its cost relative to COSTLY."""
 PROOF_BUDGET = 3e8

@@ -283,7 +283,8 @@ class Stationary:
     @property
     def wants_trial(self) -> bool:
         due = self.progress.sweep % TRIAL_EVERY == 0 and self.progress.sweep >= self.standard.least_sweeps / 2
-        return self.pace.judged_by_policy and due and not (self.ending or self.progress.settling)
+        slow = self.pace.judged_by_policy and self.tables.device.name == "cpu"
+        return slow and due and not (self.ending or self.progress.settling)
 
     def note_trial(self, real_cost: float, promised: float) -> None:
         """End if two trials in a row gained next to nothing, and the policy keeps the table's promise."""
