@@ -2,7 +2,7 @@
 
     python benchmarks/ranks.py [--ranks 2] [--side 30] [--problem two_link]
 
-Every axis of the problem gets `side` nodes. It also times the exchange of one table between ranks, and prints the
+Every axis of the problem gets `side` nodes, and 150 sweeps. It also times the exchange of one table between ranks, and prints the
 projection to more machines that docs/scale.md explains.
 """
 
@@ -21,12 +21,14 @@ import numpy as np
 import dpcli
 
 MPIEXEC = which("mpiexec", path=sysconfig.get_path("scripts")) or "mpiexec"
+SWEEPS = 150
 EXCHANGED = 1 << 27
 
 
 def solve(ranks: int, problem: str, grid: dict[str, int], folder: Path) -> dict:
     launcher = [MPIEXEC, "-n", str(ranks)] * (ranks > 1)
     options = ["--threads", "1", "--device", "cpu", "--no-report", "--json", "--set", f"grid={grid}", "-o", folder]
+    options += ["--set", "solver.levels=1", "--set", f"solver.max_sweeps={SWEEPS}"]
     began = time.perf_counter()
     done = subprocess.run(
         [*launcher, sys.executable, "-m", "dpcli", "solve", problem, *options], stdout=subprocess.PIPE

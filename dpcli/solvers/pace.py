@@ -33,6 +33,8 @@ from the goal and hardly changes the policy; on such a grid that is not worth wa
 TRIAL_EVERY, TRIAL_GAIN = 2 * FULL_EVERY, 0.02
 COARSE_SWEEPS = (-2.5, -1.5, 0, 1, 2), (2000, 300, 250, 150, 60)
 """The most sweeps on a grid that is not final, by the logarithm of its cost relative to COSTLY."""
+FINAL_SWEEPS = (-2.5, -1, 0), (50_000, 3000, 1000)
+"""The same for the final grid, where nothing guarantees an end and the user has set no limit."""
 PROOF_BUDGET = 3e8
 """Evaluations of Q that random actions will spend unasked on a search that proves convergence."""
 LAUNCH_NODES = 8000
@@ -133,6 +135,7 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         evaluations = 0  # around a cycle that costs nothing, a policy's own values can pass for the best ones
     first_kind = "random" if recipe.random and (warm or options.method != "auto") else "search"
     first_kind = "search" if model.can_fail else "near" if searches_near and warm else first_kind
+    capped = not final or (loose is not None and bound == 1 and not (options.max_sweeps or options.max_seconds))
     cheap_proof = work * plans < PROOF_BUDGET and (bound < 1 or not smooth)
     return Pace(
         scheme=scheme,
@@ -150,7 +153,7 @@ def pace_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, warm: bool
         searches_near=searches_near,
         cold=-1 if warm else 1,
         evaluations=evaluations,
-        most_sweeps=np.inf if final else np.interp(np.log10(weight), *COARSE_SWEEPS),
+        most_sweeps=np.interp(np.log10(weight), *(FINAL_SWEEPS if final else COARSE_SWEEPS)) if capped else np.inf,
         judged_by_policy=final
         and weight > VERY_COSTLY
         and settings.strides

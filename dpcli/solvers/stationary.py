@@ -182,7 +182,7 @@ class Stationary:
             progress.kind = "random"
         elif pace.evaluations:
             progress.kind, progress.evaluations, progress.searched = "evaluate", 0, size
-        progress.ending = ending or ("converged" if progress.sweep >= pace.most_sweeps else None)
+        progress.ending = ending or ("exhausted" if progress.sweep >= pace.most_sweeps else None)
 
     def _settle_margins(self) -> None:
         progress, tables = self.progress, self.tables
@@ -293,6 +293,11 @@ class Stationary:
             self.progress.ending = "policy settled"
 
     def verdict(self, warnings: list[str]) -> Literal["converged", "limit"]:
+        if self.ending == "exhausted":
+            warnings.append(
+                f"the values had not settled after {self.progress.sweep:,} sweeps; the grid may be too coarse"
+            )
+            return "limit"
         if self.ending == "policy settled":
             warnings.append(
                 "the policy's real cost stopped improving while the values were still falling, so they overstate it; "
