@@ -2,8 +2,8 @@
 
     python benchmarks/ranks.py [--ranks 2] [--side 30] [--problem two_link]
 
-Every axis of the problem gets `side` nodes, and 150 sweeps. It also times the exchange of one table between ranks, and prints the
-projection to more machines that docs/scale.md explains.
+Every axis of the problem gets `side` nodes, and 150 sweeps. It also times the exchange of one table between ranks,
+and prints the projection to more machines that docs/scale.md explains.
 """
 
 import argparse

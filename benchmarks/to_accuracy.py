@@ -8,7 +8,7 @@ import tempfile
 from timing import HERE, dp, peer_arguments, show, show_ratio, solve, timed
 
 OPTIMUM = 5.6337
-SETTINGS = ["jax,700,21,5,2.5", "quantecon,700,21,5,2.5", "drake,300,15,8,2.5"]
+SETTINGS = ["jax,600,21,4,2.5", "quantecon,700,31,4,2.5", "drake,300,15,8,2.5"]
 """The peer, its nodes along an axis, its torques, the steps that it holds one for, and its largest torque."""
 
 
