@@ -22,6 +22,6 @@ system:
     omega: (g * sin(theta) - acceleration * cos(theta)) / length
 cost:
   running: x^2 + 0.1 * v^2 + 2 * theta^2 + 0.02 * force^2
-grid: {x: 11, v: 13, theta: 13, omega: 15}
+grid: {x: 13, v: 15, theta: 17, omega: 17}
 starts:
   - {x: 0, v: 0, theta: 0.25, omega: 0}

@@ -265,4 +265,5 @@ def test_the_sampling_error_is_of_the_size_of_the_real_error():
     changes = {"grid": {"x": 33, "v": 33}}
     exact = start(solve("lqg", changes))["value"]
     found = [start(solve("lqg", changes, method="monte-carlo", samples=16, seed=seed)) for seed in range(6)]
-    assert all(abs(one["value"] - exact) <= 3 * one["sampling_error"] for one in found), (exact, found)
+    assert all(abs(one["value"] - exact) <= 3 * one["error_estimate"] for one in found), (exact, found)
+    assert all(0 < one["sampling_error"] <= one["error_estimate"] for one in found)

@@ -17,6 +17,7 @@ If the changes stop shrinking while the starts' values drift steadily, the total
 
 import math
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -27,6 +28,7 @@ EXACT, FINE, ROUGH = 1e-6, 1e-5, 2e-3
 """Default tolerances, as shares of the problem's scale."""
 
 FIRST_WINDOW = 64
+LONG_MEMORY = 1e4
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,7 @@ class Convergence:
         spread, middle = (change.greatest - change.least) / 2, (change.greatest + change.least) / 2
         size = spread if standard.shifts or standard.average else change.residual
 
-        memory = 1e4
-        if past and change.mean < past[1]:
-            memory = 1 / max(1 - (change.mean / past[1]) ** (1 / (sweep - past[0])), 1e-7)
+        memory = self._memory()
         if standard.average:
             self.scale, self.error, self.shift = max(abs(middle), 1e-3 * self.scale), size + rounding, middle
         elif bound < 1:
@@ -123,6 +123,19 @@ class Convergence:
             return self._stalled(standard) if len(self.windows) >= 4 and sweep >= standard.patience else None
         return None
 
+    def _memory(self) -> float:
+        """For how many more sweeps the changes will last, by the slower half of the recent searches: one quick fall,
+        such as follows a leap, says little."""
+        if len(self.recent) < 5:
+            return LONG_MEMORY
+        marks = self.recent[0], self.recent[len(self.recent) // 2], self.recent[-1]
+        return max(
+            1 / max(1 - (later[1] / earlier[1]) ** (1 / (later[0] - earlier[0])), 1e-7)
+            if later[1] < earlier[1]
+            else LONG_MEMORY
+            for earlier, later in pairwise(marks)
+        )
+
     def _stalled(self, standard: Standard) -> str | None:
         sweeps, sizes, ripples, *starts = np.array(self.windows[-3:]).T
         decline = (1 - (sizes[1:] + ripples[:-1]) / np.maximum(sizes[:-1], 1e-300)) / np.diff(sweeps)
@@ -137,14 +150,17 @@ class Convergence:
         return "unbounded" if (drifts & moving).any() else None if moving.any() else "drifting"
 
 
-def aitken_gain(trend: Array, last: Array, bound: float) -> float:
+def aitken_gain(trend: Array, last: Array, bound: float, exact: bool) -> float:
     """Once values move along one direction by amounts that shrink by a ratio r, what is left is r / (1 - r) times the
-    latest move. 0 where the moves `last` and `trend` show no such thing; `bound` is the most that r can be."""
+    latest move. 0 where the moves `last` and `trend` show no such thing; `bound` is the most that r can be.
+    Without a discount, only an `exact` scheme can tell an r very near 1 from a drift."""
     overlap = (trend * last).sum() if len(last) else 0
     alignment = overlap**2 / ((trend**2).sum() * (last**2).sum()) if overlap > 0 else 0
     if alignment < 0.998:
         return 0.0
     ratio = min(overlap / (last**2).sum(), bound)
     return (
-        ratio / (1 - ratio) if 0.5 < ratio < (1 if bound < 1 else 1 - 1e-6 if alignment > 1 - 1e-9 else 0.97) else 0.0
+        ratio / (1 - ratio)
+        if 0.5 < ratio < (1 if bound < 1 else 1 - 1e-6 if exact and alignment > 1 - 1e-9 else 0.97)
+        else 0.0
     )

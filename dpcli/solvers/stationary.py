@@ -22,6 +22,7 @@ from dpcli.solvers.restless import MOST_WATCHED, next_window, window_end
 from dpcli.solvers.solution import Checkpoint
 from dpcli.sweep.sizes import slabs
 from dpcli.sweep.tables import Change, Row, Tables
+from dpcli.sweep.update import SETTLING_SWEEPS
 from dpcli.tables.grid import Grid
 
 DAMPING = 0.3
@@ -45,6 +46,9 @@ class Progress:
     step: int | None = None
     """The next step of a period that is part done."""
     unsettled: int = 0
+    infeasible: int = 0
+    grew_at: int = 0
+    """The sweep at which that many nodes were first infeasible."""
     searched: float = 0.0
     """The size of the last search's change."""
     fully_searched: float = 0.0
@@ -168,7 +172,7 @@ class Stationary:
             return
         progress.searches += progress.kind == "search"
         if progress.settling:
-            self._settle_margins()
+            self._settle_margins(change)
         ending = self._judge(change)
         if progress.settling and not ending:
             return
@@ -184,10 +188,13 @@ class Stationary:
             progress.kind, progress.evaluations, progress.searched = "evaluate", 0, size
         progress.ending = ending or ("exhausted" if progress.sweep >= pace.most_sweeps else None)
 
-    def _settle_margins(self) -> None:
+    def _settle_margins(self, change: Change) -> None:
         progress, tables = self.progress, self.tables
+        if change.infeasible > 1.001 * progress.infeasible:
+            progress.infeasible, progress.grew_at = change.infeasible, progress.sweep
+        jitters = progress.sweep > progress.grew_at + max(SETTLING_SWEEPS, progress.grew_at // 2)
         few = progress.unsettled <= 1e-4 * tables.grid.size and progress.sweep > 2
-        if few or not tables.margins_active or progress.sweep >= MOST_SETTLING_SWEEPS:
+        if few or jitters or not tables.margins_active or progress.sweep >= MOST_SETTLING_SWEEPS:
             progress.settling = False
             tables.copy(("margins", self.period or 1 - progress.layer), ("margins", progress.layer))
         progress.unsettled = 0
@@ -252,7 +259,9 @@ class Stationary:
             return
         probed, feasible = self._read(self._probes)
         trend = (probed - tables.read(earlier, self._probes)) * feasible
-        gain = aitken_gain(trend, np.array(progress.trend), self.standard.bound**LEAP_EVERY)
+        gain = aitken_gain(
+            trend, np.array(progress.trend), self.standard.bound**LEAP_EVERY, self.standard.loose is None
+        )
         progress.trend = [] if gain else trend.tolist()
         if gain:
             tables.extrapolate(self._present, earlier, gain)

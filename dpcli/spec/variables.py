@@ -154,5 +154,6 @@ def _rouwenhorst(entry: Ar1, key: str, scope: Scope) -> tuple[Array, Array]:
     for _ in range(n - 1):
         kept.append(np.convolve(kept[-1], [1 - stay, stay]))
     transition = np.array([np.convolve(kept[ones], kept[n - 1 - ones][::-1]) for ones in range(n)])
-    values = mean + std * math.sqrt((n - 1) / (1 - rho**2)) * (2 * np.arange(n) - (n - 1)) / (n - 1)
+    with np.errstate(all="ignore"):  # values that are not finite are refused below
+        values = mean + std * math.sqrt((n - 1) / (1 - rho**2)) * (2 * np.arange(n) - (n - 1)) / (n - 1)
     return _listed(values.tolist(), key, scope), normalised(transition, key)
