@@ -31,6 +31,8 @@ class Copier:
         self.values += 1
         if isinstance(value, str):
             self.text += len(value)
+            if not value.isascii() and any("\ud800" <= character <= "\udfff" for character in value):
+                self.give_up(key, "this text holds half of a Unicode surrogate pair, which no file can store")
         if depth > limits.NESTING:
             self.give_up(key, f"lists and mappings are nested more than {limits.NESTING} deep")
         if self.values > limits.VALUES:
