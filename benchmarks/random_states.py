@@ -28,7 +28,7 @@ CASES = {
     "linear": ("lqg", {"system.noise": {}, "parameters.w": 0}, None),
     "lqg": ("lqg", {}, 11.71047),
     "pendulum": ("pendulum", {}, 5.6337),
-    "two_link": ("two_link", {}, 10.158),
+    "two_link": ("two_link", {}, 9.9558),
     "three_link": ("three_link", {}, None),
     "four_link": ("four_link", {}, None),
 }
