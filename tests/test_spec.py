@@ -9,17 +9,10 @@ import yaml
 
 from dpcli.expr.graph import evaluate
 from dpcli.spec.errors import BadInput
-from dpcli.spec.load import (
-    checked_states,
-    load_problem,
-    parse_assignment,
-    parse_expression,
-    parse_point,
-    reload,
-    save_problem,
-)
+from dpcli.spec.load import load_problem, parse_assignment, reload, save_problem
+from dpcli.spec.points import checked_states, parse_expression, parse_point
 from dpcli.spec.problem import OUTCOME
-from dpcli.spec.schema import json_schema
+from dpcli.spec.sections import json_schema
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted((ROOT / "problems").glob("*.yaml"))
@@ -302,7 +295,7 @@ def test_arrays_of_objects_are_not_unpickled(tmp_path):
 def test_schema():
     schema = json.loads(json.dumps(json_schema(), allow_nan=False))
     assert schema["additionalProperties"] is False
-    assert "lqr" in schema["$defs"]["Solver"]["properties"]["method"]["enum"]
+    assert "lqr" in schema["properties"]["solver"]["properties"]["method"]["enum"]
 
 
 def test_the_reference_shows_a_valid_problem_and_every_limit(tmp_path):

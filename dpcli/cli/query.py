@@ -33,7 +33,7 @@ def query(
     import numpy as np
 
     from dpcli import api
-    from dpcli.spec.load import checked_states, parse_point
+    from dpcli.spec.points import checked_states, parse_point
 
     run = api.load(folder)
     problem = run.problem
@@ -62,7 +62,7 @@ def query(
 
 def _read_states(problem: Problem, file: Path) -> Array:
     from dpcli.spec.csvfile import read_columns
-    from dpcli.spec.load import checked_states
+    from dpcli.spec.points import checked_states
 
     rows = read_columns(file, problem.state_names, words={state.name: state.words for state in problem.states})
     try:

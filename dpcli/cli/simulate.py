@@ -41,8 +41,7 @@ def simulate(
 ) -> None:
     """Run a saved policy on the stated system."""
     from dpcli import api
-    from dpcli.spec.load import parse_point
-    from dpcli.spec.points import split_at_commas
+    from dpcli.spec.points import parse_point, split_at_commas
 
     run = api.load(folder)
     if csv:

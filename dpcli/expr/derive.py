@@ -10,8 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.expr.graph import ONE, ZERO, Node, Operand, apply, constant, evaluate, fold, ordered, variable, where
-from dpcli.expr.operations import Array, Data
+from dpcli.expr.graph import (
+    ONE,
+    ZERO,
+    Node,
+    Operand,
+    apply,
+    constant,
+    element,
+    evaluate,
+    fold,
+    ordered,
+    rank,
+    variable,
+    where,
+)
+from dpcli.expr.operations import Array
 
 
 def _power(y: Node, base: Node, exponent: Node) -> tuple[Node, Node]:
@@ -66,9 +80,8 @@ def _table_slope(node: Node, position: int) -> Node:
     x, axis = node.args[position], node.data.axes[position]
     if len(axis) < 2:
         return ZERO
-    rank = apply("table", x, data=Data("#rank", np.arange(len(axis), dtype=float), (axis,)))
-    cell = apply("min", apply("floor", rank), len(axis) - 2)
-    low, high = (apply("index", cell + side, data=Data("#axis", axis)) for side in (0, 1))
+    cell = apply("min", apply("floor", rank(x, axis)), len(axis) - 2)
+    low, high = (element(axis, cell + side) for side in (0, 1))
     at_low, at_high = (
         apply("table", *node.args[:position], end, *node.args[position + 1 :], data=node.data) for end in (low, high)
     )

@@ -82,7 +82,7 @@ def variable(name: str) -> Node:
     return _intern("var", (), name)
 
 
-ZERO, ONE = constant(0), constant(1)
+ZERO, ONE, NAN = constant(0), constant(1), constant(math.nan)
 
 
 def apply(op: str, *operands: Operand, data: Data | None = None) -> Node:
@@ -131,6 +131,11 @@ def combine(op: str, nodes: Iterable[Operand], empty: float) -> Node:
 def element(values: Any, *indices: Operand, name: str = "#list") -> Node:
     """One entry of an array of numbers."""
     return apply("index", *indices, data=Data(name, np.ascontiguousarray(values, dtype=float)))
+
+
+def rank(x: Operand, points: Array) -> Node:
+    """Where x lies among increasing `points`, counted in positions; beyond an end it is at that end."""
+    return apply("table", x, data=Data("#rank", np.arange(len(points), dtype=float), (points,)))
 
 
 def ordered(roots: Iterable[Node]) -> list[Node]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dpcli.expr.graph import Node, fold
+from dpcli.expr.graph import NAN, Node, fold
 from dpcli.expr.operations import CONDITIONS, OPERATIONS
 
 INF = math.inf
@@ -45,24 +45,25 @@ _MONOTONE = {
 
 def bounds(roots: Sequence[Node], ranges: Mapping[str, tuple[float, float]]) -> list[tuple[float, float]]:
     """The least and greatest value of each root while the variables stay in `ranges`; one left out is unbounded."""
+    return [(float(span.low), float(span.high)) for span in _spans(roots, ranges, ())]
 
-    def visit(node: Node, args: list[_Span]) -> _Span:
-        if node.op == "var":
-            return _Span(*ranges.get(node.data, (-INF, INF)))
-        span = _Span(node.data, node.data) if node.is_constant else _span(node, args)
-        return span if span.low <= span.high else _ANY
 
-    with np.errstate(all="ignore"):
-        return [(float(span.low), float(span.high)) for span in fold(roots, visit)]
+def may_be_nan(nodes: Sequence[Node], ranges: Mapping[str, tuple[float, float]], whole: Collection[str]) -> set[Node]:
+    """Those of `nodes` that may be NaN while the variables stay in `ranges` and those named in `whole` are whole."""
+    integers = {node for node, is_whole in zip(nodes, _are_integers(nodes, whole), strict=True) if is_whole}
+    return {node for node, span in zip(nodes, _spans(nodes, ranges, integers), strict=True) if span.nan}
 
 
 def is_integer(node: Node, integer_names: Collection[str]) -> bool:
     """True only if every finite value of `node` is whole when the named variables are."""
+    return _are_integers([node], integer_names)[0]
 
+
+def _are_integers(roots: Sequence[Node], integer_names: Collection[str]) -> list[bool]:
     def visit(part: Node, args: list[bool]) -> bool:
         match part.op:
             case "const":
-                return bool(part.data == np.floor(part.data))
+                return not math.isfinite(part.data) or part.data.is_integer()
             case "var":
                 return part.data in integer_names
             case "add" | "sub" | "mul" | "mod" | "neg" | "abs" | "min" | "max" | "wrap":
@@ -75,7 +76,22 @@ def is_integer(node: Node, integer_names: Collection[str]) -> bool:
                 return bool(np.all(part.data.values == np.floor(part.data.values)))
         return part.op in (*CONDITIONS, "floor", "ceil", "round", "sign")
 
-    return fold([node], visit)[0]
+    return fold(roots, visit)
+
+
+def _spans(roots: Sequence[Node], ranges: Mapping[str, tuple[float, float]], integers: Collection[Node]) -> list[_Span]:
+    def visit(node: Node, args: list[_Span]) -> _Span:
+        if node.op == "var":
+            return _Span(*ranges.get(node.data, (-INF, INF)))
+        if node.op == "index":
+            axes = zip(node.args, args, node.data.values.shape, strict=True)
+            valid = all(index in integers and not at.nan and 0 <= at.low <= at.high < size for index, at, size in axes)
+            return _Span(node.data.values.min(), node.data.values.max(), not valid)
+        span = _Span(node.data, node.data) if node.is_constant else _span(node, args)
+        return span if span.low <= span.high else _ANY
+
+    with np.errstate(all="ignore"):
+        return fold(roots, visit)
 
 
 def _span(node: Node, args: list[_Span]) -> _Span:
@@ -89,9 +105,13 @@ def _span(node: Node, args: list[_Span]) -> _Span:
         return _Span(float(surely), float(maybe))
     match op:
         case "add":
-            return _Span(a.low + b.low, a.high + b.high, wild)
+            return _Span(
+                a.low + b.low, a.high + b.high, nan or math.isnan(a.low + b.high) or math.isnan(a.high + b.low)
+            )
         case "sub":
-            return _Span(a.low - b.high, a.high - b.low, wild)
+            return _Span(
+                a.low - b.high, a.high - b.low, nan or math.isnan(a.low - b.low) or math.isnan(a.high - b.high)
+            )
         case "mul" if node.args[0] is node.args[1]:
             return _corners("pow", nan, _size(a), _Span(2, 2))
         case "mul":
@@ -111,13 +131,13 @@ def _span(node: Node, args: list[_Span]) -> _Span:
             return _corners(op, nan, *map(_size, args))
         case "where":
             surely, maybe = a.truth
+            if node.args[1] is NAN:
+                return b._replace(nan=b.nan or maybe)
             if surely or not maybe:
                 return args[1] if surely else b
             return _Span(min(args[1].low, b.low), max(args[1].high, b.high), args[1].nan or b.nan)
         case "wrap":
             return _Span(args[1].low, max(args[1].high, b.high), wild or args[1].high >= b.low)
-        case "index":
-            return _Span(node.data.values.min(), node.data.values.max(), True)
         case "table":
             return _Span(node.data.values.min(), node.data.values.max(), nan)
         case "sin" | "cos":

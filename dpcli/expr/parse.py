@@ -6,10 +6,10 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from difflib import get_close_matches
+from functools import reduce
 
-from dpcli.expr.graph import Node, apply, clip, combine, constant, substitute, variable, where
-from dpcli.expr.operations import Data
+from dpcli.expr.graph import NAN, ZERO, Node, apply, clip, combine, constant, fold, variable
+from dpcli.expr.operations import CONDITIONS, Data
 
 
 class ExpressionError(ValueError):
@@ -79,9 +79,11 @@ def names_in(text: str) -> list[str]:
     return [token for token in _TOKEN.findall(text) if NAME.match(token)]
 
 
-def closest(word: str, choices: Iterable[str]) -> str | None:
+def closest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
+    from difflib import get_close_matches
+
     lowered = {choice.lower(): choice for choice in choices}
-    matches = get_close_matches(word[:100].lower(), list(lowered)[:2000], n=1)
+    matches = get_close_matches(word[:100].lower(), list(lowered)[:2000], n=1, cutoff=likeness)
     return lowered[matches[0]] if matches else None
 
 
@@ -127,10 +129,15 @@ class _Parser:
             for marker, message in self.bad_reads.items():
                 if marker in value.names and _always_reads(value, marker):
                     raise ExpressionError(message)
-            return substitute([value], dict.fromkeys(self.bad_reads, math.nan))[0]
+            return fold([value], self.without_markers)[0]
         if isinstance(value, Listing) and self.bad_reads:
             raise ExpressionError(next(iter(self.bad_reads.values())))
         return value
+
+    def without_markers(self, node: Node, args: list[Node]) -> Node:
+        if not node.uses(self.bad_reads):
+            return node
+        return _strictly(node.op, *args, data=node.data) if args else NAN
 
     def take(self, token: str) -> bool:
         return self.tokens[-1] == token and bool(self.tokens.pop())
@@ -161,13 +168,13 @@ class _Parser:
             token = self.tokens[-1]
             if token in _BINARY and _BINARY[token][1] > binding:
                 op, strength = _BINARY[self.tokens.pop()]
-                left = apply(op, as_number(left), self.number(_SIGN if op == "pow" else strength))
+                left = _strictly(op, as_number(left), self.number(_SIGN if op == "pow" else strength))
             elif token in _COMPARISONS and binding < _COMPARE:
                 left = self.chain(as_number(left))
             elif binding < _IF and self.take("if"):
                 condition = self.number(_IF)
                 self.expect("else")
-                left = where(condition, as_number(left), self.number(0))
+                left = _strictly("where", condition, as_number(left), self.number(0))
             else:
                 self.depth -= 1
                 return left
@@ -177,9 +184,9 @@ class _Parser:
         while self.tokens[-1] in _COMPARISONS:
             token = self.tokens.pop()
             right = self.number(_COMPARE)
-            links.append(apply(_COMPARISONS[token], *((right, left) if token[0] == ">" else (left, right))))
+            links.append(_strictly(_COMPARISONS[token], *((right, left) if token[0] == ">" else (left, right))))
             left = right
-        return combine("and", links, 1)
+        return reduce(lambda first, second: _strictly("and", first, second), links)
 
     def operand(self) -> Value:
         if self.take("-"):
@@ -187,7 +194,7 @@ class _Parser:
         if self.take("+"):
             return self.number(_SIGN)
         if self.take("not"):
-            return apply("not", self.number(_NOT))
+            return _strictly("not", self.number(_NOT))
         token = self.tokens[-1]
         value: Value
         if self.take("("):
@@ -252,6 +259,14 @@ class _Parser:
             hint = f"read a list as {name}[i]" if isinstance(value, Listing) else "write * to multiply"
             raise ExpressionError(f"{name} is not a function or a table; {hint}")
         return value
+
+
+def _strictly(op: str, *args: Node, data: Data | None = None) -> Node:
+    """As `apply`, but a condition on a constant that is not a number is none either, where folding would hide it."""
+    first = args[0]
+    is_settled = op in ("and", "or") and (not first.is_constant or (first is ZERO) == (op == "and"))
+    tested = args[:1] if op == "where" or is_settled else args if op in CONDITIONS else ()
+    return NAN if NAN in tested else apply(op, *args, data=data)
 
 
 def _always_reads(root: Node, name: str) -> bool:

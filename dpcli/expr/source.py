@@ -88,11 +88,6 @@ class Source(ABC):
         return self._names[id(values)][0]
 
 
-def rank(x: Node, points: Array) -> Node:
-    """Where x lies among increasing `points`, counted in positions; beyond an end it is at that end."""
-    return apply("table", x, data=Data("#rank", np.arange(len(points), dtype=float), (points,)))
-
-
 def _without_tables(node: Node, args: list[Node]) -> Node:
     """A look-up table as ranks and list entries, so that no language needs its own interpolation."""
     if node.op != "table":

@@ -20,14 +20,15 @@ from dpcli.expr.graph import (
     combine,
     constant,
     element,
+    rank,
     substitute,
     variable,
     where,
 )
 from dpcli.expr.interval import bounds
-from dpcli.expr.operations import Data
 from dpcli.model.margins import SLACK, bounded, margin_of, sample_points, worst_of
 from dpcli.spec.problem import OUTCOME, Noise, Problem, State, Stop
+from dpcli.spec.ranges import HUGE, variable_ranges
 
 STEP = variable("step")
 
@@ -118,14 +119,7 @@ class Model:
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:
         """Bounds on every variable inside the table. An unbounded noise counts as merely huge."""
-        problem = self.problem
-        ranges = {state.name: (state.low, state.high) for state in problem.states}
-        ranges["step"] = (0.0, (problem.horizon or problem.period or 1) - 1.0)
-        ranges["time"] = (0.0, (ranges["step"][1] + 1) * problem.dt)
-        for action, ends in zip(problem.actions, self.action_bounds, strict=True):
-            low, high = bounds(ends, ranges)
-            ranges[action.name] = (low[0], high[1])
-        return ranges | dict.fromkeys(problem.noise_names, (-1e30, 1e30))
+        return variable_ranges(self.problem, at_end=False) | dict.fromkeys(self.problem.noise_names, (-HUGE, HUGE))
 
     @cached_property
     def cost_range(self) -> tuple[float, float]:
@@ -145,6 +139,11 @@ class Model:
     @cached_property
     def motion(self) -> Motion:
         return self.motion_over(ONE)
+
+    @property
+    def before_events(self) -> list[Node]:
+        """The state that the dynamics alone lead to."""
+        return self._advance(ONE)[0]
 
     def motion_over(self, steps: Node) -> Motion:
         """The motion with the integrator's step lengthened to `steps` times dt. Only 1 is the stated problem."""
@@ -236,10 +235,8 @@ def position_in_list(state: State, x: Node) -> Node:
     order = np.argsort(state.values)
     if np.array_equal(state.values, np.arange(len(order))):
         return apply("min", apply("max", apply("round", x), 0), len(order) - 1)
-    rank = apply(
-        "round", apply("table", x, data=Data("#rank", np.arange(len(order), dtype=float), (state.values[order],)))
-    )
-    return rank if np.all(np.diff(order) > 0) else element(order, rank)
+    position = apply("round", rank(x, state.values[order]))
+    return position if np.all(np.diff(order) > 0) else element(order, position)
 
 
 def snapped(state: State, x: Node) -> Node:

@@ -10,8 +10,7 @@ from dpcli.expr.operations import Array
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
-from dpcli.spec.load import parse_expression
-from dpcli.spec.points import word_values
+from dpcli.spec.points import parse_expression, word_values
 from dpcli.spec.problem import Action, Problem
 from dpcli.trajectory.rollout import Controller
 

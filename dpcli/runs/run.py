@@ -23,7 +23,8 @@ from dpcli.solvers.driver import HISTORY_COLUMNS
 from dpcli.solvers.registry import solution_class
 from dpcli.solvers.solution import Solution
 from dpcli.spec.errors import BadInput, Fault
-from dpcli.spec.load import checked_states, load_problem
+from dpcli.spec.load import load_problem
+from dpcli.spec.points import checked_states
 from dpcli.spec.problem import Problem
 from dpcli.trajectory.rollout import Controller
 

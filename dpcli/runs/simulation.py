@@ -17,7 +17,8 @@ from dpcli.model.step import Model
 from dpcli.runs.actions import written_controller
 from dpcli.runs.paths import path_columns, read_history, write_paths
 from dpcli.spec.errors import BadInput
-from dpcli.spec.load import checked_states, reload
+from dpcli.spec.load import reload
+from dpcli.spec.points import checked_states
 from dpcli.trajectory.rollout import ENDINGS, VIOLATION, Controller, Episodes, expected_steps, roll_out
 
 if TYPE_CHECKING:

@@ -50,7 +50,7 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
     )
     of_choice = of_state | scope.named(ACTION)
     stops = tuple(
-        Stop(*(scope.formula(raw, f"{goal}.stop.{i}.{part}", of_choice) for part, raw in stop))
+        Stop(*(scope.formula(getattr(stop, part), f"{goal}.stop.{i}.{part}", of_choice) for part in ("when", "value")))
         for i, stop in enumerate(objective.stop)
     )
     discount = ONE if file.discount is None else scope.formula(file.discount, "discount", of_state)
@@ -149,7 +149,7 @@ def _objective(file: ProblemFile, scope: Scope) -> tuple[str, Objective]:
         scope.faults.add("reward", "give cost or reward, not both")
     elif not file.cost and not file.reward:
         scope.faults.add("cost", "a problem needs a cost to minimise or a reward to maximise")
-    return ("reward", file.reward) if file.reward else ("cost", file.cost or Objective.model_construct())
+    return ("reward", file.reward) if file.reward else ("cost", file.cost or Objective())
 
 
 def _steps(raw: Any, key: str, scope: Scope) -> int | None:

@@ -7,36 +7,15 @@ from dpcli.expr.graph import Node
 from dpcli.expr.interval import bounds
 from dpcli.spec.faults import Faults
 from dpcli.spec.indices import check_indices
-from dpcli.spec.problem import Noise, Problem
-
-Ranges = dict[str, tuple[float, float]]
+from dpcli.spec.problem import Problem
+from dpcli.spec.ranges import Ranges, variable_ranges
 
 
 def check_problem(problem: Problem, with_edge: Collection[str], faults: Faults) -> None:
     """`with_edge` names the states whose edge the file states."""
-    ranges = variable_ranges(problem)
+    ranges = variable_ranges(problem, at_end=True)
     _check_edges(problem, with_edge, ranges, faults)
     check_indices(problem, ranges, faults)
-
-
-def variable_ranges(problem: Problem) -> Ranges:
-    """Bounds on `step`, `time` and every action and noise, while each state is in its range."""
-    last = problem.horizon or (problem.period or 1) - 1
-    ranges: Ranges = {"step": (0, last), "time": (0, (last + 1) * problem.dt)}
-    ranges |= {state.name: (state.low, state.high) for state in problem.states}
-    for action in problem.actions:
-        low, high = bounds([action.low, action.high], ranges)
-        ranges[action.name] = low[0], max(low[0], high[1])
-    return ranges | {noise.name: _support(noise, ranges) for noise in problem.noises}
-
-
-def _support(noise: Noise, ranges: Ranges) -> tuple[float, float]:
-    if noise.distribution == "listed":
-        return bounds([noise.parameters["value"]], ranges)[0]
-    if noise.distribution == "uniform":
-        low, high = bounds([noise.parameters["low"], noise.parameters["high"]], ranges)
-        return min(low[0], high[0]), max(low[1], high[1])
-    return -math.inf if noise.distribution == "normal" else 0, math.inf
 
 
 def _check_edges(problem: Problem, with_edge: Collection[str], ranges: Ranges, faults: Faults) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from dpcli.expr.graph import Node, constant, variable
 from dpcli.expr.operations import Data
-from dpcli.expr.parse import FUNCTIONS, NAME, Listing, Value, did_you_mean, names_in, shown
+from dpcli.expr.parse import FUNCTIONS, NAME, Listing, Value, closest, did_you_mean, names_in, shown
 from dpcli.spec import limits
 from dpcli.spec.faults import Refusal
 from dpcli.spec.problem import Formula
@@ -76,7 +75,7 @@ def _define_words(values: Any, key: str, scope: Scope) -> None:
     # Among numbers, a word that is nearly a parameter is far more likely a slip than a label.
     parameters = sorted(scope.named(PARAMETER)) if 0 < len(words) < len(values) else []
     for position, word in words.items():
-        for meant in get_close_matches(word, parameters[:100], n=1, cutoff=0.75):
+        if parameters and (meant := closest(word, parameters[:100], 0.75)) and len(word) > 1:
             scope.faults.add(f"{key}.{position}", f"unknown name {word!r}; did you mean {meant!r}?")
         if word not in scope.kinds and scope.declare(word, WORD, f"{key}.{position}"):
             scope.names[word] = constant(position)

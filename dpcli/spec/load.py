@@ -14,21 +14,11 @@ from dpcli.spec.checks import check_problem
 from dpcli.spec.document import ArrayStore, Copier, override
 from dpcli.spec.errors import BadInput, Fault
 from dpcli.spec.faults import Faults
-from dpcli.spec.points import checked_states, parse_expression, parse_point
+from dpcli.spec.guards import guarded
 from dpcli.spec.problem import Problem, Source
-from dpcli.spec.schema import validated
 from dpcli.spec.scope import Scope
+from dpcli.spec.sections import validated
 from dpcli.spec.yamlfile import read_yaml, read_yaml_file, write_yaml
-
-__all__ = [
-    "checked_states",
-    "load_problem",
-    "parse_assignment",
-    "parse_expression",
-    "parse_point",
-    "reload",
-    "save_problem",
-]
 
 _NOT_IN_A_FOLDER_NAME = re.compile(r'[/\\:*?"<>|\x00-\x1f\x7f-\x9f\ud800-\udfff]|^[. ]|[. ]$')
 
@@ -114,4 +104,4 @@ def _load(
     if warnings is not None and dropped:
         warnings.extend(dropped.values())
         document["solver"] = {name: raw for name, raw in document["solver"].items() if name not in dropped}
-    return problem
+    return guarded(problem)

@@ -8,6 +8,7 @@ import numpy as np
 from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array, wrap_into
 from dpcli.expr.parse import did_you_mean, shown
+from dpcli.expr.undecided import spoilt, undecided
 from dpcli.spec.errors import BadInput
 from dpcli.spec.faults import Faults, Refusal
 from dpcli.spec.problem import Action, Problem, State
@@ -19,7 +20,7 @@ def parse_expression(problem: Problem, text: str, key: str) -> Node:
     scope = _scope_of(problem)
     node = scope.formula(text, key, (*problem.state_names, *CLOCK))
     scope.faults.check()
-    return node
+    return spoilt(node, undecided(node, {}, ()))
 
 
 def parse_point(variables: Sequence[State | Action], text: str, problem: Problem) -> Array:

@@ -90,6 +90,10 @@ class Formula:
     text: str
     node: Node
 
+    @property
+    def is_let(self) -> bool:
+        return self.key.startswith("system.let.")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -187,6 +191,10 @@ class Problem:
     def ranges(self) -> Array:
         """The low ends of the states and the high ends, as two rows."""
         return np.array([(state.low, state.high) for state in self.states]).T
+
+    @property
+    def objective(self) -> str:
+        return "cost" if self.sign > 0 else "reward"
 
     def place(self, state: Array) -> str:
         """A state, for a message."""

@@ -10,8 +10,8 @@ from itertools import product
 
 import numpy as np
 
-from dpcli.expr.graph import Node, Operand, apply, clip, combine, variable, where
-from dpcli.expr.source import lookup, rank
+from dpcli.expr.graph import Node, Operand, apply, clip, combine, rank, variable, where
+from dpcli.expr.source import lookup
 from dpcli.model.step import STEP, position_in_list
 from dpcli.runs.export.storage import Storage
 from dpcli.sweep.lookup import SWITCH

@@ -1,0 +1,98 @@
+"""Rewriting a problem so that no NaN goes unnoticed inside a condition, for every method alike.
+
+Solvers report a cost or a next state that is not a number. So an expression that hides a NaN becomes NaN itself, and
+a constraint, stop or bound that cannot be decided stands aside and makes the cost NaN. Most problems are unchanged.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from dpcli.expr.graph import ZERO, Node, apply, combine, where
+from dpcli.expr.undecided import Ranges, both, either, meaningless, spoilt, undecided
+from dpcli.spec.problem import Action, Event, Formula, Problem, State, Stop
+from dpcli.spec.ranges import HUGE, variable_ranges
+
+
+def guarded(problem: Problem) -> Problem:
+    acting, landing = _Guard(problem), _Guard(problem, free=problem.state_names, at_end=True)
+    flowing, ending = _Guard(problem, free=problem.derivatives), _Guard(problem, at_end=True)
+    chosen = (*problem.action_names, *problem.noise_names)
+    of_state = [constraint for constraint in problem.constraints if not constraint.uses(chosen)]
+
+    step_doubts = [acting.doubt(combine("and", problem.constraints, 1))]
+    step_doubts += [acting.doubt(stop.when) for stop in problem.stops]
+    step_doubts += [acting.doubt(end) for action in problem.actions for end in (action.low, action.high)]
+    step_doubts += [acting.doubt(problem.discount)]
+    is_allowed = apply("ne", (problem.running + problem.per_step) * problem.sign, math.inf)
+    end_doubts = [ending.doubt(combine("and", [*of_state, *problem.final], 1))]
+    end_doubts += [ending.doubt(stop.when) for stop in problem.stops if not stop.when.uses(chosen)]
+    return replace(
+        problem,
+        actions=tuple(map(acting.action, problem.actions)),
+        noises=tuple(replace(noise, parameters=acting.values(noise.parameters)) for noise in problem.noises),
+        next=acting.values(problem.next),
+        derivatives=flowing.values(problem.derivatives),
+        events=tuple(map(landing.event, problem.events)),
+        constraints=tuple((ending if c in of_state else acting).lenient(c) for c in problem.constraints),
+        final=tuple(map(ending.lenient, problem.final)),
+        running=flowing.value(problem.running),
+        per_step=spoilt(acting.value(problem.per_step), both(either(*step_doubts), is_allowed)),
+        terminal=spoilt(ending.value(problem.terminal), either(*end_doubts) if problem.horizon else ZERO),
+        stops=landing.stops(problem.stops),
+        formulas=tuple(map(landing.formula, problem.formulas)),
+    )
+
+
+def _is_whole(variable: State | Action) -> bool:
+    return variable.kind == "integer" or (variable.values is not None and not (variable.values % 1).any())
+
+
+class _Guard:
+    """For expressions that are read with the `free` states anywhere and, with `at_end`, at the horizon too."""
+
+    def __init__(self, problem: Problem, free: Collection[str] = (), at_end: bool = False) -> None:
+        states = {}
+        for state in problem.states:
+            low, high = (edge == "extend" or (state.name in free and edge != "wrap") for edge in state.edges)
+            if state.kind != "listed":  # A next state that misses its list is an error of its own.
+                states[state.name] = -HUGE if low else state.low, HUGE if high else state.high
+        found = variable_ranges(problem, at_end, states)
+        self._ranges: Ranges = {name: (max(low, -HUGE), min(high, HUGE)) for name, (low, high) in found.items()}
+        whole = [each.name for each in problem.states + problem.actions if _is_whole(each)]
+        self._whole = frozenset([*whole, "step"])
+
+    def doubt(self, node: Node) -> Node:
+        return meaningless(node, self._ranges, self._whole)
+
+    def value(self, node: Node) -> Node:
+        return spoilt(node, undecided(node, self._ranges, self._whole))
+
+    def values(self, nodes: Mapping[str, Node]) -> dict[str, Node]:
+        return {name: self.value(node) for name, node in nodes.items()}
+
+    def lenient(self, condition: Node) -> Node:
+        return either(self.doubt(condition), condition)
+
+    def action(self, action: Action) -> Action:
+        doubt = either(self.doubt(action.low), self.doubt(action.high))
+        return replace(action, low=where(doubt, 0, action.low), high=where(doubt, 0, action.high))
+
+    def event(self, event: Event) -> Event:
+        doubt = self.doubt(event.when)
+        assignments = {name: spoilt(node, doubt) for name, node in self.values(event.assignments).items()}
+        return Event(self.lenient(event.when), assignments)
+
+    def stops(self, stops: tuple[Stop, ...]) -> tuple[Stop, ...]:
+        """A stop that cannot be decided does not hold, so that a step past an edge meets that edge's rule."""
+        found, earlier = [], ZERO
+        for stop in stops:
+            doubt = self.doubt(stop.when)
+            when = stop.when if doubt is ZERO else apply("and", apply("not", doubt), stop.when)
+            found.append(Stop(when, spoilt(self.value(stop.value), earlier)))
+            earlier = either(earlier, doubt)
+        return tuple(found)
+
+    def formula(self, formula: Formula) -> Formula:
+        """A `let` stays as it is, so that it can still be found inside the expressions that use it."""
+        return formula if formula.is_let else replace(formula, node=self.value(formula.node))
