@@ -91,9 +91,7 @@ def export(
     """Write a run as csv, npz, python or c, and return facts about what was written."""
     from dpcli.runs import export as exporting
 
-    run = load(run)
-    run.protect(path)
-    return exporting.export(run, to, Path(path), policy, dtype)
+    return exporting.export(load(run), to, Path(path), policy, dtype)
 
 
 def compare(

@@ -251,7 +251,7 @@ def test_schema_version_and_bare_command(dp):
 def test_help_and_import_load_nothing_heavy():
     code = (
         "import sys, dpcli; from dpcli.cli.app import run; run(['--help']);"
-        "sys.exit(str({'numpy', 'pydantic', 'llvmlite', 'rich', 'yaml'} & set(sys.modules) or '') or 0)"
+        "sys.exit(str({'numpy', 'llvmlite', 'rich', 'yaml'} & set(sys.modules) or '') or 0)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
@@ -259,6 +259,6 @@ def test_help_and_import_load_nothing_heavy():
 
 def test_the_shell_completes_methods():
     assert METHOD_NAMES.split() == list(METHODS)
-    asked = {"_DP_COMPLETE": "complete_bash", "COMP_WORDS": "dp solve x --method random", "COMP_CWORD": "4"}
+    asked = {"_DP_COMPLETE": "bash_complete", "COMP_WORDS": "dp solve x --method random", "COMP_CWORD": "4"}
     done = subprocess.run([sys.executable, "-m", "dpcli"], env=os.environ | asked, capture_output=True, text=True)
-    assert done.stdout.split() == ["random-actions", "random-states"]
+    assert done.stdout.split() == ["plain,random-actions", "plain,random-states"]

@@ -47,7 +47,6 @@ def test_every_way_of_saving_gives_the_same_numbers(text, saved):
         ("a;price\n0;1,234\n", [1.234]),
         ("a;price\n0;1.234\n1;0.5\n", [1.234, 0.5]),
         ("a;price\n0;1.234\n1;0,5\n", [1234, 0.5]),
-        ("a,price\n0,inf\n", [np.inf]),
     ],
 )
 def test_decimal_marks(text, expected, saved):
@@ -65,6 +64,8 @@ def test_decimal_marks(text, expected, saved):
         ("a,price\n0,1\n1,\n", 3, "empty"),
         ('price\n1\n""\n2\n', 3, "empty"),
         ("a,price\n0,nan\n", 2, "not a plain number"),
+        ("a,price\n0,1\n\n0,inf\n", 4, "infinite"),
+        ('a;price\n0;-1e999\n1;"2"\n', 2, "infinite"),
         ("a,price\n0,1_0\n", 2, "not a plain number"),
         ("a,price\n0,1\nTotal,1\n", 3, "total"),
         ("Title\na,prize\n0,1\n", 2, "did you mean 'prize'"),
@@ -91,10 +92,10 @@ def test_late_rows_settle_the_decimal_mark(saved):
     assert (numbers[0, 0], numbers[-1, 0], len(numbers)) == (1234, 0.5, 9001)
 
 
-def test_words_and_optional_columns(saved):
+def test_words(saved):
     path = saved("step,mode\n3,Worn\n4,0\n")
-    numbers = read_columns(path, ["mode"], optional=["episode", "step"], words={"mode": ("new", "worn")})
-    np.testing.assert_array_equal(numbers, [[1, np.nan, 3], [0, np.nan, 4]])
+    numbers = read_columns(path, ["mode", "step"], words={"mode": ("new", "worn")})
+    np.testing.assert_array_equal(numbers, [[1, 3], [0, 4]])
 
 
 def test_names_that_differ_only_in_case(saved):
@@ -137,7 +138,7 @@ def test_random_text_gives_numbers_or_a_clean_error(saved):
         path = saved(
             rng.choice(["", "a\n", "a,b\n"]) + "".join(rng.choices('1112,,;.\t\n\n\r "a-#', k=rng.randint(0, 12)))
         )
-        for reader in (read_matrix, lambda path: read_columns(path, ["a"], optional=["b"])[:, 0]):
+        for reader in (read_matrix, lambda path: read_columns(path, ["a"])[:, 0]):
             try:
                 assert np.isfinite(reader(path)).all()
                 read += 1

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from dpcli.runs.summary import to_json
 
 if TYPE_CHECKING:
     from dpcli.spec.problem import Action, State
 
-FAILED, BAD_INPUT, UNTRUSTED = 1, 2, 3
+FAILED, BAD_INPUT, UNTRUSTED, INTERRUPTED = 1, 2, 3, 130
 _COLOURS = {"error": "red", "warning": "yellow"}
 
 
@@ -27,12 +27,12 @@ def _harmless(text: str) -> str:
 
 def write(text: str) -> None:
     """A result, on standard output."""
-    typer.echo(_harmless(text))
+    click.echo(_harmless(text), color=True)  # It holds no colours to look for.
 
 
 def tell(text: str, kind: str | None = None) -> None:
     """A remark, on standard error."""
-    typer.echo((typer.style(f"{kind}: ", _COLOURS[kind], bold=True) if kind else "") + _harmless(text), err=True)
+    click.echo((click.style(f"{kind}: ", _COLOURS[kind], bold=True) if kind else "") + _harmless(text), err=True)
 
 
 def shows_progress() -> bool:
@@ -41,9 +41,12 @@ def shows_progress() -> bool:
 
 def finish(result: Mapping[str, Any], as_json: bool, lines: Iterable[str]) -> None:
     """A command's result, as JSON or as `lines`, and its warnings."""
-    indent = None if len(result.get("points", ())) > 100 else 2  # Indenting is several times slower.
-    write(to_json(result, indent).rstrip() if as_json else "\n".join(lines))
-    for warning in result.get("warnings", ()):
+    write(to_json(result).rstrip() if as_json else "\n".join(lines))
+    warn(result.get("warnings", ()))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
         tell(warning, "warning")
 
 
@@ -62,17 +65,23 @@ def number(value: float | None, error: float | None = None) -> str:
     return f"{value:.6g}" + ("" if error is None else f" +- {error:.2g}")
 
 
-def cell(value: float, variable: State | Action | None) -> str:
-    """A listed word stands for its position."""
-    if variable and variable.words and variable.values is not None and value in variable.values:
-        return variable.words[variable.values.tolist().index(value)]
-    return number(value)
+def cells(values: Sequence[float], variable: State | Action | None) -> list[str]:
+    """A value that has a word is given as that."""
+    from dpcli.spec.points import words_by_value
+
+    words = words_by_value(variable) if variable else {}
+    return [words.get(x) or number(x) for x in values] if words else [f"{x:.6g}" if x == x else "-" for x in values]
 
 
 def point(values: Mapping[str, Any], variables: Sequence[State | Action] = ()) -> str:
     """As `--at` and `--from` take it."""
     named = {variable.name: variable for variable in variables}
-    return ",".join(f"{name}={cell(value, named.get(name))}" for name, value in values.items()) or "-"
+    return (
+        ",".join(
+            f"{name}={'-' if value is None else cells([value], named.get(name))[0]}" for name, value in values.items()
+        )
+        or "-"
+    )
 
 
 def fact(value: Any) -> str:
@@ -98,5 +107,9 @@ def table(rows: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return padded(map(tuple, rows), [max(map(len, column)) for column in zip(*rows, strict=True)])
+
+
+def padded(rows: Iterable[tuple[str, ...]], widths: Sequence[int]) -> list[str]:
+    line = "  ".join(f"%-{width}s" for width in widths)
+    return [(line % row).rstrip() for row in rows]

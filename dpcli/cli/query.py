@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 from dpcli.cli import options, output
-from dpcli.spec.errors import BadInput, Fault
+from dpcli.spec.errors import BadInput
 
 if TYPE_CHECKING:
     from dpcli.expr.operations import Array
-    from dpcli.spec.problem import Problem
+    from dpcli.spec.problem import Action, Problem, State
+
+ROWS_AT_ONCE = 8192
+WIDEST_NUMBER = len("-1.23456e-07")
 
 
+@click.command(epilog=options.RUN)
+@options.run
+@options.repeatable("--at", "at", "a=1,b=2", "A state.")
+@click.option("--states", "file", type=options.PATH, metavar="FILE.csv", help="States, one a row, under their names.")
+@click.option("--action", multiple=True, metavar="a=1", help="Also give Q of this action.")
+@options.count("--step", "The step of the horizon or period.", default=0)
+@options.policy
+@options.as_json
 def query(
-    folder: options.RunArgument,
-    at: Annotated[list[str] | None, typer.Option(metavar="a=1,b=2", help="A state. Repeatable.")] = None,
-    file: Annotated[
-        Path | None, typer.Option("--states", metavar="FILE.csv", help="States, one a row, under their names.")
-    ] = None,
-    action: Annotated[list[str] | None, typer.Option(metavar="a=1", help="Also give Q of this action.")] = None,
-    step: Annotated[int, typer.Option(metavar="N", help="The step of the horizon or period.")] = 0,
-    policy: options.Policy = None,
-    as_json: options.Json = False,
+    folder: Path,
+    at: Sequence[str],
+    file: Path | None,
+    action: Sequence[str],
+    step: int,
+    policy: str | None,
+    as_json: bool,
 ) -> None:
     """Look up the value and the best action at given states."""
     if bool(at) == (file is not None):
@@ -33,52 +43,64 @@ def query(
     import numpy as np
 
     from dpcli import api
-    from dpcli.spec.points import checked_states, parse_point
+    from dpcli.spec.points import checked_states, parse_point, read_states
 
     run = api.load(folder)
     problem = run.problem
     if file:
-        states = _read_states(problem, file)
+        states = read_states(problem, file)
     else:
-        states = checked_states(problem, [parse_point(problem.states, text, problem) for text in at or ()])
-    values = run.value(states, step)
+        states = checked_states(problem, [parse_point(problem.states, text, problem) for text in at])
+    measures = {"value": run.value(states, step)}
+    if action:
+        measures["q"] = run.q(states, parse_point(problem.actions, ",".join(action), problem), step)
     at_horizon = step == problem.horizon
     best = np.full((len(states), len(problem.actions)), np.nan) if at_horizon else run.action(states, step, policy)
-    points: list[dict[str, Any]] = [
-        {
-            "state": dict(zip(problem.state_names, state, strict=True)),
-            "value": value,
-            "action": dict(zip(problem.action_names, chosen, strict=True)),
-        }
-        for state, value, chosen in zip(states.tolist(), values.tolist(), best.tolist(), strict=True)
-    ]
-    if action:
-        tried = parse_point(problem.actions, ",".join(action), problem)
-        for entry, q in zip(points, run.q(states, tried, step).tolist(), strict=True):
-            entry["q"] = q
-    result = {"run": run.summary["run"], "points": points, "warnings": run.cautions}
-    output.finish(result, as_json, _lines(problem, points))
-
-
-def _read_states(problem: Problem, file: Path) -> Array:
-    from dpcli.spec.csvfile import read_columns
-    from dpcli.spec.points import checked_states
-
-    rows = read_columns(file, problem.state_names, words={state.name: state.words for state in problem.states})
-    try:
-        return checked_states(problem, rows)
-    except BadInput as error:
-        raise BadInput(*(Fault(str(file), None, fault.message) for fault in error.faults)) from None
-
-
-def _lines(problem: Problem, points: list[dict[str, Any]]) -> Iterator[str]:
-    measures = [key for key in ("value", "q") if key in points[0]]
-    rows = (
-        [
-            *map(output.cell, entry["state"].values(), problem.states),
-            *(output.number(entry[key]) for key in measures),
-            *map(output.cell, entry["action"].values(), problem.actions),
-        ]
-        for entry in points
+    columns = [*states.T, *measures.values(), *best.T]
+    pieces = (
+        _json(problem, measures, columns, run.summary["run"], run.cautions)
+        if as_json
+        else _table(problem, measures, columns)
     )
-    yield from output.aligned([[*problem.state_names, *measures, *problem.action_names], *rows])
+    for piece in pieces:
+        output.write(piece)
+    output.warn(run.cautions)
+
+
+def _batches(columns: Sequence[Array]) -> Iterator[list[Array]]:
+    """A file may hold millions of states, so their text is made a few rows at a time."""
+    for first in range(0, len(columns[0]), ROWS_AT_ONCE):
+        yield [column[first : first + ROWS_AT_ONCE] for column in columns]
+
+
+def _json(
+    problem: Problem, measures: Mapping[str, Array], columns: Sequence[Array], run: str, warnings: list[str]
+) -> Iterator[str]:
+    def blanks(names: Iterable[str]) -> str:
+        return ", ".join(f"{json.dumps(name)}: %s" for name in names)
+
+    state, action = blanks(problem.state_names), blanks(problem.action_names)
+    point = f'{{"state": {{{state}}}, {blanks(measures)}, "action": {{{action}}}}}'
+    yield f'{{"run": {json.dumps(run)}, "warnings": {json.dumps(warnings)}, "points": ['
+    left = len(columns[0])
+    for batch in _batches(columns):
+        left -= len(batch[0])
+        yield ",\n".join(map(point.__mod__, zip(*map(_json_numbers, batch), strict=True))) + "," * bool(left)
+    yield "]}"
+
+
+def _json_numbers(column: Array) -> list[float | str]:
+    import numpy as np
+
+    return np.where(np.isfinite(column), column.astype(object), "null").tolist()
+
+
+def _table(problem: Problem, measures: Mapping[str, Array], columns: Sequence[Array]) -> Iterator[str]:
+    headings = [*problem.state_names, *measures, *problem.action_names]
+    variables: list[State | Action | None] = [*problem.states, *[None] * len(measures), *problem.actions]
+    widths = [max(len(heading), WIDEST_NUMBER * (len(columns[0]) > ROWS_AT_ONCE)) for heading in headings]
+    for number, batch in enumerate(_batches(columns)):
+        cells = [output.cells(column.tolist(), variable) for column, variable in zip(batch, variables, strict=True)]
+        widths = [max(width, *map(len, column)) for width, column in zip(widths, cells, strict=True)]
+        rows = zip(*cells, strict=True)
+        yield "\n".join(output.padded(rows if number else [tuple(headings), *rows], widths))

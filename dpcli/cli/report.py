@@ -1,9 +1,16 @@
 """dp report"""
 
+from pathlib import Path
+
+import click
+
 from dpcli.cli import options, output
 
 
-def report(folder: options.RunArgument, as_json: options.Json = False) -> None:
+@click.command(epilog=options.RUN)
+@options.run
+@options.as_json
+def report(folder: Path, as_json: bool) -> None:
     """Write a run's report.html, and print its path."""
     from dpcli import api
 

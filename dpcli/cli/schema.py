@@ -1,9 +1,13 @@
 """dp schema"""
 
+import click
+
 from dpcli.cli import options, output
 
 
-def schema(as_json: options.Json = True) -> None:
+@click.command()
+@options.as_json
+def schema(as_json: bool) -> None:
     """Print the JSON Schema of a problem file, for editors."""
     from dpcli.spec.sections import json_schema
 

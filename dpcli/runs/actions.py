@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from dpcli.expr.graph import Node, constant, evaluate
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
-from dpcli.spec.points import parse_expression, word_values
+from dpcli.spec.points import on_listed, parse_expression, word_values
 from dpcli.spec.problem import Action, Problem
 from dpcli.trajectory.rollout import Controller
 
@@ -19,36 +18,20 @@ def snapped(action: Action, given: Array) -> Array:
     """`given` on the nearest value that a discrete action can take, and NaN where it misses by more than rounding."""
     if action.kind == "continuous":
         return given
-    if action.values is None:
-        nearest, slack = np.rint(given), 1e-9
-    else:
-        ordered = np.sort(action.values)
-        nearest = ordered[np.searchsorted(ordered[:-1] / 2 + ordered[1:] / 2, given)]
-        slack = min(1e-5 * np.abs(ordered).max(), 1e-3 * np.diff(ordered).min(initial=np.inf))
-    return np.where(np.isclose(given, nearest, rtol=0, atol=slack), nearest, np.nan)
+    if action.values is not None:
+        return on_listed(action.values, given)
+    return np.where(np.isclose(given, np.rint(given), rtol=0, atol=1e-9), np.rint(given), np.nan)
 
 
-def paired(problem: Problem, states: Array, actions: ArrayLike) -> tuple[Array, Array, bool]:
-    """States and checked actions with as many columns each, and whether a single action was given."""
-    count = len(problem.actions)
-    try:
-        rows = np.array(actions, dtype=float, ndmin=1)
-    except (TypeError, ValueError):
-        raise BadInput(f"an action must be numbers, not {shown(actions)}") from None
-    if rows.ndim > 2 or rows.shape[-1] != count:
-        names = ", ".join(problem.action_names)
-        raise BadInput(f"give one action ({names}), or an (n, {count}) array of them, not one of shape {rows.shape}")
-    columns = np.atleast_2d(rows).T.copy()
+def checked_actions(problem: Problem, rows: Array) -> Array:
+    """Rows of actions with one row a variable instead, each on a value that it can take."""
+    columns = rows.T.copy()
     for action, column in zip(problem.actions, columns, strict=True):
         taken = snapped(action, column)
         if not np.isfinite(taken).all():
             raise BadInput(f"{action.name} = {column[~np.isfinite(taken)][0]:.12g} is not a value of that action")
         column[:] = taken
-    if 1 not in (states.shape[1], columns.shape[1]) and states.shape[1] != columns.shape[1]:
-        raise BadInput(f"there are {states.shape[1]} states but {columns.shape[1]} actions")
-    (width,) = np.broadcast_shapes(states.shape[1:], columns.shape[1:])
-    states, columns = (np.array(np.broadcast_to(part, (len(part), width)), order="C") for part in (states, columns))
-    return states, columns, rows.ndim == 1
+    return columns
 
 
 def allowed(model: Model, states: Array, actions: Array, step: int) -> Array:

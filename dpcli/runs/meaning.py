@@ -15,7 +15,7 @@ def meaning(problem: Problem, plan: Plan) -> dict[str, Any]:
         "status": "valid",
         "name": problem.name,
         "description": problem.description,
-        "objective": "cost" if problem.sign > 0 else "reward",
+        "objective": problem.objective,
         "running": "rate" if problem.derivatives else "per step",
         "dt": problem.dt,
         "integrator": problem.integrator if problem.derivatives else None,

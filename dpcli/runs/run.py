@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ from dpcli.solvers.registry import solution_class
 from dpcli.solvers.solution import Solution
 from dpcli.spec.errors import BadInput, Fault
 from dpcli.spec.load import load_problem
-from dpcli.spec.points import checked_states
+from dpcli.spec.points import as_rows, checked_columns, checked_states
 from dpcli.spec.problem import Problem
 from dpcli.trajectory.rollout import Controller
 
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 POLICIES = ("auto", "nearest", "linear", "cubic")
 HISTORY = "history.csv"
+BATCH = 1 << 15
+"""States that are checked and looked up together: few enough for the cache, and enough to share among threads."""
 
 
 class Run:
@@ -119,33 +121,42 @@ class Run:
 
     def value(self, states: ArrayLike, step: int = 0) -> Any:
         """The best cost or reward from here on, a float or an (n,) array. It is infinite where infeasible."""
-        columns, single = self._columns(states)
-        with self._lock:
-            return self._signed(self.solution.values(columns, self.checked_step(step, last=True)), single)
+        step, sign = self.checked_step(step, last=True), self.problem.sign
+        return self._at_each(states, lambda columns, _: sign * self.solution.values(columns, step) + 0.0)
 
     def action(self, states: ArrayLike, step: int = 0, policy: str | None = None) -> Array:
         """The best action, an (m,) or (n, m) array. It is NaN where the state is infeasible."""
-        columns, single = self._columns(states)
         step = self.checked_step(step)
-        with self._lock:
-            actions = self.controller(policy)(columns, step).T.astype(float, order="C")
-            values = self.solution.values(columns, step)
-            if single:
-                return actions[0] if values[0] < math.inf else np.full(actions.shape[1], np.nan)
-            actions[values == math.inf] = np.nan
-        return actions
+
+        def decide(columns: Array, _: slice) -> Array:
+            actions = self.controller(policy)(columns, step).T.astype(float)
+            if self._has_infeasible_states:
+                actions[self.solution.values(columns, step) == math.inf] = np.nan
+            return actions
+
+        return self._at_each(states, decide, (len(self.problem.actions),))
 
     def q(self, states: ArrayLike, actions: ArrayLike, step: int = 0) -> Any:
         """The cost or reward of taking `actions` for one step and the policy after it; infinite where not allowed."""
-        from dpcli.runs.actions import allowed, paired
+        from dpcli.runs.actions import allowed, checked_actions
 
-        columns, single = self._columns(states)
-        step = self.checked_step(step)
-        columns, chosen, one_action = paired(self.problem, columns, actions)
-        with self._lock:
+        problem, step = self.problem, self.checked_step(step)
+        rows, tried = (
+            as_rows(states, problem.state_names, "a state"),
+            as_rows(actions, problem.action_names, "an action"),
+        )
+        try:
+            shape = np.broadcast_shapes(rows.shape[:-1], tried.shape[:-1])
+        except ValueError:
+            raise BadInput(f"there are {len(rows)} states but {len(tried)} actions") from None
+        rows, tried = (np.broadcast_to(part, shape + part.shape[-1:]) for part in (rows, tried))
+
+        def price(columns: Array, own: slice) -> Array:
+            chosen = checked_actions(problem, np.atleast_2d(tried)[own])
             costs = self.solution.q_values(columns, chosen, step)
-            costs = np.where(allowed(self.model, columns, chosen, step), costs, np.inf)
-        return self._signed(costs, single and one_action)
+            return problem.sign * np.where(allowed(self.model, columns, chosen, step), costs, np.inf) + 0.0
+
+        return self._at_each(rows, price)
 
     def simulate(
         self,
@@ -195,16 +206,26 @@ class Run:
     def _quick_check(self) -> QuickCheck:
         return QuickCheck(self.problem)
 
-    def _columns(self, states: ArrayLike) -> tuple[Array, bool]:
-        """Checked states with one row a variable, and whether a single state was given."""
-        if (column := self._quick_check(states)) is not None:
-            return column, True
-        count = len(self.problem.states)
-        rows = checked_states(self.problem, states)
-        if rows.ndim > 2:
-            raise BadInput(f"give one state, or an (n, {count}) array of states, not one of shape {rows.shape}")
-        return np.ascontiguousarray(rows.reshape(-1, count).T), rows.ndim == 1
+    @cached_property
+    def _has_infeasible_states(self) -> bool:
+        return self.solution.kind != "grid" or self.model.can_fail
 
-    def _signed(self, costs: Array, single: bool) -> Any:
-        sign = self.problem.sign
-        return sign * float(costs[0]) + 0.0 if single else sign * costs.astype(float) + 0.0
+    def _at_each(self, states: ArrayLike, read: Callable[[Array, slice], Array], shape: tuple[int, ...] = ()) -> Any:
+        """`read` takes checked states, with one row a variable, and their rows. It gives `shape` numbers for each."""
+        column = self._quick_check(states)
+        if column is None:
+            rows = as_rows(states, self.problem.state_names, "a state")
+            if rows.ndim == 2:
+                return self._in_batches(rows, read, shape)
+            column = checked_states(self.problem, rows)[:, None]
+        with self._lock:
+            result = read(column, slice(1))[0]
+        return result if shape else float(result)
+
+    def _in_batches(self, rows: Array, read: Callable[[Array, slice], Array], shape: tuple[int, ...]) -> Array:
+        results = np.empty((len(rows), *shape))
+        with self._lock:
+            for first in range(0, len(rows), BATCH):
+                own = slice(first, first + BATCH)
+                results[own] = read(checked_columns(self.problem, rows[own], first), own)
+        return results

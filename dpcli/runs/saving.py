@@ -73,7 +73,7 @@ def _summary(result: Result, folder: str, facts: dict[str, Any]) -> dict[str, An
     episodes = len(found.episodes.cost) // len(problem.starts) if found and len(problem.starts) else 1
     head = {"status": result.status, "run": folder, "name": problem.name}
     tail = {"simulation": {"seed": problem.options.seed, "episodes": episodes}, "format": FORMAT, "dp": __version__}
-    return plain(head | {"objective": "cost" if problem.sign > 0 else "reward"} | result.summary() | tail | facts)
+    return plain(head | {"objective": problem.objective} | result.summary() | tail | facts)
 
 
 def _move_in(claim: Claim, names: list[str], durably: bool) -> None:

@@ -51,8 +51,8 @@ def plain(data: Any) -> Any:
     return plain(data.tolist()) if hasattr(data, "tolist") else data
 
 
-def to_json(data: Any, indent: int | None = 2) -> str:
-    return json.dumps(plain(data), indent=indent, allow_nan=False) + "\n"
+def to_json(data: Any) -> str:
+    return json.dumps(plain(data), indent=2, allow_nan=False) + "\n"
 
 
 def damaged(path: Path, cause: object) -> BadInput:

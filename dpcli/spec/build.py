@@ -10,6 +10,7 @@ from dpcli.expr.operations import Array
 from dpcli.expr.parse import as_number, did_you_mean, shown
 from dpcli.spec import limits
 from dpcli.spec.definitions import ACTION, LET, STATE, define_names
+from dpcli.spec.errors import BadRow
 from dpcli.spec.noise import read_noise
 from dpcli.spec.options import read_options
 from dpcli.spec.points import checked_column, read_point
@@ -193,5 +194,8 @@ def _starts(file: ProblemFile, states: Mapping[str, State], scope: Scope) -> Arr
         with scope.faults.at(f"starts.{i}"):
             point = read_point(list(states.values()), given, f"starts.{i}", scope)
             for j, state in enumerate(states.values()):
-                rows[i, j] = checked_column(state, point[j], f"starts.{i}.{state.name}")
+                try:
+                    rows[i, j] = checked_column(state, point[j])
+                except BadRow as error:
+                    scope.faults.add(f"starts.{i}.{state.name}", error.cause)
     return rows

@@ -7,7 +7,7 @@ file is readable; if both are and they disagree, the file is refused unless its 
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
@@ -19,7 +19,7 @@ from dpcli.expr.operations import Array
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.spec import limits
 from dpcli.spec.decimals import is_number, to_floats
-from dpcli.spec.errors import BadInput, Fault
+from dpcli.spec.errors import BadInput, BadRow, Fault
 
 Row = list[str]
 Words = Mapping[str, Sequence[str]]
@@ -34,20 +34,28 @@ _TOTAL = re.compile(r"\s*(?:grand |sub)?(?:totals?|sum|summe|average|mean)\W*$",
 
 
 def read_columns(
-    path: str | Path, names: Sequence[str], *, optional: Sequence[str] = (), words: Words | None = None
+    path: str | Path,
+    names: Sequence[str],
+    *,
+    words: Words | None = None,
+    check: Callable[[Array], Array] | None = None,
+    may_be_infinite: bool = False,
 ) -> Array:
-    """One row for each data row, and one column for each of `names` and then of `optional`, which is NaN if absent.
+    """One row for each data row, and one column for each of `names`.
 
-    `words` gives, by column, the words that it may hold; each stands for its position.
+    `words` gives, by column, the words that it may hold; each stands for its position. `check` has the last say on the
+    rows, and the `BadRow` that it raises is given its line.
     """
     file = _File(path)
-    wanted = [*names, *optional]
-    header = file.find_header(names, wanted)
-    present = {name: place for name in wanted if (place := file.place_of(name, header, wanted)) is not None}
-    numbers = file.numbers(list(present.values()), list(present), len(header), words or {})
-    result = np.full((len(numbers), len(wanted)), np.nan)
-    result[:, [wanted.index(name) for name in present]] = numbers
-    return result
+    header = file.find_header(names)
+    numbers = file.numbers([file.place_of(name, header, names) for name in names], names, len(header), words or {})
+    if not may_be_infinite and np.isinf(numbers).any():
+        row, column = np.argwhere(np.isinf(numbers))[0]
+        raise file.refuse(file.skipped + row, f"{names[column]} is infinite in this row; a finite number is needed")
+    try:
+        return check(numbers) if check else numbers
+    except BadRow as error:
+        raise file.refuse(file.skipped + error.row, error.cause) from None
 
 
 def read_matrix(path: str | Path) -> Array:
@@ -147,9 +155,9 @@ class _File:
         next(islice(filter(_holds_data, reader), row, None))
         return BadInput(Fault(self.name, reader.line_num, message))
 
-    def find_header(self, names: Sequence[str], wanted: Sequence[str]) -> Row:
+    def find_header(self, names: Sequence[str]) -> Row:
         """The fullest row near the top that holds the names."""
-        needed, known = set(map(_key, names)), set(map(_key, wanted))
+        known = set(map(_key, names))
         rows = [(mark, i, row) for mark in _SEPARATORS for i, row in enumerate(self.head(mark))]
         if not rows:
             raise self.refuse(None, "the file is empty")
@@ -162,22 +170,20 @@ class _File:
         self.separator, index, header = max(rows, key=merit)
         self.skipped = index + 1
         cells = [cell.strip() for cell in header if cell.strip()]
-        missing = [name for name in names if _key(name) in needed.difference(map(_key, cells))]
-        if missing or known.isdisjoint(map(_key, cells)):
-            name = (missing or wanted)[0]
+        for name in (name for name in names if _key(name) not in map(_key, cells)):
             message = f"there is no column {shown(name)} in the header {shown(cells)}{did_you_mean(name, cells)}"
             raise self.refuse(index, message)
         return header[: _width(header)]
 
-    def place_of(self, name: str, header: Row, wanted: Sequence[str]) -> int | None:
+    def place_of(self, name: str, header: Row, wanted: Sequence[str]) -> int:
         places = [i for i, cell in enumerate(header) if cell.strip() == name] or [
             i for i, cell in enumerate(header) if _key(cell) == _key(name) and cell.strip() not in wanted
         ]
         if len(places) > 1:
             raise self.refuse(self.skipped - 1, f"the header has {len(places)} columns named {shown(name)}")
-        if not places and any(_key(cell) == _key(name) for cell in header):
+        if not places:
             raise self.refuse(self.skipped - 1, f"there is no column {shown(name)}; letter case matters here")
-        return places[0] if places else None
+        return places[0]
 
     def _chunks(self, needed: int, width: int) -> Iterator[tuple[int, list[Row]]]:
         reader = self._reader(self.separator, strict=True)

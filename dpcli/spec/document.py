@@ -145,7 +145,9 @@ class ArrayStore:
         from dpcli.spec import csvfile
 
         try:
-            return csvfile.read_matrix(path) if column is None else csvfile.read_columns(path, [str(column)])[:, 0]
+            if column is None:
+                return csvfile.read_matrix(path)
+            return csvfile.read_columns(path, [str(column)], may_be_infinite=True)[:, 0]
         except BadInput as error:
             self.faults.extend(*error.faults)
             raise AlreadyReported from None

@@ -22,3 +22,11 @@ class BadInput(ValueError):
     def __init__(self, *faults: Fault | str) -> None:
         self.faults = tuple(Fault(None, None, fault) if isinstance(fault, str) else fault for fault in faults)
         super().__init__("\n".join(map(str, self.faults)))
+
+
+class BadRow(BadInput):
+    """A fault in one row of an array, counted from 0."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(f"row {row + 1}: {cause}")
+        self.row, self.cause = row, cause

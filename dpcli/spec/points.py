@@ -1,6 +1,7 @@
 """States, actions and expressions given after a problem is read: starts, `--from`, `--at` and `--action`."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array, wrap_into
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.expr.undecided import spoilt, undecided
-from dpcli.spec.errors import BadInput
+from dpcli.spec.errors import BadInput, BadRow
 from dpcli.spec.faults import Faults, Refusal
 from dpcli.spec.problem import Action, Problem, State
 from dpcli.spec.scope import CLOCK, Scope
@@ -79,44 +80,61 @@ def words_by_value(variable: State | Action) -> dict[float, str]:
     return {position: word for position, (word, value) in entries if value == position and word.isidentifier()}
 
 
-def checked_states(problem: Problem, array: Any) -> Array:
-    """A copy of one state, or of rows of states, wrapped into range and rounded to integer and listed values."""
+def read_states(problem: Problem, file: Path) -> Array:
+    from dpcli.spec.csvfile import read_columns
+
+    words = {state.name: state.words for state in problem.states}
+    return read_columns(file, problem.state_names, words=words, check=lambda rows: checked_columns(problem, rows).T)
+
+
+def as_rows(given: Any, names: Sequence[str], kind: str) -> Array:
+    """One state or action, or an array with a row for each, as floats. It is no copy where `given` is that already."""
     try:
-        rows = np.array(array, dtype=float, ndmin=1)
+        rows = np.array(given, dtype=float, ndmin=1, copy=None)
     except (TypeError, ValueError):
-        raise BadInput(f"a state must be numbers, not {shown(array)}") from None
-    if rows.shape[-1] != len(problem.states):
-        names = ", ".join(problem.state_names)
-        raise BadInput(f"a state has {len(problem.states)} numbers ({names}), not {rows.shape[-1]}")
-    try:
-        for i, state in enumerate(problem.states):
-            rows[..., i] = checked_column(state, rows[..., i], "")
-    except Refusal as refusal:
-        raise BadInput(refusal.message) from None
+        raise BadInput(f"{kind} must be numbers, not {shown(given)}") from None
+    if rows.shape[-1] != len(names):
+        raise BadInput(f"{kind} has {len(names)} numbers ({', '.join(names)}), not {rows.shape[-1]}")
+    if rows.ndim > 2:
+        raise BadInput(f"give {kind}, or an (n, {len(names)}) array of them, not one of shape {rows.shape}")
     return rows
 
 
-def checked_column(state: State, x: Array, key: str) -> Array:
+def checked_states(problem: Problem, given: Any) -> Array:
+    """A copy of one state, or of rows of states, wrapped into range and rounded to integer and listed values."""
+    rows = as_rows(given, problem.state_names, "a state")
+    try:
+        return checked_columns(problem, np.atleast_2d(rows)).T.reshape(rows.shape)
+    except BadRow as error:
+        raise error if rows.size > len(problem.states) else BadInput(error.cause) from None
+
+
+def checked_columns(problem: Problem, rows: Array, first_row: int = 0) -> Array:
+    """As `checked_states`, with one row a variable. `first_row` is where a `BadRow` counts from."""
+    columns = rows.T.copy()
+    for state, column in zip(problem.states, columns, strict=True):
+        column[:] = checked_column(state, column, first_row)
+    return columns
+
+
+def checked_column(state: State, x: Array, first_row: int = 0) -> Array:
     def require(holds: Array, message: str) -> None:
         if not holds.all():
             row = int(np.argmin(holds))
-            place = f" (row {row + 1})" if x.size > 1 else ""
-            raise Refusal(key, f"{state.name} = {x.flat[row]:.12g}{place} {message}")
+            raise BadRow(first_row + row, f"{state.name} = {x.flat[row]:.12g} {message}")
 
+    low, high = state.low, state.high
+    if state.kind == "continuous" and low <= x.min(initial=low) and x.max(initial=low) < high:
+        return x
     require(np.isfinite(x), "is not a finite number")
     if state.values is not None:
-        ordered = np.sort(state.values)
-        nearest = ordered[np.searchsorted(ordered[:-1] / 2 + ordered[1:] / 2, x)]
-        # Loose enough for a value copied from a printed table, and far tighter than the gap to the next.
-        gap = np.diff(ordered).min(initial=np.inf)
-        slack = min(1e-5 * np.abs(ordered).max(), 1e-3 * gap)
         labels = list(state.words[:13]) or [f"{value:.8g}" for value in state.values[:13]]
-        require(np.abs(x - nearest) <= slack, f"is not one of {', '.join(labels[:12])}{', ...' * (len(labels) > 12)}")
-        return np.asarray(nearest)
+        nearest = on_listed(state.values, x)
+        require(~np.isnan(nearest), f"is not one of {', '.join(labels[:12])}{', ...' * (len(labels) > 12)}")
+        return nearest
     if state.kind == "integer":
         require(np.abs(x - np.rint(x)) <= 1e-9, "is not a whole number")
         x = np.rint(x)
-    low, high = state.low, state.high
     if state.wraps:
         return wrap_into(x, np.asarray(low), np.asarray(high + (state.kind == "integer")))
     least = low if state.edges[0] == "forbid" else -np.inf
@@ -124,6 +142,19 @@ def checked_column(state: State, x: Array, key: str) -> Array:
     slack = 0 if state.kind == "integer" else 1e-9 * (high - low)
     require((x >= least - slack) & (x <= most + slack), f"is outside its range [{low:.12g}, {high:.12g}]")
     return np.asarray(np.clip(x, least, most))
+
+
+def nearest_listed(values: Array, x: Array) -> Array:
+    ordered = np.sort(values)
+    return ordered[np.searchsorted(ordered[:-1] / 2 + ordered[1:] / 2, x)]
+
+
+def on_listed(values: Array, x: Array) -> Array:
+    """`x` on the nearest of `values`, and NaN where it misses by more than rounding."""
+    # Loose enough for a value copied from a printed table, and far tighter than the gap to the next.
+    slack = min(1e-5 * np.abs(values).max(), 1e-3 * np.diff(np.sort(values)).min(initial=np.inf))
+    nearest = nearest_listed(values, x)
+    return np.where(np.abs(x - nearest) <= slack, nearest, np.nan)
 
 
 def _scope_of(problem: Problem) -> Scope:

@@ -9,6 +9,7 @@ from dpcli.runs.run import Run
 from dpcli.runs.tables import Tables
 from dpcli.solvers.choices import first_grid, free_axes
 from dpcli.spec.errors import BadInput
+from dpcli.spec.points import nearest_listed
 from dpcli.spec.problem import Action, Points, Problem
 from dpcli.tables.grid import Axis, Grid, spaced
 
@@ -60,5 +61,4 @@ def on_listed_values(problem: Problem, action: Action, stored: Array) -> Array:
         listed = spaced(points, action.low.data, action.high.data)
     if listed is None:
         return stored
-    ordered = np.sort(listed)
-    return np.where(np.isnan(stored), np.nan, ordered[np.searchsorted(ordered[:-1] / 2 + ordered[1:] / 2, stored)])
+    return np.where(np.isnan(stored), np.nan, nearest_listed(listed, stored))
