@@ -262,3 +262,49 @@ def test_the_shell_completes_methods():
     asked = {"_DP_COMPLETE": "bash_complete", "COMP_WORDS": "dp solve x --method random", "COMP_CWORD": "4"}
     done = subprocess.run([sys.executable, "-m", "dpcli"], env=os.environ | asked, capture_output=True, text=True)
     assert done.stdout.split() == ["plain,random-actions", "plain,random-states"]
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "text", "words"),
+    [
+        ("walk", "query walk --states", "States\nx\n1\n\ninf\n", "x is infinite"),
+        ("walk", "query walk --states", "States\nx\n1\n\n2.5\n", "x = 2.5 is not a whole number"),
+        ("coins", "simulate coins --noise", "w\n1\n0\n1\n-inf\n", "w is infinite"),
+    ],
+)
+def test_a_bad_cell_is_refused_with_its_line(dp, name, line, text, words):
+    solved(dp, name)
+    Path("a.csv").write_text(text)
+    (error,) = dp(f"{line} a.csv --json").json["errors"]
+    assert (error["file"], error["line"]) == ("a.csv", 5) and words in error["message"]
+
+
+def test_a_data_file_holds_inf_as_a_limit_but_not_as_a_move(dp):
+    Path("a.csv").write_text("day,most\n0,1\n1,inf\n2,1\n3,1\n")
+    check = ("check coins.yaml --set", "parameters.most={file: a.csv, column: most}", "--set")
+    assert dp(*check, "system.next.heads=min(heads + w, most[step])").code == 0
+    assert "most[1] is infinite" in dp(*check, "system.next.heads=heads + w * most[step]").err
+
+
+def test_a_long_query_is_one_object_or_one_table(dp):
+    solved(dp, "ridge")
+    states = [0.1, 0.9] * 20_000
+    Path("a.csv").write_text("\n".join(map(str, ["x", *states])))
+    points = dp("query ridge --states a.csv --action u=0 --json").json["points"]
+    assert [point["state"]["x"] for point in points] == states
+    assert points[-2] == points[0] and points[0]["q"] == pytest.approx(2, rel=1e-3)
+    assert points[-1] == {"state": {"x": 0.9}, "value": None, "q": None, "action": {"u": None}}
+    lines = dp("query ridge --states a.csv").out.splitlines()
+    assert len(lines) == 40_001 and len(set(lines)) == 3 and lines[-1].split() == ["0.9", "inf", "-"]
+    with pytest.raises(dpcli.BadInput, match="row 40001: x = 2 is outside"):
+        dpcli.load("ridge").value([[x] for x in [*states, 2]])
+
+
+def test_the_csv_of_many_episodes_holds_each_path(dp):
+    solved(dp, "coins")
+    simulation = dpcli.load("coins").simulate([[0], [1]], episodes=2000, record=True)
+    simulation.write_csv("a.csv")
+    rows = rows_of("a.csv")
+    assert len(rows) == 2 * 2000 * 5 and {(row["start"], row["episode"]) for row in rows[-5:]} == {("1", "1999")}
+    assert [float(row["cost"]) for row in rows[-5:]] == simulation.path(1, 1999)["cost"].tolist()
+    assert sum(float(row["cost"]) for row in rows) == simulation.costs.sum()

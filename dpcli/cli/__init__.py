@@ -1,5 +1,6 @@
 """The `dp` command. Each command imports what it needs only when it runs, so that `dp --help` is instant."""
 
+import atexit
 import gc
 import os
 import signal
@@ -23,14 +24,22 @@ def main() -> NoReturn:
     # background job starts with Ctrl-C ignored, so that is undone first.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    codes: list[int] = []
     try:
         if any(name in os.environ for name in LAUNCHERS) and os.environ.get("DP_MPI") != "0":
             from dpcli.cli.job import run
         else:
+            atexit.register(_leave_at_once, codes)  # The first to be registered is the last to run.
             from dpcli.cli.app import run
 
-        code = run(sys.argv[1:], began)
+        codes.append(run(sys.argv[1:], began))
     except KeyboardInterrupt:
-        code = 130
-    gc.freeze()  # Spares the collections at exit a walk over every module.
-    sys.exit(code)
+        codes.append(130)
+    sys.exit(codes[0])
+
+
+def _leave_at_once(codes: list[int]) -> None:
+    """Every file is closed by now, and taking the modules apart would only cost time. MPI needs an orderly end."""
+    if codes:
+        sys.stdout.flush()
+        os._exit(codes[0])

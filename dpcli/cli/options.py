@@ -19,11 +19,12 @@ def choice(name: str, words: str, help: str, **settings: Any) -> Any:
     def complete(context: click.Context, option: click.Parameter, begun: str) -> list[str]:
         return [word for word in words.split() if word.startswith(begun)]
 
-    return click.option(name, help=help, shell_complete=complete, **{"metavar": words.replace(" ", "|")} | settings)
+    settings.setdefault("metavar", words.replace(" ", "|"))
+    return click.option(name, help=help, shell_complete=complete, **settings)
 
 
-def count(name: str, help: str, **settings: Any) -> Any:
-    return click.option(name, metavar="N", help=help, **{"type": int} | settings)
+def count(name: str, help: str, default: int | None = None, type: Any = int) -> Any:
+    return click.option(name, metavar="N", help=help, default=default, type=type)
 
 
 def repeatable(name: str, parameter: str, metavar: str, help: str) -> Any:

@@ -76,6 +76,8 @@ def _batches(columns: Sequence[Array]) -> Iterator[list[Array]]:
 def _json(
     problem: Problem, measures: Mapping[str, Array], columns: Sequence[Array], run: str, warnings: list[str]
 ) -> Iterator[str]:
+    from dpcli.runs.numerals import json_numerals
+
     def blanks(names: Iterable[str]) -> str:
         return ", ".join(f"{json.dumps(name)}: %s" for name in names)
 
@@ -85,14 +87,8 @@ def _json(
     left = len(columns[0])
     for batch in _batches(columns):
         left -= len(batch[0])
-        yield ",\n".join(map(point.__mod__, zip(*map(_json_numbers, batch), strict=True))) + "," * bool(left)
+        yield ",\n".join(map(point.__mod__, zip(*map(json_numerals, batch), strict=True))) + "," * bool(left)
     yield "]}"
-
-
-def _json_numbers(column: Array) -> list[float | str]:
-    import numpy as np
-
-    return np.where(np.isfinite(column), column.astype(object), "null").tolist()
 
 
 def _table(problem: Problem, measures: Mapping[str, Array], columns: Sequence[Array]) -> Iterator[str]:

@@ -11,8 +11,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from dpcli.runs.summary import SUMMARY, read_summary
 from dpcli.spec.errors import BadInput, Fault
 
@@ -61,11 +59,21 @@ def _owners(folder: Path) -> tuple[int, bool]:
     try:
         if not (text := last.read_text(encoding="utf-8")):
             return count, time.time() - last.stat().st_mtime < 2  # Its maker is about to write it.
-        pid, born = text.split()
-        process = psutil.Process(int(pid))
-        return count, abs(process.create_time() - float(born)) < 2 and process.status() != psutil.STATUS_ZOMBIE
-    except (FileNotFoundError, ValueError, psutil.NoSuchProcess):
+        pid, claimed = text.split()
+        return count, _has_run_since(int(pid), float(claimed))
+    except (FileNotFoundError, ValueError):
         return count, False
+
+
+def _has_run_since(pid: int, moment: float) -> bool:
+    """A process that began later has only been given the same number."""
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return process.create_time() < moment + 2 and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Claim:
@@ -82,7 +90,7 @@ class Claim:
             raise FileExistsError
         try:
             with self._owner.open("x", encoding="utf-8") as stream:
-                stream.write(f"{os.getpid()} {psutil.Process().create_time()}")
+                stream.write(f"{os.getpid()} {time.time()}")
         except FileExistsError:
             raise
         except OSError:

@@ -1,17 +1,18 @@
 """Simulated paths as columns and as CSV, and noise histories read back."""
 
 import csv
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 
-from dpcli.expr.graph import Node, evaluate
+from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
+from dpcli.runs.atomic import replacing
 from dpcli.spec.errors import BadInput, Fault
 from dpcli.spec.problem import Problem
 from dpcli.trajectory.rollout import HORIZON, STOP, Episodes
@@ -20,51 +21,59 @@ LEADING = ("start", "episode", "step", "time")
 _CHUNK_ROWS = 8192
 
 
-def path_columns(model: Model, episodes: Episodes, column: int, first_step: int) -> dict[str, Array]:
-    """One entry a state that the episode visited. The last has NaN for what only a step would have told."""
+def path_columns(model: Model, episodes: Episodes, chosen: Array, first_step: int) -> dict[str, Array]:
+    """One entry for each state that each `chosen` episode visited. Its last has NaN for what only a step would tell."""
     problem, paths = model.problem, episodes.paths
     assert paths is not None
-    count, ended = int(episodes.steps[column]), episodes.ended[column]
+    counts, ended = episodes.steps[chosen], episodes.ended[chosen]
+    last, episode = np.cumsum(counts + 1) - 1, np.repeat(chosen, counts + 1)
+    taken = np.arange(len(episode)) - np.repeat(last - counts, counts + 1)
 
-    def padded(rows: Array) -> Array:
-        return np.concatenate([rows[:count, ..., column], np.full((1, *rows.shape[1:-1]), np.nan)]).T
+    def of_steps(log: Array) -> Array:
+        rows = np.full((len(episode), *log.shape[1:-1]), np.nan)
+        moved = taken < episodes.steps[episode]
+        rows[moved] = log[taken[moved], ..., episode[moved]]
+        return rows.T
 
-    steps = first_step + np.arange(count + 1)
+    steps = first_step + taken
     clock = steps % problem.period if problem.period else steps
-    states = np.concatenate([paths.states[:count, :, column], episodes.final[None, :, column]]).T
-    actions, noises, costs = padded(paths.actions), padded(paths.noises), padded(paths.costs)
+    states, actions, noises, costs = map(of_steps, (paths.states, paths.actions, paths.noises, paths.costs))
+    states[:, last] = episodes.final[:, chosen]
     named = dict(zip(problem.state_names, states, strict=True)) | dict(zip(problem.action_names, actions, strict=True))
     named |= dict(zip(problem.noise_names, noises, strict=False))
-    values = {**named, "step": clock, "time": clock * problem.dt, SLACK.data: np.full(count + 1, DOUBLE_SLACK)}
+    values = {**named, "step": clock, "time": clock * problem.dt, SLACK.data: np.full(len(episode), DOUBLE_SLACK)}
 
-    def at_end(node: Node) -> float:
-        return float(evaluate([node], {name: value[-1] for name, value in values.items()})[0])
-
-    if ended == HORIZON:
-        costs[-1] = at_end(model.terminal)
-    elif ended == STOP and at_end(model.stopped):
-        costs[-1] = np.nan if count else at_end(model.stop_cost)
-    elif ended == STOP and count < len(paths.costs) and model.quits.names:
-        actions[:, -1], costs[-1] = paths.actions[count, :, column], paths.costs[count, column]
-    unknown = [name for name, value in named.items() if np.isnan(value[-1])]
+    at_end = {name: value[last] for name, value in values.items()}
+    terminal, stopped, stop_cost = evaluate([model.terminal, model.stopped, model.stop_cost], at_end)
+    costs[last] = np.select([ended == HORIZON, (ended == STOP) & (counts == 0)], [terminal, stop_cost], np.nan)
+    quits = (ended == STOP) & (stopped == 0) & (counts < len(paths.costs))
+    actions[:, last[quits]] = paths.actions[counts[quits], :, chosen[quits]].T
+    costs[last[quits]] = paths.costs[counts[quits], chosen[quits]]
     for (name, node), result in zip(problem.lets.items(), evaluate(list(problem.lets.values()), values), strict=True):
-        named[name] = np.append(result[:-1], np.nan if node.uses(unknown) else result[-1])
+        named[name] = result.copy()
+        for used in node.names:
+            named[name][np.isnan(values[used])] = np.nan
     # A variable may itself be called start, episode or cost; it then gives way to the fixed column.
     named = {f"{name}.1" if name in (*LEADING, "cost") else name: value for name, value in named.items()}
     return {"step": steps, "time": steps * problem.dt, **named, "cost": problem.sign * costs + 0.0}
 
 
-def write_paths(file: Path, paths: Iterable[tuple[int, int, dict[str, Array]]]) -> None:
-    """Names are identifiers and cells are numbers, so a spreadsheet finds no formula here."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("w", encoding="utf-8", newline="") as stream:
-        for index, (start, episode, columns) in enumerate(paths):
-            if index == 0:
-                csv.writer(stream, lineterminator="\n").writerow([*LEADING[:2], *columns])
-            for first in range(0, len(columns["step"]), _CHUNK_ROWS):
-                cells = [map(repr, values[first : first + _CHUNK_ROWS].tolist()) for values in columns.values()]
-                lines = (f"{start},{episode},{','.join(row)}\n" for row in zip(*cells, strict=True))
-                stream.write("".join(lines).replace("nan", ""))
+def write_paths(file: Path, model: Model, outcomes: Sequence[Episodes], each: int, first_step: int) -> None:
+    """All episodes of `outcomes` in turn, of which every start has `each`. Names are identifiers and cells are numbers,
+    so no cell needs quotes and a spreadsheet finds no formula."""
+    from dpcli.runs.numerals import csv_lines, csv_numerals
+
+    written = 0
+    with replacing(file) as stream:
+        for episodes in outcomes:
+            batches = np.flatnonzero(np.diff(np.cumsum(episodes.steps + 1) // _CHUNK_ROWS)) + 1
+            for chosen in np.split(np.arange(len(episodes.steps)), batches):
+                labels = np.divmod(np.repeat(written + np.arange(len(chosen)), episodes.steps[chosen] + 1), each)
+                columns = dict(zip(LEADING, labels, strict=False)) | path_columns(model, episodes, chosen, first_step)
+                stream.write(b"" if written else f"{','.join(columns)}\n".encode())
+                for first in range(0, len(labels[0]), _CHUNK_ROWS):
+                    stream.write(csv_lines([csv_numerals(x[first : first + _CHUNK_ROWS]) for x in columns.values()]))
+                written += len(chosen)
 
 
 def read_history(problem: Problem, source: str | Path | Mapping[str, Sequence[float]]) -> Array:

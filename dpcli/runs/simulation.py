@@ -74,15 +74,20 @@ class Simulation:
 
     def path(self, start: int = 0, episode: int = 0) -> dict[str, Array]:
         """The columns of the CSV file for one episode, by name; the refined path if there is one."""
-        if self.outcome.paths is None:
-            raise BadInput("the paths were not kept; simulate with record=True")
         start, episode = range(len(self.starts))[start], range(self.episodes)[episode]
-        found, column = (self.refined[start], 0) if self.refined else (self.outcome, start * self.episodes + episode)
-        return path_columns(self.model, found, column, self.first_step)
+        found, column = (
+            (self.refined[start], 0) if self.refined else (self._recorded[0], start * self.episodes + episode)
+        )
+        return path_columns(self.model, found, np.array([column]), self.first_step)
 
     def write_csv(self, file: str | Path) -> None:
-        labels = np.ndindex(len(self.starts), self.episodes)
-        write_paths(Path(file), ((start, episode, self.path(start, episode)) for start, episode in labels))
+        write_paths(Path(file), self.model, self._recorded, self.episodes, self.first_step)
+
+    @property
+    def _recorded(self) -> list[Episodes]:
+        if self.outcome.paths is None:
+            raise BadInput("the paths were not kept; simulate with record=True")
+        return self.refined or [self.outcome]
 
     def _trajectory(self, i: int, costs: Array) -> dict[str, Any]:
         problem, outcome, count = self.model.problem, self.outcome, self.episodes

@@ -1,7 +1,5 @@
 """The value and policy with their coordinates, as CSV or NPZ. Neither holds a whole table in memory."""
 
-from collections.abc import Iterable
-from itertools import repeat
 from typing import Any, BinaryIO
 from zipfile import ZipFile
 
@@ -9,6 +7,7 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.runs.export.sampling import on_listed_values, sampled_tables
+from dpcli.runs.numerals import csv_lines, csv_numerals
 from dpcli.runs.run import Run
 from dpcli.runs.tables import Tables, saved_tables
 from dpcli.spec.points import words_by_value
@@ -31,8 +30,7 @@ def _cells(numbers: Array, variable: State | Action | None = None) -> list[str]:
     if variable and variable.kind != "continuous":
         texts = words_by_value(variable)
         return [texts.get(x) or repr(x).removesuffix(".0") if x == x else "" for x in numbers.tolist()]
-    cells = numbers.astype(str).tolist() if numbers.dtype == np.float32 else list(map(repr, numbers.tolist()))
-    return ["" if cell == "nan" else cell for cell in cells] if np.isnan(numbers).any() else cells
+    return csv_numerals(numbers)
 
 
 def _write_csv(problem: Problem, tables: Tables, value: str, stream: BinaryIO) -> dict[str, Any]:
@@ -47,16 +45,16 @@ def _write_csv(problem: Problem, tables: Tables, value: str, stream: BinaryIO) -
         for first in range(0, grid.size, _ROWS):
             own = slice(first, min(first + _ROWS, grid.size))
             digits = np.unravel_index(np.arange(own.start, own.stop), grid.shape)
-            columns: list[Iterable[str]] = [repeat(str(step))] * timed
+            columns = [[str(step)] * len(digits[0])] * timed
             columns += [texts[digit].tolist() for texts, digit in zip(coordinates, digits, strict=True)]
             columns.append(_cells(tables.values[step, own]))
             columns += [
                 _cells(on_listed_values(problem, action, tables.policy[step, own, k]), action)
                 if step < len(tables.policy)
-                else repeat("")
+                else [""] * len(digits[0])
                 for k, action in enumerate(problem.actions)
             ]
-            stream.write(("\n".join(map(",".join, zip(*columns, strict=False))) + "\n").encode())
+            stream.write(csv_lines(columns))
     return {"rows": steps * grid.size, "columns": header}
 
 
