@@ -30,6 +30,9 @@ MOST_OVERSTEP = 0.25
 STRIDE = "#stride"
 """The variable for how many of the problem's steps one leg covers, where a motion has been lengthened."""
 
+TIE = 1e-14
+"""In double precision, costs that differ by a smaller share are equal."""
+
 
 class Future(Protocol):
     """A value function as the backup sees it."""
@@ -66,8 +69,7 @@ def violation(margin: Lane) -> Lane:
 
 def improves(new: Outlook, old: Outlook) -> Lane:
     """Feasibility first, then cost. What came first wins a tie, so that tied actions cannot cycle."""
-    gain = 1e-14 if ACTIVE.get().target.real == F64 else 0
-    cheaper = new.value + gain * abs(new.value) < old.value if gain else new.value < old.value
+    cheaper = new.value + (TIE * abs(new.value) if ACTIVE.get().target.real == F64 else 0) < old.value
     if new.margin.literal is not None:
         return cheaper
     return select(

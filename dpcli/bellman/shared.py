@@ -71,6 +71,10 @@ class SharedAxis:
         cells = min(max(last - first, own.cells), 3 * own.cells)
         return Axis(State(SHARED, "continuous", *ends, ("clip", "clip")), Points(cells + 1))
 
+    def band_width(self, grid: Grid) -> int:
+        """About how many entries of V an entry of W is made from."""
+        return min(grid.shape[self.position], BAND_ROWS + math.prod(each.count for each in self.outcomes))
+
     def landings(self, axis: Axis, step: int) -> tuple[Array, ...]:
         """By y and outcome: the next value, its probability, whether it binds, the cost and the edge's margin."""
         values: dict[str, Any] = {SHARED: axis.nodes[:, None], "step": step, SLACK.data: DOUBLE_SLACK}

@@ -49,6 +49,10 @@ class Standard:
     """The share of the scale that the mean error may be, where that is enough."""
     lag: float = 1.0
     """How much larger the bound is made by tables that lag behind the sweep."""
+    contracts: bool = False
+    """Whether every sweep is sure to bring the table nearer to its fixed point, so that only rounding can stall it."""
+    one_way: bool = False
+    """Whether values that pass their fixed point would stay there, held by a cycle that costs nothing."""
 
 
 @dataclass
@@ -63,12 +67,23 @@ class Convergence:
     shift: float = 0.0
     share_done: float = 0.0
     first_gap: float = 0.0
+    least_memory: float = 0.0
+    """For how many sweeps changes are known to last."""
     recent: list[list[float]] = field(default_factory=list)
     """The sweep, the mean change and the starts' values at the last few searches."""
     windows: list[list[float]] = field(default_factory=list)
     """At sweeps that double: the sweep, the mean change since the last, its ripple, and the starts' values."""
     tally: list[float] = field(default_factory=lambda: [0.0, 0, 0.0, 0.0])
     """Of the changes in the open window: their sum, their count, the last, and the largest rise."""
+
+    def start_over(self, sweep: int, memory: float = 0.0) -> None:
+        """After the values have jumped, the changes before say nothing about those after."""
+        self.resumed, self.recent, self.windows, self.tally = sweep, [], [], [0.0, 0, 0.0, 0.0]
+        self.least_memory = max(self.least_memory, memory)
+
+    def lasts_longer_than(self, sweeps: int) -> bool:
+        """Whether the target looks more than `sweeps` away."""
+        return self._memory() * math.log(max(self.error / (self.target or 1e-300), 1)) > sweeps
 
     def measure(self, starts: Array, sample: Array) -> None:
         """The scale is the smaller of the values' size and their spread, which a constant in the cost leaves alone."""
@@ -88,7 +103,7 @@ class Convergence:
         spread, middle = (change.greatest - change.least) / 2, (change.greatest + change.least) / 2
         size = spread if standard.shifts or standard.average else change.residual
 
-        memory = self._memory()
+        memory = max(self._memory(), self.least_memory)
         if standard.average:
             self.scale, self.error, self.shift = max(abs(middle), 1e-3 * self.scale), size + rounding, middle
         elif bound < 1:
@@ -120,7 +135,8 @@ class Convergence:
             total, count, _, rise = self.tally
             self.windows.append([sweep, total / count, 8 * rise / count, *now[2:]])
             self.tally = [0.0, 0, 0.0, 0.0]
-            return self._stalled(standard) if len(self.windows) >= 4 and sweep >= standard.patience else None
+            may_stall = len(self.windows) >= 4 and sweep >= standard.patience and not standard.contracts
+            return self._stalled(standard) if may_stall else None
         return None
 
     def _memory(self) -> float:
@@ -148,19 +164,3 @@ class Convergence:
         drifts = (rates[:, 0] * rates[:, 1] > 0) & (abs(rates[:, 1]) > 0.7 * abs(rates[:, 0]))
         moving = abs(moves[:, 1]) > max(self.target, ROUGH * self.scale)
         return "unbounded" if (drifts & moving).any() else None if moving.any() else "drifting"
-
-
-def aitken_gain(trend: Array, last: Array, bound: float, exact: bool) -> float:
-    """Once values move along one direction by amounts that shrink by a ratio r, what is left is r / (1 - r) times the
-    latest move. 0 where the moves `last` and `trend` show no such thing; `bound` is the most that r can be.
-    Without a discount, only an `exact` scheme can tell an r very near 1 from a drift."""
-    overlap = (trend * last).sum() if len(last) else 0
-    alignment = overlap**2 / ((trend**2).sum() * (last**2).sum()) if overlap > 0 else 0
-    if alignment < 0.998:
-        return 0.0
-    ratio = min(overlap / (last**2).sum(), bound)
-    return (
-        ratio / (1 - ratio)
-        if 0.5 < ratio < (1 if bound < 1 else 1 - 1e-6 if exact and alignment > 1 - 1e-9 else 0.97)
-        else 0.0
-    )

@@ -45,8 +45,9 @@ from dpcli.solvers.choices import (
 )
 from dpcli.solvers.first_guess import first_guess, inherit
 from dpcli.solvers.grid_solution import GridSolution
-from dpcli.solvers.pace import pace_for
+from dpcli.solvers.pace import Pace
 from dpcli.solvers.solution import Checkpoint, Context, Plan, Snapshot
+from dpcli.solvers.standards import standard_for
 from dpcli.solvers.stationary import Stationary
 from dpcli.solvers.tuning import tuning_for, with_rest
 from dpcli.spec.errors import BadInput
@@ -147,10 +148,10 @@ class Levels:
         if model.problem.horizon:
             return Backward(tables)
         warm = legacy is not None or context.warm_start is not None
-        pace = pace_for(
-            self.scheme, grid, recipe or self.recipe, final or level >= 0, warm, self._blur(grid, level >= 0)
-        )
-        return Stationary(tables, pace, salt=model.problem.options.seed * 1000 + level + 500)
+        recipe, final = recipe or self.recipe, final or level >= 0
+        standard = standard_for(self.scheme, grid, recipe, final, self._blur(grid, level >= 0))
+        pace, salt = Pace(self.scheme, grid, recipe, standard, final, warm), model.problem.options.seed * 1000 + level
+        return Stationary(tables, pace, salt + 500, coarser if isinstance(coarser, Stationary) else None)
 
     def _storage(self, grid: Grid) -> tuple[bool, bool, "Layout | None"]:
         """Whether the tables are files, whether the other ranks' are, and who has what. Refuses what cannot fit."""

@@ -5,8 +5,7 @@ action against its neighbours or against random ones. An *evaluation* keeps the 
 searches first move the margins until their signs settle; they are then frozen, which leaves a fixed set of allowed
 actions and so a contraction.
 
-A period is swept backward through its steps, from the last sweep's first step. The average criterion is relative
-value iteration, damped so that a periodic chain converges too.
+The average criterion is relative value iteration, damped so that a periodic chain converges too.
 """
 
 from dataclasses import asdict, dataclass, field
@@ -15,37 +14,42 @@ from typing import Any, Literal
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.solvers.convergence import ROUGH, Convergence, aitken_gain
+from dpcli.solvers.convergence import ROUGH, Convergence
 from dpcli.solvers.grid_files import Stored
-from dpcli.solvers.pace import CALM, FOCUS, FULL_EVERY, TRIAL_EVERY, TRIAL_GAIN, Pace
+from dpcli.solvers.pace import Kind, Pace
 from dpcli.solvers.restless import MOST_WATCHED, next_window, window_end
+from dpcli.solvers.rounds import Place, Rounds
+from dpcli.solvers.shortcuts import LEAP_EVERY, MOST_LEAPT, Aitken, Krylov
 from dpcli.solvers.solution import Checkpoint
+from dpcli.solvers.standards import sweeps_in_place
 from dpcli.sweep.sizes import slabs
-from dpcli.sweep.tables import Change, Row, Tables
+from dpcli.sweep.tables import Change, Tables
 from dpcli.sweep.update import SETTLING_SWEEPS
 from dpcli.tables.grid import Grid
 
 DAMPING = 0.3
 FAR_AHEAD = 1e7
-PROBES = 1024
-LEAP_EVERY, MOST_LEAPT = 8, 20_000_000
 MOST_SETTLING_SWEEPS = 5000
+FULL_EVERY = 7
+"""An adaptive schedule updates every node once in this many sweeps; odd, so that it does so in both directions."""
+CALM = 0.3
+"""Between those it skips the blocks that last changed by less than this share of the mean change."""
+FOCUS = 1.4
+"""Where no cost is negative, a best path never visits a state dearer than its start. Beyond this many times the
+dearest start, nodes count as settled."""
+TRIAL_EVERY, TRIAL_GAIN = 2 * FULL_EVERY, 0.02
 
 
 @dataclass
 class Progress:
     """Plain data, so that a checkpoint can hold it."""
 
-    kind: str
+    kind: Kind
     settling: bool
     damping: float
     sweep: int = 0
     searches: int = 0
     evaluations: int = 0
-    layer: int = 0
-    step: int | None = None
-    """The next step of a period that is part done."""
-    unsettled: int = 0
     infeasible: int = 0
     grew_at: int = 0
     """The sweep at which that many nodes were first infeasible."""
@@ -61,33 +65,23 @@ class Progress:
     """The sweep at which the window of `restless` opened."""
     skipped: float = 0.0
     """The sweeps of steady drift that were skipped."""
-    trend: list[float] = field(default_factory=list)
     trials: list[float] = field(default_factory=list)
     """The policy's real cost, every TRIAL_EVERY sweeps."""
     ending: str | None = None
 
 
 class Stationary:
-    def __init__(self, tables: Tables, pace: Pace, salt: int) -> None:
+    def __init__(self, tables: Tables, pace: Pace, salt: int, coarser: "Stationary | None" = None) -> None:
         self.tables, self.pace, self.salt = tables, pace, salt
-        self.model, self.standard, grid = tables.scheme.model, pace.standard, tables.grid
-        self.period = self.model.problem.period or 0
+        self.model, self.standard, self.rounds = tables.scheme.model, pace.standard, Rounds(tables)
         self.progress = Progress(pace.first_kind, self.model.can_fail, DAMPING * self.standard.average)
-        self.convergence = Convergence()
+        self.convergence, self.aitken, self.krylov = Convergence(), Aitken(), None
+        if np.isfinite(after := pace.krylov_after) and tables.are_at_hand:
+            self.krylov = Krylov(after, max(int(4 * after), 8 * max(tables.grid.shape)))
+            if coarser and coarser.krylov and coarser.krylov.worked:
+                self.krylov.due = LEAP_EVERY
         tables.margins[0] = -1
         self.window: Array | None = None
-        starts = grid.nearest(self.model.problem.starts.T)
-        spread = (np.arange(PROBES) * 0.6180339887498949 % 1 * grid.size).astype(np.intp)
-        self._starts = len(starts)
-        self._probes = np.append(starts, spread if grid.size > PROBES else np.arange(grid.size))
-
-    @property
-    def _present(self) -> Row:
-        return "values", self.progress.layer
-
-    @property
-    def _previous(self) -> Row:
-        return "values", self.period or 1 - self.progress.layer
 
     @property
     def ending(self) -> str | None:
@@ -95,7 +89,7 @@ class Stationary:
 
     @property
     def error(self) -> float:
-        return self.convergence.error / (max(self.period, 1) if self.standard.average else 1)
+        return self.convergence.error / (max(self.rounds.period, 1) if self.standard.average else 1)
 
     @property
     def proven(self) -> bool:
@@ -107,31 +101,50 @@ class Stationary:
         return self.convergence.share_done
 
     def sweep(self) -> Change:
-        progress, pace = self.progress, self.pace
+        progress, pace, switches = self.progress, self.pace, self._switches()
+        if progress.kind == "evaluate" and not progress.evaluations and self.tables.unfinished is None:
+            self._solve_for_policy(switches)
         partial = pace.adaptive and progress.kind != "search" and progress.sweep % FULL_EVERY != 0
-        change = self._back_up(self._switches() | {"skipping": partial})
+        effort = pace.effort(progress.kind, progress.searches, progress.settling and self.tables.margins_active)
+        change = self.rounds.back_up(effort, switches | {"skipping": partial})
         progress.sweep += 1
         progress.middle = (change.least + change.greatest) / 2
         progress.evaluations += progress.kind == "evaluate"
         if not partial:
             progress.mean = change.mean
             self._plan_next(change)
-        if pace.recipe.extrapolates and not progress.ending and progress.sweep % LEAP_EVERY == 0:
-            self._leap()
-        if progress.ending and self.standard.shifts:
-            self._shift()
+        if self._may_leap and self.aitken.leap(self.rounds, self.standard):
+            self.convergence.recent = []
+        if progress.ending and self.standard.shifts:  # MacQueen's, to the middle of the bounds
+            self.rounds.shift(self.convergence.shift, progress.middle)
         return change
 
+    @property
+    def _may_leap(self) -> bool:
+        progress, standard = self.progress, self.standard
+        able = self.pace.recipe.extrapolates and self.tables.grid.size <= MOST_LEAPT
+        due = progress.sweep % LEAP_EVERY == 0 and not (progress.ending or progress.settling)
+        return able and due and not (standard.average or standard.one_way or (self.krylov and self.krylov.worked))
+
+    def _solve_for_policy(self, switches: dict[str, Any]) -> None:
+        krylov, sweep, convergence = self.krylov, self.progress.sweep, self.convergence
+        if not krylov or sweep < krylov.due or self.progress.skipped:
+            return
+        if krylov.worked or convergence.lasts_longer_than(sweep):
+            if memory := krylov.evaluate(self.rounds, self.standard, sweep, switches):
+                convergence.start_over(sweep, memory)
+                self.window, self.progress.opened = None, sweep
+
     def _switches(self) -> dict[str, Any]:
-        progress, pace, tuning = self.progress, self.pace, self.tables.tuning
+        progress, in_place, tuning = self.progress, sweeps_in_place(self.tables.scheme), self.tables.tuning
         progress.lowering = (1 - DAMPING) * progress.middle if self.standard.average else 0.0
         switches = {
-            "in place": pace.in_place,
-            "backward": pace.in_place and progress.sweep % 2,
+            "in place": in_place,
+            "backward": in_place and progress.sweep % 2,
             "salt": hash((self.salt, progress.sweep)) & 0x7FFFFFFF,
             "margins move": progress.settling,
             "per unit": 2.0**10 / (progress.mean or 1e-3 * self.convergence.scale or 1e-3),
-            "calm below": max(CALM * progress.mean, 1e-30) if pace.adaptive else 0,
+            "calm below": max(CALM * progress.mean, 1e-30) if self.pace.adaptive else 0,
             "focus": np.inf if progress.focus is None else progress.focus,
             "damping": progress.damping,
             "lowering": progress.lowering,
@@ -143,24 +156,6 @@ class Stationary:
             switches |= {"shortest": rung if moving else 1, "longest": min(2 * rung, longest) if moving else longest}
         return switches
 
-    def _back_up(self, switches: dict[str, Any]) -> Change:
-        progress, tables, period = self.progress, self.tables, self.period
-        effort = self.pace.effort(progress.kind, progress.searches, progress.settling and tables.margins_active)
-        if not period:
-            change = tables.back_up(0, progress.layer, 1 - progress.layer, effort, switches)
-            progress.layer, progress.unsettled = 1 - progress.layer, change.unsettled
-            return change
-        if progress.step is None:
-            for name in ("values", "margins"):
-                tables.copy((name, period), (name, 0))
-            progress.step = period - 1
-        for step in range(progress.step, -1, -1):
-            own = {"compare": step} | ({"damping": 0, "lowering": 0} if step else {})
-            ahead = min(step + max(tables.scheme.settings.longest, 1), period)
-            change = tables.back_up(step, ahead, step, effort, switches | own)
-            progress.step, progress.unsettled = step - 1 if step else None, progress.unsettled + change.unsettled
-        return change
-
     def _plan_next(self, change: Change) -> None:
         progress, pace, standard = self.progress, self.pace, self.standard
         spread = (change.greatest - change.least) / 2
@@ -168,7 +163,7 @@ class Stationary:
         if progress.kind == "evaluate":
             allowed = pace.evaluations if standard.bound < 1 else min(pace.evaluations, 4 + progress.sweep // 4)
             if progress.evaluations >= allowed or not size > pace.recipe.reduction * progress.searched:
-                progress.kind = "near" if pace.searches_near and progress.searches > pace.cold else "search"
+                progress.kind = pace.after_evaluation(progress.searches)
             return
         progress.searches += progress.kind == "search"
         if progress.settling:
@@ -178,9 +173,8 @@ class Stationary:
             return
         if progress.kind == "search":
             progress.fully_searched = size
-        unproven = pace.proves if progress.kind == "random" else progress.kind == "near" and pace.final
         exhausted = progress.kind == "near" and size < 0.01 * progress.fully_searched
-        if (ending not in (None, "unbounded") and unproven) or (exhausted and not ending):
+        if (ending not in (None, "unbounded") and pace.needs_proof(progress.kind)) or (exhausted and not ending):
             progress.kind, ending = "search", None
         elif pace.recipe.random and not progress.damping:
             progress.kind = "random"
@@ -193,47 +187,40 @@ class Stationary:
         if change.infeasible > 1.001 * progress.infeasible:
             progress.infeasible, progress.grew_at = change.infeasible, progress.sweep
         jitters = progress.sweep > progress.grew_at + max(SETTLING_SWEEPS, progress.grew_at // 2)
-        few = progress.unsettled <= 1e-4 * tables.grid.size and progress.sweep > 2
+        few = change.unsettled <= 1e-4 * tables.grid.size and progress.sweep > 2
         if few or jitters or not tables.margins_active or progress.sweep >= MOST_SETTLING_SWEEPS:
             progress.settling = False
-            tables.copy(("margins", self.period or 1 - progress.layer), ("margins", progress.layer))
-        progress.unsettled = 0
-
-    def _read(self, nodes: Array) -> tuple[Array, Array]:
-        """The present values at some nodes, and which of them are feasible."""
-        tables = self.tables
-        values = tables.read(self._present, nodes).astype(float)
-        if not tables.margins_active:
-            return values, np.ones(len(values), bool)
-        return values, tables.read(("margins", self.progress.layer), nodes) <= tables.scheme.slack
+            self.rounds.freeze_margins()
 
     def _judge(self, change: Change) -> str | None:
-        progress, (probed, feasible) = self.progress, self._read(self._probes)
-        sample = probed[self._starts :][feasible[self._starts :]]
-        starts = np.where(feasible, probed, 0)[: self._starts]
+        progress, count = self.progress, len(self.model.problem.starts)
+        probed, feasible = self.rounds.read(self.rounds.probes)
+        starts, sample = np.where(feasible, probed, 0)[:count], probed[count:][feasible[count:]]
         if not progress.skipped:
             self.convergence.measure(starts, sample)
         if progress.settling:
             return None if np.isfinite(change.residual) else "unbounded"
-        if self.pace.focuses and self._starts:
+        if self.pace.focuses and count:
             progress.focus = FOCUS * float(starts.max()) or None
-        if not self._starts:
+        if not count:
             starts = np.median(sample, keepdims=True) if len(sample) else np.zeros(1)
         ending = self.convergence.judge(self.standard, progress.sweep, change, starts, np.abs(sample).max(initial=0))
         if self._looks_further(ending):
-            self.convergence = Convergence(resumed=progress.sweep, scale=self.convergence.scale)
+            self.convergence.start_over(progress.sweep)
             return None
         if ending is None and self.pace.tolerant and progress.sweep >= window_end(progress.opened):
-            size = self.tables.grid.size
-            values, watched = self._read(np.arange(0, size, size // MOST_WATCHED | 1))
-            watched &= values <= (np.inf if progress.focus is None else progress.focus)
-            sweeps, progress.opened = progress.sweep - progress.opened, progress.sweep
-            starts = starts if self.pace.final else starts[:0]
-            self.window, done = next_window(
-                self.window, values, watched, starts, sweeps, self.standard, self.convergence.scale
-            )
-            return "converged" if done else None
+            return "converged" if self._close_window(starts if self.pace.final else starts[:0]) else None
         return ending
+
+    def _close_window(self, starts: Array) -> bool:
+        progress, size = self.progress, self.tables.grid.size
+        values, watched = self.rounds.read(np.arange(0, size, size // MOST_WATCHED | 1))
+        watched &= values <= (np.inf if progress.focus is None else progress.focus)
+        sweeps, progress.opened = progress.sweep - progress.opened, progress.sweep
+        self.window, done = next_window(
+            self.window, values, watched, starts, sweeps, self.standard, self.convergence.scale
+        )
+        return done
 
     def _looks_further(self, ending: str | None) -> bool:
         """A steady drift can still end: at a dear way out, or at a dear way into states with a lower long-run cost. So
@@ -244,40 +231,10 @@ class Stationary:
         if not drifts or progress.skipped:
             return False
         if progress.damping:
-            self.tables.extrapolate(self._present, self._previous, FAR_AHEAD)
+            self.tables.extrapolate(self.rounds.present, self.rounds.previous, FAR_AHEAD)
             progress.skipped = FAR_AHEAD
         progress.damping = DAMPING
         return True
-
-    def _leap(self) -> None:
-        progress, tables, earlier = self.progress, self.tables, ("earlier",)
-        if progress.settling or self.standard.average or self.tables.grid.size > MOST_LEAPT:
-            return
-        if tables.earlier is None:
-            tables.make_earlier()
-            tables.copy(earlier, self._present)
-            return
-        probed, feasible = self._read(self._probes)
-        trend = (probed - tables.read(earlier, self._probes)) * feasible
-        gain = aitken_gain(
-            trend, np.array(progress.trend), self.standard.bound**LEAP_EVERY, self.standard.loose is None
-        )
-        progress.trend = [] if gain else trend.tolist()
-        if gain:
-            tables.extrapolate(self._present, earlier, gain)
-            self.convergence.recent = []
-        tables.copy(earlier, self._present)
-
-    def _shift(self) -> None:
-        """MacQueen's shift, to the middle of the bounds."""
-        shift = self.convergence.shift
-        self.tables.add(self._present, shift)
-        for step in range(1, self.period):
-            weight = self.model.discount.data ** (self.period - step)
-            self.tables.add(("values", step), weight * (shift + self.progress.middle))
-
-    def _last_change(self, nodes: slice = slice(None)) -> Any:
-        return self.tables.row(self._present)[nodes] - self.tables.row(self._previous)[nodes]
 
     def _drifting(self) -> Array:
         """The nodes that owe a good part of their value to a drift that is still going on."""
@@ -285,8 +242,8 @@ class Stationary:
         tables.collect()
         drifting = np.empty(tables.grid.size, bool)
         for part in slabs([(0, tables.grid.size)]):
-            allowed = 0.1 * abs(tables.row(self._present)[part]) + self.convergence.scale * ROUGH
-            drifting[part] = tables.device.host(abs(self._last_change(part)) * sweeps > allowed)
+            allowed = 0.1 * abs(tables.row(self.rounds.present)[part]) + self.convergence.scale * ROUGH
+            drifting[part] = tables.device.host(abs(self.rounds.last_change(part)) * sweeps > allowed)
         return drifting
 
     @property
@@ -302,7 +259,9 @@ class Stationary:
             self.progress.ending = "policy settled"
 
     def verdict(self, warnings: list[str]) -> Literal["converged", "limit"]:
-        if self.ending == "exhausted":
+        standard, stalled = self.standard, self.ending in ("stuck", "drifting") and not self.standard.average
+        restless = self.ending == "stuck" and stalled and self.progress.mean > 0.01 * self._scale_of_a_sweep
+        if self.ending == "exhausted" or (restless and not standard.tolerance):
             warnings.append(
                 f"the values had not settled after {self.progress.sweep:,} sweeps; the grid may be too coarse"
             )
@@ -314,7 +273,7 @@ class Stationary:
             )
         elif self.ending == "drifting" and self._drifting().any():
             warnings.append("from some states, though not the starts, the total is unbounded; their value is infinite")
-        elif self.ending in ("stuck", "drifting") and self.standard.tolerance and not self.standard.average:
+        elif stalled and standard.tolerance:
             warnings.append(
                 f"the error stopped falling at {self.error:.3g}, above solver.tolerance: rounding or cubic "
                 "interpolation allows no less; try precision: double or interpolation: multilinear"
@@ -322,42 +281,43 @@ class Stationary:
             return "limit"
         return "converged"
 
+    @property
+    def _scale_of_a_sweep(self) -> float:
+        """The change a sweep that, kept up for as long as the discount allows, would add up to the values' scale."""
+        return self.convergence.scale * (1 - self.standard.bound or 1)
+
     def legacy(self) -> tuple[Grid, Array, Array] | None:
         """A finer grid's first guess."""
         tables = self.tables
         tables.collect()
-        return None if self.ending == "unbounded" else (tables.grid, tables.row(self._present), tables.policy)
+        return None if self.ending == "unbounded" else (tables.grid, tables.row(self.rounds.present), tables.policy)
 
     def stored(self) -> Stored:
-        tables, host, progress = self.tables, self.tables.device.host, self.progress
+        tables, rounds, progress = self.tables, self.rounds, self.progress
         tables.collect()
-        values, gain = self._stored_layers(tables.values), None
-        margins = self._stored_layers(tables.margins) if tables.margins_active else None
+        values, gain = rounds.on_host(tables.values), None
+        margins = rounds.on_host(tables.margins) if tables.margins_active else None
         if self.standard.average:
-            varies = self.ending == "stuck"  # the long-run cost differs from state to state
-            cost = (host(self._last_change()) + progress.lowering) / (1 - DAMPING) if varies else progress.middle
-            gain = np.asarray(cost / max(self.period, 1))
+            cost: Any = progress.middle
+            if self.ending == "stuck":  # the long-run cost differs from state to state
+                cost = (tables.device.host(rounds.last_change()) + progress.lowering) / (1 - DAMPING)
+            gain = np.asarray(cost / max(rounds.period, 1))
         if self.ending == "drifting" and (drifting := self._drifting()).any():
             margins = np.where(drifting, 1, values.dtype.type(-1) if margins is None else margins)
             margins = np.ascontiguousarray(np.broadcast_to(margins, values.shape))
-        return Stored(tables.grid, values, host(tables.policy), margins, gain)
-
-    def _stored_layers(self, table: Any) -> Array:
-        tables, layer = self.tables, self.progress.layer
-        if not self.period:
-            return tables.device.host(table[layer : layer + 1])
-        closed = tables.allocate(*table.shape) if tables.device.xp is np else np.empty(table.shape, table.dtype)
-        for step in range(self.period + 1):
-            closed[step] = tables.device.host(table[step % self.period])
-        return closed
+        return Stored(tables.grid, values, tables.device.host(tables.policy), margins, gain)
 
     def checkpoint(self) -> Checkpoint:
         facts, arrays = self.tables.state()
-        facts |= {"progress": asdict(self.progress), "convergence": asdict(self.convergence)}
+        parts = {"progress": self.progress, "place": self.rounds.place, "convergence": self.convergence}
+        parts |= {"aitken": self.aitken, "krylov": self.krylov}
+        facts |= {name: part and asdict(part) for name, part in parts.items()}
         return Checkpoint(facts, arrays if self.window is None else arrays | {"window": self.window})
 
     def restore(self, checkpoint: Checkpoint) -> None:
         facts, arrays = checkpoint.facts, checkpoint.arrays
         self.tables.restore(facts, arrays)
-        self.progress, self.convergence = Progress(**facts["progress"]), Convergence(**facts["convergence"])
+        self.progress, self.rounds.place = Progress(**facts["progress"]), Place(**facts["place"])
+        self.convergence, self.aitken = Convergence(**facts["convergence"]), Aitken(**facts["aitken"])
+        self.krylov = Krylov(**facts["krylov"]) if self.krylov and facts["krylov"] else self.krylov
         self.window = arrays.get("window")

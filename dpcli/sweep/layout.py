@@ -58,7 +58,7 @@ class Layout:
 
 
 def lay_out(scheme: Scheme, grid: Grid, ranks: int, threads: int, reach: float) -> Layout:
-    size, tile = grid.size, tile_size(grid.size)
+    size, tile = grid.size, tile_size(grid.size, ranks * threads)
     if not scheme.settings.in_place:  # tiles then have no bearing on the result, so there can be enough for all
         tile = min(tile, -(-size // (16 * RUNS_A_RANK * ranks * threads)) * 16)
     if 2 * reach + size / ranks >= size:

@@ -1,5 +1,6 @@
 """How large a grid's tables are, and the pieces that they are worked on in."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,11 +11,13 @@ from dpcli.sweep.devices import Span
 from dpcli.sweep.scheme import Scheme, Settings
 from dpcli.tables.grid import SLAB
 
-TILE_NODES, FEWEST_TILES, MOST_TILES = 1 << 16, 4, 4096
+TILE_NODES, FEWEST_TILES, TILES_A_CORE = 1 << 16, 4, 2
 
 
-def tile_size(nodes: int) -> int:
-    tiles = min(max(nodes // TILE_NODES, FEWEST_TILES), MOST_TILES, max(FEWEST_TILES, int(nodes**0.5) // 64))
+def tile_size(nodes: int, workers: int = 1) -> int:
+    """News crosses a tile in one sweep in place, so the fewer the better, provided that every core has work. They
+    follow the machine and not `--threads`, which must not change the result."""
+    tiles = max(min(nodes // TILE_NODES, TILES_A_CORE * max(os.cpu_count() or 1, workers)), FEWEST_TILES)
     return -(-nodes // (16 * tiles)) * 16
 
 

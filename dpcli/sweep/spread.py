@@ -54,6 +54,7 @@ class Part(Tables):
         self.ranks, self.layout = device.ranks, layout
         super().__init__(scheme, grid, tuning, device, scratch)
         self.tile = layout.tile
+        self.kernel.bind({"tile": self.tile})
 
     def _keep_to_part(self) -> None:
         self.owned, self.held = self.layout.owned[self.ranks.rank], self.layout.held[self.ranks.rank]

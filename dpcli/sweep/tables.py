@@ -217,6 +217,14 @@ class Tables:
         counts = int(totals.get("infeasible", 0)), int(totals.get("unsettled", 0))
         return Change(least, greatest, mean, *counts)
 
+    def abandon_backup(self) -> None:
+        self.unfinished, self._totals = None, []
+
+    @property
+    def are_at_hand(self) -> bool:
+        """Whether they are plain arrays in this process's memory."""
+        return self.device.xp is np and not self.device.ranks and self._scratch is None
+
     def _sweep(self, tiles: list[list[int]], step: int, read: int, write: int, arguments: dict[str, Any]) -> Outcome:
         kernel, size = self.kernel, self.grid.size
         values, margins, compare = self.values[read], self.margins[read], arguments.get("compare", read)
@@ -247,11 +255,13 @@ class Tables:
         """Plain data and arrays from which `restore` goes on, even in the middle of a backup."""
         self.collect()
         facts = {"margins active": self.margins_active, "unfinished": self.unfinished, "totals": self._totals}
-        return facts, self._arrays()
+        return facts | {"tile": self.tile}, self._arrays()
 
     def restore(self, facts: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
         self.margins_active, self.unfinished = facts["margins active"], facts["unfinished"]
         self._totals = facts["totals"]
+        if facts["tile"] != self.tile:  # saved on a machine with other cores
+            self.abandon_backup()
         if "earlier" in arrays:
             self.make_earlier()
         for name, table in self._arrays().items():

@@ -1,6 +1,6 @@
 """The kernel that backs up a block of states: the nodes of a grid, or with `at points` any states at all.
 
-A sweep in place is cut into tiles that depend on the grid alone. A tile reads its own new values and the last sweep's
+A sweep in place is cut into tiles that depend on the grid and the machine alone. A tile reads its own new values and the last sweep's
 elsewhere, so the result is the same for any number of threads or ranks, and the update is still a contraction.
 """
 
