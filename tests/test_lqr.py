@@ -136,3 +136,19 @@ def test_the_plan_is_exact_only_while_no_limit_binds():
         scalar("0.001 * x^2 + u^2", "2 * x + u", state={"range": [-3, 3], "edge": "clip"}, discount=0.9),
     ]
     assert [exact_plan(Model(problem)) for problem in exact + inexact] == [True] * len(exact) + [False] * len(inexact)
+
+
+@pytest.mark.parametrize("ending", [{}, {"discount": 0.99}, {"horizon": 40}, {"period": 2}])
+@pytest.mark.parametrize(("shift", "units"), [(1e7, (1, 1, 1, 1)), (0, (1e-6, 1e3, 1e-4, 1e7))])
+def test_shifts_and_units_change_no_answer(ending, shift, units):
+    def value(shift, x, v, a, b):
+        system = {
+            "states": {"x": {"range": [shift - 9 * x, shift + 9 * x]}, "v": {"range": [-9 * v, 9 * v]}},
+            "actions": {"a": {"range": [-99 * a, 99 * a]}, "b": {"range": [-99 * b, 99 * b]}},
+            "next": {"x": f"x + 0.1 * {x} * (v / {v} + b / {b})", "v": f"v + 0.1 * {v} * a / {a}"},
+        }
+        cost = {"running": f"((x - {shift}) / {x} - 2)^2 + (a / {a})^2 + (b / {b})^2"}
+        document = {"system": system, "cost": cost, "starts": [{"x": shift - 2 * x, "v": v}]}
+        return start(load_problem(document | LQR | ending))["value"]
+
+    assert value(shift, *units) == pytest.approx(value(0, 1, 1, 1, 1), rel=1e-6)

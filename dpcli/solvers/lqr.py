@@ -34,9 +34,14 @@ class LqrSolution(Solution):
 
     def __init__(self, model: Model, regulator: Regulator) -> None:
         self.model, self.regulator, self._circles = model, regulator, periods(model.problem)[:, None]
+        self._wraps = bool(self._circles.any())
 
     def _offsets(self, states: Array) -> Array:
-        return np.vstack([np.ones(states.shape[1]), shortest(states - self.regulator.state[:, None], self._circles)])
+        offsets = np.ones((1 + len(states), states.shape[1]))
+        offsets[1:] = states - self.regulator.state[:, None]
+        if self._wraps:
+            offsets[1:] = shortest(offsets[1:], self._circles)
+        return offsets
 
     def _entry(self, step: int) -> int:
         return step if self.model.problem.horizon else step % len(self.regulator.gains)

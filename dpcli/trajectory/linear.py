@@ -16,8 +16,9 @@ from dpcli.expr.operations import Array
 from dpcli.model.step import Model
 from dpcli.spec.problem import OUTCOME, Noise, Problem
 from dpcli.tables.local_models import periods, shortest
-from dpcli.trajectory.rest import FIXED, LocalModel, find_rest
-from dpcli.trajectory.riccati import minimised, stationary
+from dpcli.trajectory.lookahead import named
+from dpcli.trajectory.rest import FIXED, LocalModel, action_limits, find_rest
+from dpcli.trajectory.riccati import minimised, natural_units, stationary
 
 MOST_BACKUPS = 200_000
 STEPS_AT_ONCE = 256
@@ -91,16 +92,19 @@ class Stage:
     """What one standard deviation of each noise adds to (1, x)."""
     shock_cost: float
 
-    def backup(self, value: Array) -> tuple[Array, Array] | None:
-        quadratic = self.cost + self.discount * self.motion.T @ value @ self.motion
-        quadratic[0, 0] += 2 * self.noise_cost(value)
+    def backup(self, value: Array, noise_cost: float) -> tuple[Array, Array] | None:
+        quadratic = self.cost + self.discount * (self.motion.T @ value @ self.motion)
+        quadratic[0, 0] += 2 * noise_cost
         return minimised(quadratic, len(value))
 
     def noise_cost(self, value: Array) -> float:
-        return self.shock_cost + self.discount * float((self.shocks * (value @ self.shocks)).sum()) / 2
+        if not self.shocks.size:
+            return 0.0
+        return self.shock_cost + self.discount * float(np.vdot(self.shocks, value @ self.shocks)) / 2
 
     def closed(self, gain: Array) -> Array:
-        return self.motion @ np.vstack([np.eye(len(self.motion)), gain])
+        states = len(self.motion)
+        return self.motion[:, :states] + self.motion[:, states:] @ gain
 
 
 @dataclass(frozen=True)
@@ -120,13 +124,12 @@ Verdict = Literal["converged", "unbounded", "limit"]
 
 
 class Expansion:
-    """The problem expanded about `local`'s rest or, being linear-quadratic already, about the origin."""
+    """The problem expanded about `local`'s rest or, being linear-quadratic already, about any point."""
 
     def __init__(self, model: Model, local: LocalModel | None = None) -> None:
         problem = model.problem
         self.model, self.n, self.m = model, len(problem.states), len(problem.actions)
-        self.state: Array = local.state if local else np.zeros(self.n)
-        self.action: Array = local.action if local else np.zeros(self.m)
+        self.state, self.action = (local.state, local.action) if local else _cheap_point(model)
         self._prices = local.gradient if local else np.zeros(self.n)
         self.names = (*problem.state_names, *problem.action_names, *model.noise_names)
         self._centre = dict(zip(self.names, [*self.state, *self.action], strict=False)) | FIXED
@@ -152,16 +155,15 @@ class Expansion:
     def _stages(self, steps: Array) -> list[Stage]:
         n, size, (means, spreads) = self.n, self.n + self.m, self.noise(steps)
         at = self._centre | {"step": steps} | dict(zip(self.model.noise_names, means, strict=True))
-        stages, circles = [], periods(self.model.problem)
-        parts = zip(*self._taylor(at), evaluate([self.model.discount], at)[0], spreads.T, strict=True)
-        for results, slopes, curves, discount, spread in parts:
-            curve = curves[n] + discount * np.tensordot(self._prices, curves[:n], 1)
-            moves = np.column_stack([shortest(results[:n] - self.state, circles), slopes[:n, :size]])
-            shocks = np.vstack([0 * spread, slopes[:n, size:] * spread])
-            cost = _form(results[n], slopes[n, :size], curve[:size, :size])
-            shock_cost = np.diag(curve)[size:] @ spread**2 / 2
-            stages.append(Stage(np.vstack([np.eye(1, 1 + size), moves]), cost, discount, shocks, shock_cost))
-        return stages
+        (results, slopes, curves), discounts = self._taylor(at), evaluate([self.model.discount], at)[0]
+        curves = curves[:, n] + discounts[:, None, None] * np.tensordot(curves[:, :n], self._prices, (1, 0))
+        motions, shocks = np.zeros((len(steps), 1 + n, 1 + size)), np.zeros((len(steps), 1 + n, len(spreads)))
+        motions[:, 0, 0], motions[:, 1:, 1:] = 1, slopes[:, :n, :size]
+        motions[:, 1:, 0] = shortest(results[:, :n] - self.state, periods(self.model.problem))
+        shocks[:, 1:] = slopes[:, :n, size:] * spreads.T[:, None]
+        costs = _forms(results[:, n], slopes[:, n, :size], curves[:, :size, :size])
+        shock_costs = (curves.diagonal(axis1=1, axis2=2)[:, size:] * spreads.T**2).sum(axis=1) / 2
+        return list(map(Stage, motions, costs, discounts.tolist(), shocks, shock_costs.tolist()))
 
     def solved(self) -> tuple[Regulator, Verdict]:
         n, problem = self.n, self.model.problem
@@ -171,49 +173,54 @@ class Expansion:
             if not problem.horizon:
                 return found, self._endless(found)
             ending = Taylor([self.model.terminal], problem.state_names)
-            values[-1] = _form(*(part[0, 0] for part in ending(self._centre | {"step": np.full(1, self.steps)})))
+            values[-1] = _forms(*(part[0] for part in ending(self._centre | {"step": np.full(1, self.steps)})))[0]
             return found, "converged" if self._backward(found) else "unbounded"
 
     def _backward(self, found: Regulator) -> bool:
         for step in reversed(range(self.steps)):
-            stage = self.stage(step)
-            if (best := stage.backup(found.values[step + 1])) is None:
+            stage, later = self.stage(step), found.values[step + 1]
+            found.noise_costs[step] = noise_cost = stage.noise_cost(later)
+            if (best := stage.backup(later, noise_cost)) is None:
                 return False
             found.values[step], found.gains[step] = best
-            found.noise_costs[step] = stage.noise_cost(found.values[step + 1])
         return True
 
     def _endless(self, found: Regulator) -> Verdict:
-        values = found.values
-        if not self._varies and not self._stationary(values[-1]):
+        values, first = found.values, self.stage(0)
+        units = natural_units(first.motion[1:, 1:], first.cost[1:, 1:])[: self.n]
+        if not self._varies and not self._stationary(values[-1], units):
             return "unbounded"
         for _ in range(max(2, MOST_BACKUPS // self.steps)):
             if not self._backward(found):
                 return "unbounded"
-            if np.abs(values[0, 1:] - values[-1, 1:]).max() <= 1e-11 * np.abs(values[0, 1:]).max() or not self._varies:
+            now, before = values[[0, -1], 1:] * units[:, None] * np.append(1, units)
+            if np.abs(now - before).max() <= 1e-11 * np.abs(now).max() or not self._varies:
                 break
             values[-1] = values[0]
             values[-1, 0, 0] = 0
         else:
             return "limit"
-        weight, twice_a_cycle = np.prod([self.stage(step).discount for step in range(self.steps)]), values[0, 0, 0]
-        if weight < 1:
-            values[-1, 0, 0] = twice_a_cycle / (1 - weight)
-        else:
-            # The value is 0 where the path ends up, which has to cost nothing if the total is to be finite.
-            cycle = np.eye(self.n + 1)
-            for step in range(self.steps):
-                cycle = self.stage(step).closed(found.gains[step]) @ cycle
-            end = np.append(1, np.linalg.lstsq(np.eye(self.n) - cycle[1:, 1:], cycle[1:, 0])[0])
-            values[-1, 0, 0] = -end @ values[-1] @ end
-            found.rate[()] = twice_a_cycle / 2 / self.steps
-            scale = abs(values[-1, 0, 0]) + sum(abs(self.stage(step).cost[0, 0]) for step in range(self.steps))
-            if self.model.problem.criterion == "total" and abs(twice_a_cycle) > 1e-9 * scale + 1e-20:
-                return "unbounded"
-        self._backward(found)
-        return "converged"
+        return "converged" if self._level(found, units) and self._backward(found) else "unbounded"
 
-    def _stationary(self, value: Array) -> bool:
+    def _level(self, found: Regulator, units: Array) -> bool:
+        """Set the constant of the last value, which the backups took for 0. False if the total has no limit."""
+        last, twice_a_cycle = found.values[-1], found.values[0, 0, 0]
+        weight = np.prod([self.stage(step).discount for step in range(self.steps)])
+        if weight < 1:
+            last[0, 0] = twice_a_cycle / (1 - weight)
+            return True
+        # The value is 0 where the path ends up, which has to cost nothing if the total is to be finite.
+        cycle = np.eye(self.n + 1)
+        for step in range(self.steps):
+            cycle = self.stage(step).closed(found.gains[step]) @ cycle
+        end = np.append(1, _fixed_point(cycle[1:, 1:], cycle[1:, 0], units)[0])
+        last[0, 0], found.rate[()] = -end @ last @ end, twice_a_cycle / 2 / self.steps
+        scale = abs(last[0, 0]) + sum(abs(self.stage(step).cost[0, 0]) for step in range(self.steps))
+        rounding = 1e-9 * scale + 1e-24 * np.abs(self.state) @ np.abs(last[1:, 1:]) @ np.abs(self.state)
+        free = max(abs(twice_a_cycle) - rounding, abs(found.noise_costs.sum()) - 1e-6 * rounding) <= 1e-30
+        return free or self.model.problem.criterion == "average"
+
+    def _stationary(self, value: Array, units: Array) -> bool:
         """Fill in all of `value` but its constant."""
         stage, n = self.stage(0), self.n
         solved = stationary(stage.motion[1:, 1:], stage.cost[1:, 1:], stage.discount)
@@ -221,10 +228,33 @@ class Expansion:
             return False
         value[1:, 1:], policy = solved[0], np.vstack([np.eye(n), solved[1]])
         closed = stage.discount * (stage.motion[1:, 1:] @ policy).T
-        pull, system = policy.T @ stage.cost[1:, 0] + closed @ solved[0] @ stage.motion[1:, 0], np.eye(n) - closed
-        value[0, 1:] = value[1:, 0] = np.linalg.lstsq(system, pull)[0]
-        return bool(np.abs(system @ value[0, 1:] - pull).max() <= 1e-7 * np.abs(pull).max() + 1e-20)
+        pull = policy.T @ stage.cost[1:, 0] + closed @ solved[0] @ stage.motion[1:, 0]
+        value[0, 1:], exists = _fixed_point(closed, pull, 1 / units)
+        value[1:, 0] = value[0, 1:]
+        return exists
 
 
-def _form(value: Array, gradient: Array, hessian: Array) -> Array:
-    return np.block([[2 * value.reshape(1, 1), gradient[None]], [gradient[:, None], hessian]])
+def _cheap_point(model: Model) -> tuple[Array, Array]:
+    """A state and an action to expand about. Far from where the cost is small, its terms would cancel each other."""
+    problem = model.problem
+    states = np.column_stack([np.clip(0, *problem.ranges), problem.starts.T])
+    actions = np.nan_to_num(np.clip(0, *action_limits(model, states)))
+    at = named(model, states, actions) | dict.fromkeys(model.noise_names, 0.0)
+    best = np.argmin(np.abs(evaluate([model.motion.cost, model.terminal], at)).sum(axis=0))
+    return states[:, best], actions[:, best]
+
+
+def _fixed_point(matrix: Array, offset: Array, units: Array) -> tuple[Array, bool]:
+    """The least x = matrix x + offset, and whether there is one."""
+    system, offset = np.eye(len(units)) - matrix * units / units[:, None], offset / units
+    if not (np.isfinite(system).all() and np.isfinite(offset).all()):
+        return np.full(len(units), np.nan), False
+    x = np.linalg.lstsq(system, offset)[0]
+    return x * units, bool(np.abs(system @ x - offset).max() <= 1e-7 * np.abs(offset).max() + 1e-20)
+
+
+def _forms(values: Array, gradients: Array, hessians: Array) -> Array:
+    """Quadratics in d, one a row, as twice their matrices over (1, d)."""
+    forms = np.pad(hessians, ((0, 0), (1, 0), (1, 0)))
+    forms[:, 0, 0], forms[:, 0, 1:], forms[:, 1:, 0] = 2 * values, gradients, gradients
+    return forms

@@ -15,22 +15,40 @@ def minimised(quadratic: Array, states: int) -> tuple[Array, Array] | None:
     curvature, coupling = quadratic[states:, states:], quadratic[states:, :states]
     if not np.isfinite(quadratic).all():
         return None
-    scale = np.sqrt(np.abs(np.diag(curvature)))
-    scale = np.where(scale > 0, scale, 1)[:, None]
-    heights, axes = np.linalg.eigh(curvature / scale / scale.T)
-    flat = heights <= 1e-13
-    pull = axes.T @ (coupling / scale)
-    if (heights < -1e-10).any() or (np.abs(pull[flat]) > 1e-7 * np.abs(pull).max(initial=0)).any():
+    gain = -coupling / curvature if curvature.size == 1 and curvature[0, 0] > 0 else _gain(curvature, coupling)
+    if gain is None:
         return None
-    gain = -(axes[:, ~flat] @ (pull[~flat] / heights[~flat, None])) / scale
     value = quadratic[:states, :states] + coupling.T @ gain
     return (value + value.T) / 2, gain
 
 
+def _gain(curvature: Array, coupling: Array) -> Array | None:
+    """An action that changes nothing stays at 0."""
+    scale = np.sqrt(np.abs(curvature.diagonal()))
+    scale = np.where(scale > 0, scale, 1)[:, None]
+    heights, axes = np.linalg.eigh(curvature / scale / scale.T)
+    pull, flat = axes.T @ (coupling / scale), heights <= 1e-13
+    if flat.any():
+        if heights[0] < -1e-10 or (np.abs(pull[flat]) > 1e-7 * np.abs(pull).max(initial=0)).any():
+            return None
+        heights[flat] = np.inf
+    return -(axes @ (pull / heights[:, None])) / scale
+
+
+def natural_units(motion: Array, cost: Array) -> Array:
+    """For each entry of z, the amount that costs about 1, at once or through what it moves. In these units every
+    tolerance means the same, whichever the user chose."""
+    weights, feeds = np.abs(cost.diagonal()), (motion * (1 - np.eye(*motion.shape))).T ** 2
+    for _ in range(len(motion)):
+        weights = np.where(weights > 0, weights, feeds @ weights[: len(motion)])
+    weights = weights + feeds @ weights[: len(motion)]
+    return np.where(weights > 0, weights, weights.max() or 1) ** -0.5
+
+
 def stationary(motion: Array, cost: Array, discount: float) -> tuple[Array, Array] | None:
     """The limit of P and K as the horizon grows, or None if there is none. Each pass doubles the horizon."""
-    n = len(motion)
-    motion = motion * np.sqrt(discount)
+    n, units = len(motion), natural_units(motion, cost)
+    motion, cost = motion * np.sqrt(discount) * units / units[:n, None], cost * units * units[:, None]
     # Doubling needs a positive cost of acting. Where there is none, a terminal cost `shift` stands in for it.
     for shift in np.array([0, 1e-6, 1]) * (np.abs(cost).max() or 1):
         shifted = cost + shift * (motion.T @ motion - np.diag(np.arange(len(cost)) < n))
@@ -41,7 +59,7 @@ def stationary(motion: Array, cost: Array, discount: float) -> tuple[Array, Arra
             value = value + shift * np.eye(n)
             again = minimised(cost + motion.T @ value @ motion, n)
         if again and np.abs(again[0] - value).max() <= 1e-7 * max(np.abs(value).max(), np.abs(cost).max()):
-            return again
+            return again[0] / units[:n] / units[:n, None], again[1] / units[:n] * units[n:, None]
     return None
 
 
