@@ -6,29 +6,33 @@ Arrays here hold one row a variable and one column an episode. Costs are minimis
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.jit.graph import on_lanes
-from dpcli.jit.kernel import Kernel
-from dpcli.jit.lanes import Lane, maximum, number, select
-from dpcli.jit.memory import Block, buffer, scalar, total
-from dpcli.jit.threads import run_shared
-from dpcli.jit.trace import BOOL, I64
-from dpcli.model.diagnosis import diagnose
-from dpcli.model.margins import DOUBLE_SLACK
-from dpcli.model.sampling import random_draws, sampled
+from dpcli.model.sampling import random_draws
 from dpcli.model.step import Model
-from dpcli.model.transition import transition, with_slack
+from dpcli.trajectory.plant import (
+    COST,
+    ENDED,
+    HORIZON,
+    RUNNING,
+    SETTLED,
+    STEP_COST,
+    STEPS,
+    STOP,
+    VIOLATION,
+    WEIGHT,
+    Plant,
+)
+
+__all__ = ["ENDINGS", "HORIZON", "MOST_STEPS", "RUNNING", "SETTLED", "STOP", "VIOLATION"]
+__all__ += ["Controller", "Episodes", "Paths", "expected_steps", "roll_out"]
 
 Controller = Callable[[Array, int], Array]
 """States (one row a state variable) and the step to actions (one row an action). It may reuse the array it returns."""
 
 ENDINGS = ("steps", "stop", "violation", "horizon", "settled")
-RUNNING, STOP, VIOLATION, HORIZON, SETTLED = range(5)
-COST, WEIGHT, ENDED, STEPS, STEP_COST = range(5)
 
 MOST_STEPS = 20_000
 AVERAGED_STEPS = 2_000
@@ -65,59 +69,6 @@ class Episodes:
     """The discount that what comes after `final` would carry."""
 
 
-def _advance(model: Model, block: Block) -> None:
-    """Test the present state and then, if `moving`, take one step."""
-    problem, count = model.problem, scalar("count", I64)
-
-    def row(name: str, position: int) -> Lane:
-        return buffer(name).shifted(count * position).load(block)
-
-    def put(name: str, position: int, value: Lane) -> None:
-        buffer(name).shifted(count * position).store(block, value)
-
-    values = {name: row("states", i) for i, name in enumerate(problem.state_names)}
-    values |= {name: row("actions", i) for i, name in enumerate(problem.action_names)} | {"step": scalar("step")}
-    for i, noise in enumerate(model.noises):
-        draw = row("draws", i)
-        given = (scalar("replay", I64) > 0) & (i < len(problem.noises))
-        values[noise.name] = select(given, draw, sampled(model, noise, draw, values))
-        put("noises", i, values[noise.name])
-    cost, weight, ended, steps = (row("ledger", i) for i in (COST, WEIGHT, ENDED, STEPS))
-    moving, at_horizon = scalar("moving", I64) > 0, scalar("at horizon", I64) > 0
-
-    tests = [model.stopped, model.stop_cost, model.state_margin, model.final_margin, model.terminal]
-    stopped, stop_cost, margin, final_margin, terminal = on_lanes(tests, with_slack(values))
-    stops = (ended == RUNNING) & stopped.to(BOOL)
-    fails = (ended == RUNNING) & ~stops & (select(at_horizon, maximum(margin, final_margin), margin) > 2 * DOUBLE_SLACK)
-    finishes = (ended == RUNNING) & ~stops & at_horizon
-    cost = cost + select(stops, weight * stop_cost, select(finishes, weight * terminal, 0))
-    ended = select(stops, STOP, select(fails, VIOLATION, select(finishes, HORIZON, ended)))
-
-    live, taken = (ended == RUNNING) & moving, transition(model, model.motion, values)
-    violates = taken.margin > 2 * DOUBLE_SLACK
-    for name, ends in zip(problem.action_names, model.action_bounds, strict=True):
-        low, high = on_lanes(ends, values)
-        room = 1e-6 * (abs(low) + abs(high))
-        violates = violates | ~((values[name] >= low - room) & (values[name] <= high + room))
-        live = live & (values[name] == values[name])
-    ended = select((ended == RUNNING) & moving & violates, VIOLATION, select(live & taken.ends, STOP, ended))
-    moved, steps_on = on_lanes(model.motion.moved, with_slack(values)), live & ~taken.quits & ~taken.broken
-    for i, name in enumerate(problem.state_names):
-        put("states", i, select(steps_on, select(ended == RUNNING, taken.next[i], moved[i]), values[name]))
-    put("ledger", COST, cost + select(live, weight * taken.cost, 0))
-    put("ledger", WEIGHT, select(live, weight * taken.discount, weight))
-    put("ledger", ENDED, ended)
-    put("ledger", STEPS, steps + number(steps_on))
-    put("ledger", STEP_COST, select(live, taken.cost, 0))
-    total("running", "sum", number(block.active & (ended == RUNNING)))
-    total("broken", "max", select(block.active & live & taken.broken, number(block.index), -1))
-
-
-@lru_cache(maxsize=8)
-def _plant(model: Model) -> Kernel:
-    return Kernel(lambda block: _advance(model, block))
-
-
 def expected_steps(model: Model) -> int:
     """About how long an episode under noise runs."""
     problem = model.problem
@@ -142,63 +93,50 @@ def roll_out(
     """`episodes` runs from each column of `starts`, start by start. Every start meets the same draws, which depend only
     on `seed` and `episodes`. `history` (one row a step) replays the problem's own noises. With `steps` a run takes
     that many unless it ends first; without, one that has no end is cut when it has settled."""
-    problem, kernel = model.problem, _plant(model)
-    states = np.repeat(np.asarray(starts, float), episodes, axis=1)
-    count, average = states.shape[1], problem.criterion == "average"
-    ledger, actions = np.zeros((5, count)), np.zeros((len(problem.actions), count))
-    draws, noises = np.zeros((2, len(model.noises), count))
-    ledger[WEIGHT] = 1
-    kernel.bind({"states": states, "actions": actions, "draws": draws, "noises": noises, "ledger": ledger})
-    kernel.bind({"count": count, "replay": history is not None})
-    generator = np.random.default_rng(seed) if model.noises else None
+    problem, average = model.problem, model.problem.criterion == "average"
+    plant = Plant(model, np.repeat(np.asarray(starts, float), episodes, axis=1), history is not None, threads)
+    states, ledger, generator = plant.states, plant.ledger, np.random.default_rng(seed) if model.noises else None
     limits = [steps, None if history is None else len(history), problem.horizon and problem.horizon - first_step]
     stated = min((limit for limit in limits if limit is not None), default=None)
     cycles = -(-AVERAGED_STEPS // (5 * (problem.period or 1))) * (problem.period or 1)
     limit = stated if stated is not None else 5 * cycles if average else MOST_STEPS
     settling = _Settling(model, states) if stated is None and not average else None
     log: list[tuple[Array, ...]] = []
-    least, greatest = states.copy(), states.copy()
 
-    def advance(taken: int, moving: bool) -> bool:
-        step = (first_step + taken) % problem.period if problem.period else first_step + taken
-        step = step if problem.period or problem.horizon else 0
-        if moving:
-            actions[:] = controller(states, step)
-            if generator:
-                draws.reshape(len(draws), -1, episodes)[:] = random_draws(model, generator, episodes)[:, None]
-            if history is not None:
-                draws[: len(problem.noises)] = history[taken][:, None]
-        before = states.copy() if record else states
-        kernel.bind({"step": step, "moving": moving, "at horizon": step == problem.horizon})
-        run_shared(kernel, count, threads)
-        totals = kernel.take_totals()
-        if totals["broken"] >= 0:
-            names = (*problem.state_names, *problem.action_names, *model.noise_names)
-            column = np.concatenate([states, actions, noises])[:, int(totals["broken"])]
-            raise diagnose(model, {**dict(zip(names, column.tolist(), strict=True)), "step": step})
-        if record and moving:
-            log.append((before, actions.copy(), noises.copy(), ledger[STEP_COST].copy()))
-        np.fmin(least, states, out=least)
-        np.fmax(greatest, states, out=greatest)
-        return totals["running"] > 0
+    def clock(taken: int) -> int:
+        return first_step + taken if problem.horizon else (first_step + taken) % (problem.period or 1)
 
-    taken, running, warm_up = 0, count > 0, np.zeros((2, count))
+    taken, running, warm_up = 0, plant.count, np.zeros((2, plant.count))
     while running and taken < limit:
-        running, taken = advance(taken, True), taken + 1
-        if settling and running:
-            running = settling.goes_on(taken, states, ledger)
+        step, before = clock(taken), states.copy() if record else states
+        if generator and running < plant.count:  # chance can leave a few episodes running long after the rest
+            live = ledger[ENDED] == RUNNING
+            plant.actions[:, live] = controller(states.compress(live, axis=1), step)
+        else:
+            plant.actions[:] = controller(states, step)
+        if generator:
+            plant.draws.reshape(len(model.noises), -1, episodes)[:] = random_draws(model, generator, episodes)[:, None]
+        if history is not None:
+            plant.draws[: len(problem.noises)] = history[taken][:, None]
+        running, taken = plant.advance(step), taken + 1
+        if record:
+            log.append((before, plant.actions.copy(), plant.noises.copy(), ledger[STEP_COST].copy()))
+        if settling and running and not settling.goes_on(taken, states, ledger):
+            running = 0
         if average and stated is None and taken == cycles:
             warm_up = ledger[[COST, STEPS]] * (ledger[ENDED] == RUNNING)
     if running:
-        advance(taken, False)
+        plant.advance(clock(taken), moving=False)
     cost = (ledger[COST] - warm_up[0]) / np.maximum(ledger[STEPS] - warm_up[1], 1) if average else ledger[COST]
-    paths = None
-    if record:
-        blanks = (states, actions, noises, cost)
-        past = [np.array([row[i] for row in log]).reshape(len(log), *blank.shape) for i, blank in enumerate(blanks)]
-        paths = Paths(np.concatenate([past[0], states[None]]), *past[1:])
-    ranges = least.min(axis=1, initial=np.inf), greatest.max(axis=1, initial=-np.inf)
+    ranges = plant.least.min(axis=1, initial=np.inf), plant.greatest.max(axis=1, initial=-np.inf)
+    paths = _paths(plant, log) if record else None
     return Episodes(cost, ledger[STEPS].astype(int), ledger[ENDED].astype(int), states, *ranges, paths, ledger[WEIGHT])
+
+
+def _paths(plant: Plant, log: list[tuple[Array, ...]]) -> Paths:
+    blanks = (plant.states, plant.actions, plant.noises, plant.ledger[STEP_COST])
+    past = [np.array([row[i] for row in log]).reshape(len(log), *blank.shape) for i, blank in enumerate(blanks)]
+    return Paths(np.concatenate([past[0], plant.states[None]]), *past[1:])
 
 
 class _Settling:
