@@ -13,7 +13,7 @@ from dpcli.solvers.solution import Context
 from dpcli.solvers.trie_setup import uniform_grid
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import load_problem
-from dpcli.sweep.trie_kernels import Backup, chain
+from dpcli.sweep.trie_kernels import chain
 from dpcli.tables.trie import Trie, checked_links
 from dpcli.trajectory.rollout import roll_out
 
@@ -116,17 +116,17 @@ def test_the_car_meets_its_target_within_the_cap(car):
 def test_the_chain_is_the_slope_of_the_backup(car):
     solution = car.solution
     nodes, weights = chain(solution.scheme, solution.arguments(), solution.trie.states, solution.policy, 1)
-    nudge, backup, values = np.random.default_rng(0).random(solution.size), Backup(solution.scheme, 1), []
+    nudge, backup, values = np.random.default_rng(0).random(solution.size), solution.scheme.backup(1), []
     for table in (solution.table, solution.table + nudge):
         backup.bind(solution.arguments() | {"values": table}, Effort(keep=True))
         values.append(backup(solution.trie.states, solution.policy)[1][0].copy())
-    np.testing.assert_allclose(values[1] - values[0], (weights * nudge[nodes]).sum(axis=(1, 2)), atol=1e-12)
+    np.testing.assert_allclose(values[1] - values[0], (weights * nudge[nodes]).sum(axis=(0, 1)), atol=1e-12)
 
 
 def test_a_segment_leaves_its_start_behind(car):
     solution = car.solution
     nodes, weights = chain(solution.scheme, solution.arguments(), solution.trie.states, solution.policy, 1)
-    own = (weights * (nodes == np.arange(solution.size)[:, None, None])).sum(axis=(1, 2))
+    own = (weights * (nodes == np.arange(solution.size))).sum(axis=(0, 1))
     assert (own > 0).mean() < 1e-3
 
 

@@ -6,6 +6,8 @@ from dpcli.solvers.registry import solution_class
 from dpcli.solvers.solution import Context
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import load_problem
+from dpcli.tables.lattice import Lattice
+from dpcli.tables.neighbours import Neighbours
 from dpcli.trajectory.rollout import SETTLED, roll_out
 
 CALM = {"system.noise": {}, "parameters.w": 0}
@@ -48,6 +50,50 @@ def test_the_growth_model_matches_its_closed_form(keep):
     known = (np.log(1 - saved) + saved / (1 - saved) * np.log(saved)) / 0.04 + 0.36 / (1 - saved) * np.log(k)
     assert -solution.values(k[None]) == pytest.approx(known, abs=0.02)
     assert 1 < solution.size <= 60
+
+
+def on_a_line(cost, starts, move="x + 0.2 * u", **rest):
+    system = {"states": {"x": {"range": [-3, 3]}}, "actions": {"u": {"range": [-2, 2]}}, "next": {"x": move}}
+    document = {"system": system, "cost": {"running": cost}, "starts": [{"x": x} for x in starts]}
+    return driver.solve(load_problem(document | {"solver": {"method": "random-states", "max_states": 100}} | rest))
+
+
+def test_each_start_makes_for_the_rest_that_suits_it():
+    found = on_a_line("(x^2 - 1)^2 + u^2", [1.5, -1.5]).assessment
+    assert [found.value[0], *found.simulated] == pytest.approx([found.value[1]] * 3, rel=2e-3)
+
+
+def test_a_start_at_a_costly_rest_leaves_it():
+    cost = "1 - exp(-8 * x^2) / 2 - exp(-200 * (x - 1.5)^2) + 0.1 * u^2"
+    found = on_a_line(cost, [0], "x + u", discount=0.95).assessment
+    assert [*found.value, *found.simulated] == pytest.approx([0.5 + 0.1 * 1.5**2] * 2, rel=2e-3)
+
+
+def test_a_rest_with_no_model_is_named():
+    assert "as cheap to rest at x=1," in on_a_line("min((x + 1)^2, abs(x - 1)) + u^2", [1.5]).warnings[0]
+
+
+@pytest.mark.parametrize("size", [1, 5, 700])
+def test_neighbours_match_a_plain_search(size):
+    generator, units, wraps = np.random.default_rng(size), np.array([2.0, 9.0, 0.5]), np.array([True, False, False])
+    states, points = generator.normal(size=(size, 3)) * units, generator.normal(size=(99, 3)) * 2 * units
+    away = (points[:, None] - states) / units
+    gaps = np.linalg.norm(away - np.rint(away) * wraps, axis=2)
+    distances, rows = Neighbours(states, units, wraps)(points, 3)
+    assert np.array_equal(rows, gaps.argsort(axis=1)[:, :3])
+    assert distances == pytest.approx(np.sort(gaps, axis=1)[:, :3])
+
+
+def test_a_narrow_density_visits_about_as_many_states_however_many_there_are():
+    few, many = (Lattice(np.diag([0, 6e-4]), count, 0).neighbours for count in (1500, 24_000))
+    assert many < 2 * few < 150
+
+
+def test_the_random_grid_is_honest_where_one_noise_moves_two_states():
+    changes = {"system.next.x": "x + 0.1 * v + 0.5 * w", "discount": 0.7}
+    found = driver.solve(example("lqg", changes)).summary()["starts"][0]
+    exact = driver.solve(example("lqg", changes, method="lqr")).assessment.value[0]
+    assert abs(found["value"] - exact) <= found["error_estimate"] <= 0.01 * exact
 
 
 def test_a_constraint_is_kept():

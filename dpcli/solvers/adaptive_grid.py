@@ -4,9 +4,8 @@ The value is linear on the simplices of each cell's Kuhn triangulation, and a se
 depends on its start. Each round solves this finite problem (`trie_iteration`) from the last round's values, and a rule
 (`trie_splitting`) then picks the cells to halve.
 
-The error at a start is Richardson's estimate, from the rounds that had a fraction of the states, plus the
-gap between the value and the policy's real cost. The rounds end when it is within `solver.accuracy` of the value, or
-when `solver.max_states` leaves no room for another.
+The rounds end when the error at the starts (`trie_accuracy`) is within `solver.accuracy` of the value, or when
+`solver.max_states` leaves no room for another.
 """
 
 from collections.abc import Generator
@@ -19,10 +18,10 @@ from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.jit.threads import deferred_interrupt
 from dpcli.model.step import Model
-from dpcli.solvers.accuracy import CAUTIONS, watched_states
-from dpcli.solvers.choices import growth
+from dpcli.solvers.accuracy import watched_states
 from dpcli.solvers.convergence import ROUGH, Convergence
 from dpcli.solvers.solution import Checkpoint, Context, Plan, Snapshot
+from dpcli.solvers.trie_accuracy import FEW_STATES, History, extrapolated_errors, is_accurate, is_within, tuned_gaps
 from dpcli.solvers.trie_iteration import Progress, TrieIteration
 from dpcli.solvers.trie_setup import (
     bytes_a_state,
@@ -38,14 +37,9 @@ from dpcli.solvers.trie_splitting import refined
 from dpcli.solvers.tuning import with_rest
 from dpcli.sweep.trie_kernels import TrieScheme
 from dpcli.tables.trie import Trie
-from dpcli.trajectory.rollout import VIOLATION, roll_out
 
 MOST_COARSE_SEARCHES, MOST_ROUGH_SEARCHES = 15, 60
 """After its margins have settled, a round of few states, or any that is not the last, ends by then."""
-MANY_STATES = 20_000
-"""From this many states on, two resolutions are enough to estimate the error."""
-FEW_STATES = 3000
-"""Up to this many states, cells are too coarse to say that a problem is infeasible or unbounded."""
 
 
 class Rounds:
@@ -57,8 +51,7 @@ class Rounds:
         root, self.cap = root_and_cap(segment)
         self.rests = with_rest(model, self.settings)[0]
         self.scheme = TrieScheme(segment, root, bool(self.rests))
-        self.history: list[tuple[int, list[float]]] = []
-        """The states and the values at the starts of each round that is done."""
+        self.history: History = []
         self.last = False
         self.iteration: TrieIteration
 
@@ -100,7 +93,8 @@ class Rounds:
         iteration, solution = self.iteration, self.iteration.solution
         self.history.append((solution.size, solution.values(self._watched()).tolist()))
         hopeless = iteration.progress.ending == "unbounded" and solution.size > FEW_STATES
-        trie = None if hopeless or self._accurate() else refined(iteration, self.options.split, self.cap)
+        done = hopeless or is_accurate(iteration, self.history)
+        trie = None if done else refined(iteration, self.options.split, self.cap)
         if trie:
             self._open(self._inherited(trie))
         else:
@@ -155,74 +149,6 @@ class Rounds:
     def _watched(self) -> Array:
         return watched_states(self.iteration.solution)  # type: ignore[arg-type]
 
-    def _resolutions(self) -> list[Array]:
-        """The starts' values in this round and in those whose cells were, on average, whole steps coarser."""
-        dimensions, picked = self.iteration.solution.trie.dimensions, [self.history[-1]]
-        for size, values in reversed(self.history):
-            if size * growth(dimensions) ** dimensions <= picked[0][0]:
-                picked.insert(0, (size, values))
-        return [np.array(values) for _, values in picked]
-
-    def _extrapolated(self) -> Array:
-        """If the change from one resolution to the next shrinks by r, what is left after a change d is d / (r - 1)."""
-        values, order = self._resolutions(), 1 if self.scheme.segment.length == "cell" else 2
-        if len(values) < 2:
-            return np.full(len(values[0]), np.inf)
-        factor = 2.0  # the states went where the error was, so they gain as much in any dimension as they do in two
-        with np.errstate(all="ignore"):
-            changes = np.abs(np.diff(values[-3:], axis=0))
-            ratio = np.nan_to_num(np.clip(changes[0] / changes[-1], factor**0.7, factor**order), nan=factor)
-            luck = np.where(np.isfinite(changes[0]), changes[0], 0) / factor ** (2 * order + 1)
-            errors = np.maximum(changes[-1] / (ratio - 1), luck)
-        return np.where(np.isfinite(errors), errors, np.inf)
-
-    def _accurate(self) -> bool:
-        solution, values = self.iteration.solution, np.array(self.history[-1][1])
-        feasible, stated = np.isfinite(values), len(self.model.problem.starts) > 0
-        doubtful = not (feasible.all() if stated else feasible.any())
-        if not self.iteration.progress.ending or (doubtful and solution.size <= FEW_STATES):
-            return False
-        if doubtful and np.isfinite(np.array(self._resolutions()[-2:])[:, ~feasible]).any():
-            return False
-        if len(self._resolutions()) < 3 and solution.size < MANY_STATES:  # two coarse tables can agree by luck
-            return False
-        errors = self._extrapolated()
-        return self._is_within(values, errors) and self._is_within(values, errors + self._gaps(values))
-
-    def _is_within(self, values: Array, errors: Array) -> bool:
-        """At every feasible start or, if the file has none, on average over the ranges."""
-        solution, feasible = self.iteration.solution, np.isfinite(values)
-        sizes, errors = np.abs(values[feasible]), errors[feasible]
-        if not len(self.model.problem.starts):
-            return bool(errors.sum() <= self.options.accuracy * sizes.sum())
-        bounded = np.abs(solution.table[self.iteration.bounded()])
-        typical = np.median(bounded) if len(bounded) else 0
-        return bool((errors <= self.options.accuracy * np.maximum(sizes, 0.01 * typical)).all())
-
-    def _gaps(self, values: Array) -> Array:
-        """Between the values and the real costs at the starts, where one run tells them. Of the ways to decide, the
-        solution keeps that which does best: interpolated margins can promise a little too much, and a long held action
-        can stall short of a goal."""
-        solution, starts, gaps = self.iteration.solution, self.model.problem.starts.T, np.zeros(len(values))
-        cautions = (0.0,) if solution.feasible.all() else CAUTIONS
-        solution.tuning["decisions"] = {"caution": cautions[0]}
-        feasible = np.isfinite(values)
-        if self.model.noises or not starts.size or not feasible.any():
-            return gaps
-        tried = []
-        for caution in cautions:
-            for longest in (self.settings.longest, 1):
-                solution.tuning["decisions"] = {"caution": caution, "longest": longest}
-                runs = roll_out(self.model, solution.controller(), starts[:, feasible], threads=self.context.threads)
-                fails = runs.ended == VIOLATION
-                costs = np.where(fails, np.inf, runs.cost)
-                tried.append((fails.sum(), runs.cost[~fails].sum(), solution.tuning["decisions"], costs))
-            if min(each[0] for each in tried) == 0:
-                break
-        _, _, solution.tuning["decisions"], costs = min(tried, key=lambda each: each[:2])
-        gaps[feasible] = np.abs(costs - values[feasible])
-        return gaps
-
     def _concluded(self, snapshot: Snapshot) -> Snapshot:
         iteration, solution, warnings = self.iteration, self.iteration.solution, self.context.warnings
         ending = iteration.progress.ending
@@ -238,8 +164,8 @@ class Rounds:
         solution = iteration.solution = replace(solution)
         values = solution.values(self._watched()).copy()
         self.history.append((solution.size, values.tolist()))
-        errors = self._extrapolated() + self._gaps(values)
-        if not self.options.max_states and not self._is_within(values, errors):
+        errors = extrapolated_errors(solution, self.history) + tuned_gaps(solution, values)
+        if not self.options.max_states and not is_within(iteration, values, errors):
             warnings.append(
                 f"solver.accuracy is not met with {solution.size:,} states: the error may be "
                 f"{errors[np.isfinite(values)].max():.3g}; raise solver.max_states, or ask for less"

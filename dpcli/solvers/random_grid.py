@@ -3,7 +3,8 @@
 The weights are positive and sum to 1, so a backup is a contraction, and the same backup gives the value and the action
 at any other state. With no horizon, searches alternate with sweeps that keep the actions, until the largest change
 times b / (1 - b) is below the tolerance (b is the discount or, where that is 1, the rate at which changes shrink).
-A solve on a quarter of the states comes first; the difference from it is the estimate of the error.
+Each solve has four times the states of the last, until the change from one to the next puts the error well within
+`solver.accuracy` or, if `solver.max_states` is given, until it has that many.
 """
 
 from collections.abc import Generator, Iterator, Mapping
@@ -19,25 +20,23 @@ from dpcli.bellman.search import Effort
 from dpcli.bellman.segment import Segment
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
-from dpcli.jit.kernel import Kernel
-from dpcli.jit.lanes import maximum
-from dpcli.jit.memory import Block, buffer, scalar
-from dpcli.jit.threads import run_shared
-from dpcli.jit.trace import I64
+from dpcli.jit.kernel import Kernel, cpu_target
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
+from dpcli.solvers.accuracy import watched_states
 from dpcli.solvers.choices import continuous_actions
-from dpcli.solvers.random_weights import Scatter, WeightedFuture, without_added_noise
+from dpcli.solvers.random_weights import WeightedFuture, without_added_noise
 from dpcli.solvers.saved import shaped_arrays
 from dpcli.solvers.solution import Context, Plan, Snapshot, Solution
-from dpcli.sweep.update import Faults, decide
+from dpcli.sweep.point_backup import Backup, allowed_costs, back_up
+from dpcli.tables.lattice import Lattice, neighbours_expected
 from dpcli.trajectory.lookahead import named
 from dpcli.trajectory.rest import action_limits
 from dpcli.trajectory.rollout import Controller
 
-FEWEST_STATES, STATES, MOST_STATES = 1000, 6000, 200_000
-FEW_OUTCOMES = 16
-"""Beyond this many quadrature outcomes, each a sum over states, the default takes fewer states."""
+USUAL_SIZES, MOST_STATES = (94, 375, 1500, 6000, 24_000, 96_000), 200_000
+MOST_WEIGHTS = 2e7
+"""Unasked, a size after the second is tried only if a sweep that keeps the actions sums no more weights."""
 MOST_SEARCHES, MOST_EVALUATIONS = 300, 100
 KEEP = Effort(keep=True)
 
@@ -49,16 +48,7 @@ def _compiled(model: Model) -> tuple[Kernel, Array, int]:
     motion = twin.motion
     uses = [*motion.moved, motion.cost, motion.arrives, motion.arrival_cost]
     segment = Segment(twin, motion, quadrature(twin, twin.noises, uses, model.problem.options.samples))
-    future = WeightedFuture(twin, int(np.argmin(np.diag(covariance))))
-
-    def backup(block: Block) -> None:
-        rows = (buffer("states").shifted(scalar("plane", I64) * k) for k in range(len(covariance)))
-        values = {name: row.load(block) for name, row in zip(model.problem.state_names, rows, strict=True)}
-        found, own_margin = decide(segment, future, block, values | {"step": scalar("step")})
-        for k, lane in enumerate((found.outlook.value, found.safest, maximum(found.outlook.margin, own_margin))):
-            buffer("found").shifted(scalar("plane", I64) * k).store(block, lane)
-
-    kernel = Kernel(backup)
+    kernel = Kernel(partial(back_up, segment, WeightedFuture(twin)), cpu_target(registers=2))
     kernel.bind_rest_to_zero()
     return kernel, covariance, segment.expectation.rows
 
@@ -70,28 +60,24 @@ class RandomGridSolution(Solution):
 
     def __init__(self, model: Model, count: int, threads: int | None = None) -> None:
         kernel, covariance, rows = _compiled(model)
-        problem, self._kernel = model.problem, kernel.copy()
-        self.model, self.size, self.threads = model, count, threads
-        self.scatter, self._faults = Scatter(covariance, count, problem.options.seed), Faults(model, self._kernel)
-        self._kernel.bind(self.scatter.arguments)
+        problem, self.model, self.size = model.problem, model, count
+        self.lattice = Lattice(covariance, count, problem.options.seed)
+        self._backup = Backup(model, kernel.copy(), threads)
+        self._backup.bind(self.lattice.arguments, KEEP)
         low, high = problem.ranges
-        self.points = np.ascontiguousarray((low + self.scatter.shares * (high - low)).T)
+        self.points = np.ascontiguousarray((low + self.lattice.shares * (high - low)).T)
         self.tables = np.zeros((problem.horizon or 1, 2, count)) - [[0], [1]]
         smooth = continuous_actions(model)
         self.search = Effort(scan=[1, 7, 5, 3][min(smooth, 3)], polish=3)
-        self.look_ups = int(rows * (2 + 14 * smooth) * min(count, 4 * self.scatter.arguments["window"]) / 30) + 1
+        self.look_ups = rows * (2 + 14 * smooth) * self.lattice.neighbours // 8 + 1
 
-    def backup(self, states: Array, step: int, effort: Effort, actions: Array | None = None) -> tuple[Array, Array]:
-        """The value, the least margin and the best action's margin, as rows, and the best actions."""
-        count, table = states.shape[1], self.tables[min(step, len(self.tables) - 1)]
-        order = np.argsort(states[self.scatter.axis], kind="stable")  # neighbours share most of their weights' run
-        policy = np.zeros((len(self.model.problem.actions), count)) if actions is None else actions
-        found, policy = np.zeros((3, count)), np.ascontiguousarray(policy[:, order], float)
-        self._kernel.bind(effort.arguments() | {"values": table[0], "margins": table[1], "step": step, "plane": count})
-        self._kernel.bind({"states": np.ascontiguousarray(states[:, order], float), "policy": policy, "found": found})
-        run_shared(self._kernel, count, self.threads)
-        self._faults.check()
-        return found[:, np.argsort(order)], policy[:, np.argsort(order)]
+    def backup(self, states: Array, step: int, effort: Effort, actions: Array | float = 0.0) -> tuple[Array, Array]:
+        """The value, the least margin and the best action's margin, as rows, and the best actions. The next call
+        reuses both arrays."""
+        values, margins = self.tables[min(step, len(self.tables) - 1)]
+        self._backup.bind({"values": values, "margins": margins, "step": step}, effort)
+        policy, found = self._backup(states, actions)
+        return found, policy
 
     def at_horizon(self, states: Array) -> Array:
         """As the first result of `backup`."""
@@ -104,15 +90,12 @@ class RandomGridSolution(Solution):
 
     def values(self, states: Array, step: int = 0) -> Array:
         ended = step == self.model.problem.horizon
-        value, _, margin = self.at_horizon(states) if ended else self.backup(states, step, self.search)[0]
-        return np.where(margin > DOUBLE_SLACK, np.inf, value)
+        return allowed_costs(self.at_horizon(states) if ended else self.backup(states, step, self.search)[0])
 
     def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
-        (value, _, margin), (low, high) = (
-            self.backup(states, step, KEEP, actions)[0],
-            action_limits(self.model, states, step),
-        )
-        return np.where((margin > DOUBLE_SLACK) | ((actions < low) | (actions > high)).any(axis=0), np.inf, value)
+        low, high = action_limits(self.model, states, step)
+        outside = ((actions < low) | (actions > high)).any(axis=0)
+        return np.where(outside, np.inf, allowed_costs(self.backup(states, step, KEEP, actions)[0]))
 
     def controller(self, policy: str | None = None) -> Controller:
         return lambda states, step: self.backup(states, step, self.search)[1]
@@ -136,7 +119,7 @@ class RandomGridSolution(Solution):
 
 
 def plan(model: Model) -> Plan:
-    problem, count = model.problem, model.problem.options.max_states or STATES
+    problem, count = model.problem, model.problem.options.max_states or USUAL_SIZES[2]
     discrete = next((state for state in problem.states if state.kind != "continuous"), None)
     endless = not (problem.horizon or problem.stops) and model.discount.is_constant and model.discount.data == 1
     for key, applies, reason in (
@@ -149,33 +132,69 @@ def plan(model: Model) -> Plan:
     ):
         if applies:
             raise problem.refuse(key, f"with noise, random-states {reason}; use method: value-iteration")
-    if not problem.options.max_states:
-        count = max(FEWEST_STATES, STATES * FEW_OUTCOMES // max(FEW_OUTCOMES, _compiled(model)[2]))
+    count = _sizes(model)[-1]
     return Plan(count, 16 * count * ((problem.horizon or 1) + 8), None, {"table": "random grid"})
 
 
+@lru_cache(maxsize=2)
+def _sizes(model: Model) -> tuple[int, ...]:
+    if count := model.problem.options.max_states:
+        return max(1, count // 4), count
+    (_, covariance, rows), steps = _compiled(model), model.problem.horizon or 1
+    usual = USUAL_SIZES[len(covariance) > 1 :]
+    sizes = list(usual[:2])
+    for size in usual[2:]:
+        if size * rows * max(1, steps / 50) * neighbours_expected(covariance, size) <= MOST_WEIGHTS:
+            sizes.append(size)
+    return tuple(sizes)
+
+
 def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
-    problem, chosen = model.problem, plan(model)
-    count, starts, rough = chosen.states or STATES, problem.starts.T, None
-    context.choices |= chosen.choices
-    for size in (max(1, count // 4), count):
+    problem, rough = model.problem, None
+    context.choices |= plan(model).choices
+    sizes = _sizes(model)
+    for level, size in enumerate(sizes):
         solution = RandomGridSolution(model, size, context.threads)
         if rough and not problem.horizon:
             solution.tables[0] = rough.backup(solution.points, 0, solution.search)[0][:2]
         last, done = Snapshot(size, 0.0, partial(_same, solution)), 1.0
         for residual, error, done in _backward(solution) if problem.horizon else _iterate(solution):
-            last = replace(last, residual=residual, error=error, done=0.2 + 0.8 * done if rough else 0.2 * done)
+            last = replace(last, residual=residual, error=error, done=(level + done) / len(sizes))
             yield last
         if rough:
-            context.choices["widening"] = solution.scatter.widening
-            with np.errstate(invalid="ignore"):
-                gap = np.abs(solution.values(starts) - rough.values(starts))
-            yield replace(last, done=1.0, verdict="converged" if done >= 1 else "limit", discretisation_error=gap)
+            errors, shortfall = _errors(solution, rough, last.error or 0)
+            if shortfall <= 0.5 or done < 1 or level == len(sizes) - 1:
+                break
         rough = solution
+    if shortfall > 1 and not problem.options.max_states:
+        context.warnings.append(
+            f"solver.accuracy is not met with {size:,} states: the error may be {errors.max():.3g}; "
+            "set solver.max_states higher, or use method: value-iteration"
+        )
+    context.choices["widening"] = solution.lattice.widening
+    yield replace(last, done=1.0, verdict="converged" if done >= 1 else "limit", discretisation_error=errors)
 
 
 def _same(solution: Solution) -> Solution:
     return solution
+
+
+def _errors(fine: RandomGridSolution, rough: RandomGridSolution, bound: float) -> tuple[Array, float]:
+    """At the watched states, and the largest of them in units of what `solver.accuracy` allows. The error shrinks as
+    the variance that widening adds does. `bound` is that of the iteration."""
+    (values, scales), now, before = _scales(fine), fine.lattice.widening, rough.lattice.widening
+    factor = max(1 / 3, 1.5 * now**2 / (before**2 - now**2)) if before > now else 1
+    with np.errstate(invalid="ignore"):
+        errors = np.where(np.isfinite(values), factor * np.abs(values - _scales(rough)[0]) + bound, 0)
+    return errors, float((errors / scales).max()) / fine.model.problem.options.accuracy
+
+
+def _scales(solution: RandomGridSolution) -> tuple[Array, Array]:
+    """The values at the watched states, and the sizes that their errors are measured against."""
+    values = solution.values(watched_states(solution))  # type: ignore[arg-type]
+    typical, starts = float(np.median(np.abs(solution.tables[0, 0]))), len(solution.model.problem.starts)
+    typical = typical or float(np.abs(solution.tables[0, 0]).max()) or 1
+    return values, np.maximum(np.nan_to_num(np.abs(values), posinf=typical), typical * (0.01 if starts else 1))
 
 
 def _backward(solution: RandomGridSolution) -> Iterator[tuple[float, float, float]]:
@@ -188,13 +207,13 @@ def _backward(solution: RandomGridSolution) -> Iterator[tuple[float, float, floa
 
 
 def _iterate(solution: RandomGridSolution) -> Iterator[tuple[float, float, float]]:
-    model, table, actions = solution.model, solution.tables[0], None
+    model, table = solution.model, solution.tables[0]
+    actions = np.zeros((len(model.problem.actions), solution.size))
     options, search = model.problem.options, Effort(True, solution.search.scan, polish=solution.search.polish)
     bound = float(evaluate([model.discount], named(model, solution.points))[0].max())
 
     def sweep(effort: Effort) -> tuple[float, bool]:
-        nonlocal actions
-        found, actions = solution.backup(solution.points, 0, effort, actions)
+        found, actions[:] = solution.backup(solution.points, 0, effort, actions)
         feasible, before = found[1] <= DOUBLE_SLACK, table.copy()
         table[0], table[1] = found[0], table[1] if effort is KEEP else found[1]
         change = np.abs(table[0] - before[0])[feasible].max(initial=0)
@@ -204,12 +223,11 @@ def _iterate(solution: RandomGridSolution) -> Iterator[tuple[float, float, float
     for _ in range(MOST_SEARCHES):
         residual, settled = sweep(search)
         error = residual * rate / (1 - rate)
-        tolerance = options.tolerance or options.accuracy / 100 * float(
-            np.median(np.abs(table[0])) or np.abs(table[0]).max()
-        )
-        yield residual, error, 1.0 if error <= tolerance and settled else 0.9 * min(1, tolerance / (error or 1)) ** 0.2
+        tolerance = options.tolerance or options.accuracy / 10 * _scales(solution)[1].min()
         if error <= tolerance and settled:
+            yield residual, error, 1.0
             return
+        yield residual, error, 0.9 * min(1, tolerance / (error or 1)) ** 0.2
         changes = [sweep(KEEP)[0]]
         while len(changes) < MOST_EVALUATIONS and changes[-1] > 0.05 * changes[0]:
             changes.append(sweep(KEEP)[0])

@@ -1,6 +1,6 @@
 """`method: random-states`, after Atkeson and Stephens (2007): quadratic models, kept only where needed.
 
-It begins with the Riccati model at the rest. Each sweep then
+It begins with the Riccati model at each rest. Each sweep then
 1. samples states whose values are expected to be under a limit, rolls the policy out from them, optimizes those paths,
    and keeps the states along them whose values surprise the models so far;
 2. optimizes kept states again from the paths of neighbours that promise less, and keeps the better;
@@ -22,18 +22,17 @@ from dpcli.model.step import Model
 from dpcli.solvers.local_solution import LocalSolution
 from dpcli.solvers.lqr import exact_plan, require_continuous
 from dpcli.solvers.solution import Context, Plan, Snapshot
-from dpcli.solvers.state_growth import Growth
+from dpcli.solvers.state_growth import MANY_STATES, Growth
 from dpcli.trajectory.linear import Verdict
-from dpcli.trajectory.rest import LocalModel, find_rest
+from dpcli.trajectory.rest import LocalModel, Rest, distinct_rests
 from dpcli.trajectory.rollout import VIOLATION, roll_out
 
 MOST_SWEEPS = 400
-MANY_STATES = 10
-"""Beyond this a sweep takes minutes, so it is first asked whether the Riccati model is known to be enough."""
 
 
 @lru_cache(maxsize=2)
-def _rest(model: Model) -> LocalModel:
+def _rests(model: Model) -> tuple[list[LocalModel], list[Rest]]:
+    """The models to grow from, cheapest first, and the rests that have none."""
     problem = model.problem
     for key, given in (
         ("horizon", problem.horizon),
@@ -47,16 +46,17 @@ def _rest(model: Model) -> LocalModel:
     if problem.stops:
         key = "cost.stop" if problem.sign > 0 else "reward.stop"
         raise problem.refuse(key, "random-states grows from a rest, not from a stop; method: adaptive-grid takes stops")
-    rest = find_rest(model)
-    if rest is None or rest.local is None:
+    rests = distinct_rests(model)
+    smooth = [rest.local for rest in rests if rest.local]
+    if not smooth:
         found = (
             "it found no state to rest at"
-            if rest is None
+            if not rests
             else "at the rest the cost or the dynamics has no derivatives, a limit binds, or no linear policy holds it"
         )
         reason = f"random-states grows from a quadratic model at a rest, but {found}"
         raise problem.refuse("solver.method", f"{reason}; method: value-iteration needs no such model")
-    return rest.local
+    return smooth, [rest for rest in rests if not rest.local]
 
 
 def _capacity(model: Model) -> int:
@@ -72,7 +72,7 @@ def _bytes_a_state(model: Model) -> int:
 def plan(model: Model) -> Plan:
     if model.noises:
         return import_module("dpcli.solvers.random_grid").plan(model)
-    local, options = _rest(model), model.problem.options
+    local, options = _rests(model)[0][0], model.problem.options
     if options.samples:
         raise model.problem.refuse("solver.samples", "random-states takes 'samples' only where there is noise")
     rest = dict(zip(model.problem.state_names, local.state.tolist(), strict=True))
@@ -85,10 +85,20 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
         yield from import_module("dpcli.solvers.random_grid").solve(model, context)
         return
     context.choices |= plan(model).choices
+    rests, kinked = _rests(model)
+    if rival := next((rest for rest in kinked if rest.value <= rests[0].value), None):
+        context.warnings.append(
+            f"it is as cheap to rest at {model.problem.place(rival.state)}, but there is no quadratic model there, so "
+            "paths that end there may have been missed; method: value-iteration finds them"
+        )
     if len(model.problem.states) > MANY_STATES and exact_plan(model):
-        yield Snapshot(1, 0.0, lambda: LocalSolution(model, _rest(model).as_models()), 1.0, "converged")
+        yield Snapshot(1, 0.0, lambda: LocalSolution(model, rests[0].as_models()), 1.0, "converged")
         return
-    growth = Growth(_rest(model), _capacity(model), context)
+    if len(model.problem.states) > MANY_STATES:
+        context.warnings.append(
+            f"with over {MANY_STATES} state variables, the answer holds only near the rest and along the starts' paths"
+        )
+    growth = Growth(rests, _capacity(model), context)
     while True:
         gained = growth.sweep()
         snapshot = Snapshot(

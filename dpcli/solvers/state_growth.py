@@ -1,5 +1,7 @@
 """The sweeps of `random-states`, whose module states the method."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dpcli.expr.graph import evaluate
@@ -18,15 +20,17 @@ SAMPLES, PAIRS, TRIALS = 24, 8, 32
 """Paths a sweep: from new states, from old ones, and from the starts."""
 RISE, TOP = 1.8, 30
 """The limit on values, in units of the starts' values: its growth in a sweep, and its end."""
+MANY_STATES = 10
+"""Beyond this no table covers the ranges, so a solve is for the starts alone."""
 
 
 class Growth:
-    def __init__(self, local: LocalModel, capacity: int, context: Context) -> None:
-        model, problem, self.local = local.model, local.model.problem, local
+    def __init__(self, rests: Sequence[LocalModel], capacity: int, context: Context) -> None:
+        model, problem, self.local = rests[0].model, rests[0].model.problem, rests[0]
         self.model, self.options, self.starts, self.n = model, problem.options, problem.starts, len(problem.states)
         self.threads, self.warm_start = context.threads, context.warm_start
         self.optimizer = Optimizer(model, 1, threads=context.threads)
-        self.landing = Landing(self.optimizer, self.local)
+        self.landing = Landing(self.optimizer, *rests)
         # Until a path is known: the cost of a landing's worth of typical steps, unless the rest's model expects less.
         costs = evaluate([model.motion.cost], model.samples | FIXED)[0] - self.local.value * (1 - model.discount.data)
         typical = float(np.nanmedian(np.abs(costs))) * self.landing.steps
@@ -43,17 +47,23 @@ class Growth:
 
     def rescale(self, scale: float) -> None:
         self.optimizer.scale = scale
-        self.landing = self.library.landing = Landing(self.optimizer, self.local)
+        self.landing = self.library.landing = Landing(self.optimizer, *self.landing.rests)
 
     @property
     def values(self) -> Array:
         return np.array([path.cost if path else np.inf for path in self.best])
 
+    @property
+    def patience(self) -> int:
+        """The sweeps without a gain that end the search from the starts."""
+        unrivalled = self.n > MANY_STATES and self.idle >= self.sweeps - 1  # nothing has beaten the first sweep
+        return 8 if unrivalled else min(4 * self.n, 32)
+
     def sweep(self) -> float:
         """Returns what the starts gained."""
         self.sweeps += 1
         generator, library, before = np.random.default_rng([self.options.seed, self.sweeps]), self.library, self.values
-        scale, patience = self.optimizer.scale, min(4 * self.n, 32)
+        scale, patience = self.optimizer.scale, self.patience
         tolerance = self.options.tolerance or self.options.accuracy * scale
         if self.idle < patience or self.sweeps % 4 == 0:
             leaders = self.breed(generator)
@@ -73,7 +83,9 @@ class Growth:
         # If the rest's model alone explains everything up to twice the starts' values, nothing more is looked for.
         alone = len(library.models) == 1 and known > 1e-6 * scale
         top, full = 2 if alone else TOP, len(library.models) >= 0.97 * library.capacity
-        grown = (self.reach >= top and surprises <= SAMPLES // 6) or (full and self.reach >= 1)
+        grown = (self.reach >= top and surprises <= SAMPLES // 6) or (
+            (full or self.n > MANY_STATES) and self.reach >= 1
+        )
         if self.reach < 1 or surprises <= SAMPLES // 3:
             self.reach = min(top, self.reach * RISE)
         self.done = min(self.idle / (1 if alone else patience), 1 if grown else 0.95)
@@ -114,11 +126,11 @@ class Growth:
         earlier = self.warm_start if self.sweeps == 1 else None
         policy = (earlier or LocalSolution(self.model, self.library.models)).controller()
         controller = disturbed(self.model, lambda x, step: np.where(guided, policy(x, step), rest), pushes)
-        runs = self.rollouts(controller, states, int(lasts.max()))
+        runs, goals = self.rollouts(controller, states, int(lasts.max())), [r.point[None] for r in self.landing.rests]
         return [
             self.library.joining(runs, i, last)
             if guided[i]
-            else Splice(states[i], points_of(runs, i)[:last], self.library.onward(0))
+            else Splice(states[i], points_of(runs, i)[:last], goals[i % len(goals)])
             for i, last in enumerate(lasts.tolist())
         ]
 
@@ -162,7 +174,8 @@ class Growth:
         paths = landing.complete(self.optimizer.improve([path for path in self.best if path], 300), 100, 1e-5)
         paths = [landing.trimmed(path, 1e-6) for path in paths if path.cost < np.inf]
         along, starts = library.models_of(paths), np.array([path.start for path in paths]).reshape(-1, self.n).T
-        wanted, slack = np.array([path.cost for path in paths]), self.options.accuracy * self.optimizer.scale / 10
+        wanted = np.array([path.cost for path in paths])
+        sizes = np.clip(np.abs(wanted), 0.01 * self.optimizer.scale, self.optimizer.scale)
         best, least = LocalSolution(self.model, library.models), np.inf
         for stride in (0, 16, 4, 2, 1):
             added = Models.joined([library.models[:1], *(models[::stride] for models in along if stride)])
@@ -172,12 +185,12 @@ class Growth:
             trial = LocalSolution(self.model, Models.joined([added, kept]))
             steps = max(path.steps for path in paths) + 2 * landing.steps
             runs = roll_out(self.model, trial.controller(), starts, steps=steps, threads=self.threads)
-            costs = runs.cost + self.model.discount.data**steps * self.local.values(runs.final)
+            costs = runs.cost + self.model.discount.data**steps * trial.table.values(runs.final.T)
             misses = np.maximum(costs - wanted, np.abs(trial.values(starts) - wanted))
-            miss = np.where(runs.ended == VIOLATION, 1e300, misses).max()
+            miss = np.where(runs.ended == VIOLATION, 1e300, misses / sizes).max()
             if miss < least:
                 best, least = trial, miss
-            if miss <= slack:
+            if miss <= self.options.accuracy / 10:
                 break
         return best
 
@@ -197,5 +210,5 @@ class Growth:
         library.replace(Models(*(arrays[name] for name in vars(library.models))), arrays["places"])
         for i, start in enumerate(self.starts):
             if f"best {i}" in arrays:
-                self.pools[i] = self.optimizer.improve([Path(start, arrays[f"best {i}"], tail=self.landing.tail)], 0)
+                self.pools[i] = self.optimizer.improve([self.landing.seed(start, arrays[f"best {i}"])], 0)
                 self.best[i] = self.pools[i][0]

@@ -1,12 +1,12 @@
 """The states that `random-states` has kept, each with its local model and the path that the model came from."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.tables.local_models import LocalTable, Models, Neighbours, shortest
+from dpcli.tables.local_models import LocalTable, Models, neighbours_of, shortest
 from dpcli.trajectory.ddp import Path
 from dpcli.trajectory.rollout import Episodes
 from dpcli.trajectory.seeds import Landing, pin, spent_before
@@ -14,21 +14,19 @@ from dpcli.trajectory.splice import Splice
 
 OFFERED = 48
 """States of one path that are considered for keeping."""
+FAINT = 0.02
 
 
 class Library:
-    """Row 0 is the rest. Row i lies at step `places[i, 1]` of the path `paths[places[i, 0]]`."""
+    """Row i lies at step `places[i, 1]` of the path `paths[places[i, 0]]`. Row 0 is the cheapest rest, and stays; the
+    other rests may be beaten like any kept state."""
 
     def __init__(self, landing: Landing, capacity: int, by_coverage: bool) -> None:
-        local = landing.local
-        self.landing, self.capacity, self.by_coverage, self.problem = (
-            landing,
-            capacity,
-            by_coverage,
-            local.model.problem,
-        )
-        self.paths = {0: np.append(local.state, local.action)[None]}
-        self.replace(local.as_models(), np.zeros((1, 2), int))
+        self.landing, self.capacity, self.by_coverage = landing, capacity, by_coverage
+        self.problem = landing.local.model.problem
+        self.paths = {key: rest.point[None] for key, rest in enumerate(landing.rests)}
+        places = np.array([(key, 0) for key in self.paths])
+        self.replace(Models.joined([rest.as_models() for rest in landing.rests]), places)
 
     def replace(self, models: Models, places: Array) -> None:
         self.models, self.places, self.table = models, places, LocalTable(self.problem, models)
@@ -39,9 +37,11 @@ class Library:
         return self.paths[self.places[row, 0]][self.places[row, 1] :]
 
     def models_of(self, paths: Sequence[Path]) -> list[Models]:
-        """Along each path, without the pin at its end, which is no part of the problem."""
-        tail = replace(self.landing.tail, hessian=self.landing.local.hessian)
-        return self.landing.optimizer.models([replace(path, tail=tail) for path in paths])
+        """Along each path, while its steps count: where the discount hides the cost, it is only on its way to rest."""
+        discount = self.landing.local.model.discount.data
+        steps = int(math.log(FAINT) / math.log(max(discount, 1e-9))) + 1 if discount < 1 else None
+        along = self.landing.optimizer.models([self.landing.unpinned(path) for path in paths])
+        return [models[:steps] for models in along]
 
     def add(self, paths: Sequence[Path], tolerance: float, limit: float) -> int:
         """Keep the states of `paths` that the models kept so far get wrong by more than `tolerance`, or that are far
@@ -53,8 +53,8 @@ class Library:
             steps = steps[np.abs(along.values[steps] - self.landing.local.value) <= limit]
             steps = steps[self._worth_keeping(along[steps], fresh, tolerance)]
             surprises += len(steps) > 0
-            steps, key = steps[: self.capacity - len(self.models) - len(fresh)], max(self.paths) + 1
-            self.paths[key], fresh = path.points.astype(np.float32), Models.joined([fresh, along[steps]])
+            steps, key = steps[: max(0, self.capacity - len(self.models) - len(fresh))], max(self.paths) + 1
+            self.paths[key], fresh = path.points, Models.joined([fresh, along[steps]])
             places.append(np.column_stack([np.full(len(steps), key), steps]))
         self.replace(Models.joined([self.models, fresh]), np.vstack(places))
         return surprises
@@ -93,10 +93,10 @@ class Library:
         self.drop_up_to(rows[(distances < 1e-9) & (rows > 0)].tolist())
 
     def clear_of(self, others: Models) -> Models:
-        """The kept states but the rest, less those that stand among `others` and would take their place."""
+        """The kept states but the first, less those that stand among `others` and would take their place."""
         if len(others) < 2:
             return self.models[1:]
-        nearest = Neighbours(self.problem, others.states)
+        nearest = neighbours_of(self.problem, others.states)
         distances, rows = nearest(self.models.states[1:])
         return self.models[1:][distances[:, 0] > nearest(others.states, 2)[0][rows[:, 0], 1]]
 

@@ -7,11 +7,10 @@ Where actions can be forbidden, searches first move the margins until their sign
 feasible ones is a ghost: interpolation reads it, and it holds their mean plus a surcharge that is soon frozen too.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from dpcli.bellman.search import Effort
 from dpcli.expr.operations import Array
@@ -20,8 +19,9 @@ from dpcli.solvers.accuracy import watched_states
 from dpcli.solvers.choices import discount_bound, scan_points
 from dpcli.solvers.convergence import ROUGH, Convergence, Standard
 from dpcli.solvers.trie_solution import TrieSolution
+from dpcli.sweep.sparse import Sparse
 from dpcli.sweep.tables import Change
-from dpcli.sweep.trie_kernels import Backup, chain
+from dpcli.sweep.trie_kernels import chain
 from dpcli.sweep.update import SETTLING_SWEEPS
 
 MOST_EVALUATIONS, REDUCTION = 200, 0.03
@@ -59,8 +59,8 @@ class TrieIteration:
             shifts=False,
             loose=ROUGH,
         )
-        self._backup, self._watched = Backup(solution.scheme, solution.threads), watched_states(solution)  # type: ignore[arg-type]
-        self._ghosts: tuple[Array, Array, Any] | None = None
+        self._backup, self._watched = solution.scheme.backup(solution.threads), watched_states(solution)  # type: ignore[arg-type]
+        self._ghosts: tuple[Array, Array, Callable[[Array], Array]] | None = None
 
     def sweep(self) -> float:
         """Evaluate the last search's policy and search again. Returns the largest change that the search made."""
@@ -103,15 +103,15 @@ class TrieIteration:
     def _evaluated(self) -> tuple[Array, int]:
         feasible, table, change = self.solution.feasible, self.solution.table.copy(), self.change
         nodes, weights = self.chain()
-        weights[~feasible] = 0
-        slope, (_, ghosts, mean) = as_matrix(nodes, weights), self._neighbourhood()
+        slope = Sparse(np.arange(len(table)), nodes, weights * feasible, len(table))
+        _, ghosts, mean = self._neighbourhood()
         # With no discount a poor policy's values grow for ever, so trust in a policy is built up slowly.
         most = MOST_EVALUATIONS if self.standard.bound < 1 else min(MOST_EVALUATIONS, 16 + self.progress.sweeps // 2)
         enough, sweeps = REDUCTION * np.abs(change[feasible]).sum(), 0
         while sweeps < most and (sweeps % 8 or np.abs(change[feasible]).sum() > enough):
             last, change = change, slope @ change
             if len(ghosts):
-                change[ghosts] = mean @ last
+                change[ghosts] = mean(last)
             table += change
             sweeps += 1
         return table, sweeps
@@ -126,16 +126,18 @@ class TrieIteration:
         if few or solution.feasible.all() or progress.searches >= MOST_SETTLING_SEARCHES:
             progress.settled_at = progress.searches
 
-    def _neighbourhood(self) -> tuple[Array, Array, Any]:
-        """The feasible nodes, the ghosts, and the matrix that averages over each ghost's feasible neighbours."""
+    def _neighbourhood(self) -> tuple[Array, Array, Callable[[Array], Array]]:
+        """The feasible nodes, the ghosts, and what averages a table over each ghost's feasible neighbours."""
         feasible, corners = self.solution.feasible, self.solution.trie.corners
         if self._ghosts is None or not np.array_equal(self._ghosts[0], feasible):
             inside = feasible[corners]
             mixed = corners[inside.any(axis=1) & ~inside.all(axis=1)]
-            cells = as_matrix(mixed, np.ones(mixed.shape), len(feasible))
             ghosts = np.unique(mixed[~feasible[mixed]])
-            shared = cells.T.tocsr()[ghosts] @ as_matrix(mixed, feasible[mixed].astype(float), len(feasible))
-            self._ghosts = feasible, ghosts, shared.multiply(1 / shared.sum(axis=1)[:, None]).tocsr()
+            cells, rows = np.arange(len(mixed))[:, None], np.searchsorted(ghosts, mixed)
+            over_cells = Sparse(cells, mixed, feasible[mixed], len(mixed))
+            over_ghosts = Sparse(rows, cells, ~feasible[mixed], len(ghosts))
+            counts = over_ghosts @ (over_cells @ np.ones(len(feasible)))
+            self._ghosts = feasible, ghosts, lambda table: over_ghosts @ (over_cells @ table) / counts
         return self._ghosts
 
     def _with_ghosts(self, values: Array, safest: Array) -> Array:
@@ -145,11 +147,11 @@ class TrieIteration:
         if feasible.all() or not feasible.any():
             return values
         table, corners, progress = solution.table, solution.trie.corners, self.progress
-        level = mean @ table
+        level = mean(table)
         if progress.settled_at is None or progress.searches <= progress.settled_at + 1:
             inner, rise = corners[feasible[corners].all(axis=1)], np.zeros(solution.size)
             np.maximum.at(rise, inner.ravel(), np.repeat(np.ptp(table[inner], axis=1), inner.shape[1]))
-            self.surcharge[ghosts] = np.clip(values[ghosts] - level, 0, 2 * (mean @ rise)) * (safest[ghosts] < 1)
+            self.surcharge[ghosts] = np.clip(values[ghosts] - level, 0, 2 * mean(rise)) * (safest[ghosts] < 1)
         top = values[feasible].max()
         values = np.where(feasible, values, np.minimum(values, top + np.ptp(values[feasible])))
         values[ghosts] = level + self.surcharge[ghosts]
@@ -170,10 +172,3 @@ class TrieIteration:
         table, scale = self.solution.table, self.convergence.scale
         steady = np.abs(self.change) * self.progress.sweeps > 0.1 * np.abs(table) + ROUGH * scale
         return steady & self.solution.feasible
-
-
-def as_matrix(columns: Array, entries: Array, width: int | None = None) -> Any:
-    """A sparse matrix with a row for each entry of the first axis."""
-    starts = np.arange(len(columns) + 1) * int(np.prod(columns.shape[1:]))
-    starts = starts.astype(np.int32 if columns.size < 2**31 else np.int64)
-    return sparse.csr_array((entries.ravel(), columns.ravel(), starts), (len(columns), width or len(columns)))

@@ -6,19 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpcli.bellman.expectation import MOST_ROWS, Expectation, Paths, quadrature
 from dpcli.bellman.segment import Segment
 from dpcli.expr.graph import ONE, evaluate
 from dpcli.expr.interval import bounds
 from dpcli.expr.operations import Array
-from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model
 from dpcli.solvers.budget import SURELY_FITS, size_text
 from dpcli.solvers.choices import Recipe, settings_for
 from dpcli.solvers.tuning import tuning_for
 from dpcli.spec.problem import Points
 from dpcli.sweep.devices import Cpu
-from dpcli.sweep.scheme import Scheme, Settings
+from dpcli.sweep.scheme import Scheme, Settings, expectation_for
 from dpcli.sweep.trie_kernels import TrieScheme
 from dpcli.tables.grid import Axis, Grid
 from dpcli.tables.trie import Trie
@@ -63,18 +61,8 @@ def trie_settings(model: Model) -> Settings:
 
 
 def segment_for(model: Model, settings: Settings) -> Segment:
-    motion, sampling = model.motion, settings.expectation in ("monte-carlo", "gaussian")
-    samples = settings.samples if settings.expectation == "monte-carlo" else None
-    drawn = [noise for noise in model.noises if sampling and (samples or not is_discrete(noise))]
-    uses = [*motion.moved, motion.cost, motion.arrives, motion.arrival_cost]
-    summed = quadrature(
-        model, [n for n in model.noises if n not in drawn], uses, None if sampling else settings.samples
-    )
-    expectation: Expectation = Paths(model, tuple(drawn), summed, settings.longest, samples) if drawn else summed
-    if expectation.rows > MOST_ROWS:
-        message = f"the noises have {expectation.rows:,} joint outcomes; set solver.expectation to monte-carlo"
-        raise model.problem.refuse("system.noise", message)
-    return Segment(model, motion, expectation, settings.length, rests=model.discount is ONE and not model.noises)
+    expectation = expectation_for(model, settings, model.motion)
+    return Segment(model, model.motion, expectation, settings.length, rests=model.discount is ONE and not model.noises)
 
 
 def uniform_grid(model: Model, cells: list[int]) -> Grid:

@@ -19,8 +19,9 @@ from dpcli.solvers.saved import require_sealed, sealed
 from dpcli.solvers.solution import Solution
 from dpcli.solvers.trie_setup import segment_for, trie_settings, uniform_grid
 from dpcli.spec.errors import BadInput
+from dpcli.sweep.point_backup import Backup, allowed_costs
 from dpcli.sweep.points import PointKernel
-from dpcli.sweep.trie_kernels import Backup, TrieScheme, read_policy, read_table, read_values
+from dpcli.sweep.trie_kernels import TrieScheme, read_policy, read_table, read_values
 from dpcli.tables.trie import Trie, checked_links
 from dpcli.trajectory.rollout import Controller
 
@@ -78,14 +79,14 @@ class TrieSolution(Solution):
         self._value_reader.take(states)
         values, doubtful = self._value_reader.run()["out"]
         if doubtful.any():  # only a backup can tell which side of the boundary these lie on
-            values[doubtful > 0] = _costs(self._judge(states[:, doubtful > 0])[1])
+            values[doubtful > 0] = allowed_costs(self._judge(states[:, doubtful > 0])[1])
         return values
 
     def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
-        return _costs(self._stepper(states, actions)[1])
+        return allowed_costs(self._stepper(states, actions)[1])
 
     def _backup(self, effort: Effort | None = None, **changes: Any) -> Backup:
-        backup = Backup(self.scheme, self.threads)
+        backup = self.scheme.backup(self.threads)
         backup.bind(self.arguments() | changes, effort or Effort(scan=scan_points(self.model), polish=5))
         return backup
 
@@ -144,7 +145,3 @@ class TrieSolution(Solution):
             raise ValueError("the tables do not fit the trie")
         scheme = TrieScheme(segment_for(model, trie_settings(model)), root, "rests" in tuning)
         return cls(scheme, trie, table, margins, np.ascontiguousarray(policy.T), tuning)
-
-
-def _costs(found: Array) -> Array:
-    return np.where(found[2] > DOUBLE_SLACK, np.inf, found[0])

@@ -14,15 +14,16 @@
 Where a cell lies near the boundary of the feasible set, the departure of the margin counts as that of the value does.
 """
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from dpcli.bellman.search import is_continuous
 from dpcli.expr.operations import Array
-from dpcli.solvers.trie_iteration import TrieIteration, as_matrix
+from dpcli.solvers.trie_iteration import TrieIteration
 from dpcli.sweep.lookup import SWITCH
+from dpcli.sweep.sparse import Sparse
 from dpcli.tables.trie import Trie
 
 MARKED = 0.7
@@ -59,18 +60,18 @@ class Scores:
 
     def influence(self) -> Array:
         nodes, weights = self._chain
-        reach, entries = weights.sum(axis=2, keepdims=True), self._table[nodes]
-        mean = (weights * entries).sum(axis=2, keepdims=True) / np.maximum(reach, 1e-300)
-        discount = reach.sum(axis=1, keepdims=True)
-        added = (discount * weights * (entries - mean) ** 2).sum(axis=(1, 2))
-        deviation = np.sqrt(np.abs(_series(as_matrix(nodes, discount * weights), added)))
+        reach, entries, size = weights.sum(axis=1, keepdims=True), self._table[nodes], self._trie.size
+        mean = (weights * entries).sum(axis=1, keepdims=True) / np.maximum(reach, 1e-300)
+        discounted = reach.sum(axis=0) * weights
+        added = (discounted * (entries - mean) ** 2).sum(axis=(0, 1))
+        deviation = np.sqrt(np.abs(_series(Sparse(np.arange(size), nodes, discounted, size), added)))
         along = self._departure / np.maximum(self._departure.max(axis=0), 1e-300)
         return (self._influence * deviation)[self._trie.corners].mean(axis=1) * along
 
     def auto(self) -> Array:
         return self._influence[self._trie.corners].mean(axis=1) * self._departure
 
-    def _rise(self, table: Array, measure: Any = np.asarray) -> Array:
+    def _rise(self, table: Array, measure: Callable[[Array], Array] = np.asarray) -> Array:
         edges = (self._trie.ends(table, k) for k in range(self._trie.dimensions))
         return np.array([np.abs(measure(upper - lower)).mean(axis=1) for lower, upper in edges])
 
@@ -121,13 +122,13 @@ class Scores:
     @cached_property
     def _chain(self) -> tuple[Array, Array]:
         nodes, weights = self._iteration.chain()
-        weights[self._endless] = 0
+        weights[..., self._endless] = 0
         return nodes, weights
 
     @cached_property
     def _influence(self) -> Array:
         solution, corners = self._solution, self._trie.corners
-        backward = as_matrix(*self._chain).T
+        backward = Sparse(self._chain[0], np.arange(solution.size), self._chain[1], solution.size)
 
         def spread(weights: Array) -> Array:
             """From cells to their corners."""
@@ -147,7 +148,7 @@ def _shares(weights: Array) -> Array:
     return weights / (weights.sum() or 1)
 
 
-def _series(matrix: Any, first: Array) -> Array:
+def _series(matrix: Sparse, first: Array) -> Array:
     """first + M first + M^2 first + ..., until the terms are small."""
     total, term = first.copy(), first
     for count in range(MOST_TERMS):

@@ -1,6 +1,6 @@
 """How a problem is discretised on a grid: everything that its kernels are compiled from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -9,11 +9,12 @@ from dpcli.bellman.expectation import MOST_ROWS, Expectation, Paths, quadrature
 from dpcli.bellman.quadrature import JUMPS
 from dpcli.bellman.segment import STRIDE, Segment
 from dpcli.bellman.shared import SharedAxis, share_out
-from dpcli.expr.graph import ONE, ordered, substitute, variable
+from dpcli.expr.graph import ONE, Node, ordered, substitute, variable
 from dpcli.jit.trace import F32, I32, I64
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
 from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model, Motion
+from dpcli.spec.problem import Noise
 from dpcli.tables.grid import Grid
 from dpcli.tables.grid_lanes import GridLanes
 
@@ -43,6 +44,33 @@ class Settings:
     """Whether offsets need 64 bits."""
 
 
+def _summed_noises(model: Model, settings: Settings) -> list[Noise]:
+    """Those whose expectation is a sum over their outcomes. The others are drawn."""
+    if settings.expectation not in ("monte-carlo", "gaussian"):
+        return list(model.noises)
+    own = model.noises[: len(model.problem.noises)] if settings.expectation == "monte-carlo" else ()
+    return [noise for noise in model.noises if settings.length == "step" and is_discrete(noise) and noise not in own]
+
+
+def expectation_for(model: Model, settings: Settings, motion: Motion, later: Sequence[Node] = ()) -> Expectation:
+    """The rule for the noises of `motion`. `later` is what else a backup computes from them exactly."""
+    summed, uses = _summed_noises(model, settings), [*motion.moved, motion.cost, motion.arrives, motion.arrival_cost]
+    uses += later
+    needed = [noise for noise in summed if any(noise.name in node.names for node in (*uses, model.action_margin))]
+    nodes = None if settings.expectation in ("monte-carlo", "gaussian") else settings.samples
+    product = quadrature(model, needed, uses, nodes)
+    drawn = tuple(noise for noise in model.noises if noise not in summed)
+    samples = settings.samples if settings.expectation == "monte-carlo" else None
+    expectation = Paths(model, drawn, product, max(settings.longest, 1), samples) if drawn else product
+    if expectation.rows > MOST_ROWS:
+        raise model.problem.refuse(
+            "system.noise",
+            f"the noises have {expectation.rows:,} joint outcomes, and the limit is {MOST_ROWS:,}; "
+            "set solver.expectation to monte-carlo",
+        )
+    return expectation
+
+
 class Scheme:
     """`grid` stands for every grid with the same kinds of axes."""
 
@@ -51,40 +79,16 @@ class Scheme:
         self.index = I64 if settings.wide else I32
         motion: Motion = model.motion_over(variable(STRIDE)) if settings.strides else model.motion
         self.shared: tuple[SharedAxis, ...] = ()
-        sampling = settings.expectation in ("monte-carlo", "gaussian")
-        drawn = [
-            noise
-            for noise in model.noises
-            if sampling
-            and (
-                settings.length != "step"
-                or not is_discrete(noise)
-                or (settings.expectation == "monte-carlo" and noise in model.noises[: len(model.problem.noises)])
-            )
-        ]
-        summed = [noise for noise in model.noises if noise not in drawn]
+        summed = _summed_noises(model, settings)
         if summed:
             smooth = settings.expectation == "auto" and not settings.textbook and settings.samples is None
             exact = [noise for noise in summed if smooth or is_discrete(noise)]
             motion, self.shared = share_out(model, grid, exact, continuous=not settings.textbook)
-        uses = [*motion.moved, motion.cost, motion.arrives, motion.arrival_cost]
-        if (
-            model.problem.horizon
-            and self.exact_terminal
-            and any(node.op in JUMPS for node in ordered([model.terminal]))
-        ):
-            uses += substitute([model.terminal], dict(zip(model.problem.state_names, motion.moved, strict=True)))
-        needed = [n for n in summed if any(n.name in node.names for node in (*uses, model.action_margin))]
-        expectation: Expectation = quadrature(model, needed, uses, None if sampling else settings.samples)
-        if drawn:
-            samples = settings.samples if settings.expectation == "monte-carlo" else None
-            expectation = Paths(model, tuple(drawn), expectation, max(settings.longest, 1), samples)  # type: ignore[arg-type]
-        if expectation.rows > MOST_ROWS:
-            raise model.problem.refuse(
-                "system.noise",
-                f"the noises have {expectation.rows:,} joint outcomes, and the limit is {MOST_ROWS:,}; "
-                "set solver.expectation to monte-carlo",
-            )
+        later: list[Node] = []
+        jumps = any(node.op in JUMPS for node in ordered([model.terminal]))
+        if model.problem.horizon and self.exact_terminal and jumps:
+            later = substitute([model.terminal], dict(zip(model.problem.state_names, motion.moved, strict=True)))
+        expectation = expectation_for(model, settings, motion, later)
         undiscounted = model.discount is ONE and model.problem.criterion == "total"
         rests = undiscounted and not (model.problem.horizon or model.problem.period or self.shared)
         self.segment = Segment(model, motion, expectation, settings.length, settings.pieces, rests)

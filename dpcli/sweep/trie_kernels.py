@@ -9,20 +9,20 @@ import numpy as np
 
 from dpcli.bellman.expectation import Expectation, Product, Row
 from dpcli.bellman.grid_future import handed_over
-from dpcli.bellman.search import Choices, Effort
+from dpcli.bellman.search import Choices
 from dpcli.bellman.segment import Segment, outlook
 from dpcli.expr.operations import Array
 from dpcli.jit.flow import Variable, branch, loop
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.kernel import Kernel, cpu_target
 from dpcli.jit.lanes import Lane, maximum, number, select
-from dpcli.jit.memory import Block, Buffer, buffer, scalar
+from dpcli.jit.memory import Block, buffer, scalar
 from dpcli.jit.threads import run_shared
 from dpcli.jit.trace import BOOL, F64, I32, I64
 from dpcli.model.transition import slack, with_slack
 from dpcli.sweep.lookup import SWITCH
-from dpcli.sweep.points import PointKernel
-from dpcli.sweep.update import Faults, decide
+from dpcli.sweep.point_backup import Backup, back_up, point_of, row_of
+from dpcli.sweep.update import Faults
 from dpcli.tables.grid import Grid
 from dpcli.tables.interpolation import extremes, interpolate
 from dpcli.tables.trie_lanes import TrieLanes, at_corners, stencil
@@ -47,6 +47,9 @@ class TrieScheme:
             kernel.bind(self.segment.expectation.arguments(self.model.problem.options.seed))
         return self._compiled[body].copy()
 
+    def backup(self, threads: int | None) -> Backup:
+        return Backup(self.model, self.kernel(_back_up), threads)
+
     def handed_over(self, point: list[Lane], value: Lane) -> Lane:
         return handed_over(self.model, point, value) if self.near_rest else value
 
@@ -68,40 +71,8 @@ class TrieFuture:
         return self.scheme.lanes.left(start, point)
 
 
-def _row(name: str, position: Lane | int, kind: str | None = None) -> Buffer:
-    return buffer(name, kind).shifted(scalar("plane", I64) * number(position, I64))
-
-
-def _point(scheme: TrieScheme, block: Block) -> tuple[list[Lane], dict[str, Lane]]:
-    names = scheme.model.problem.state_names
-    point = [_row("states", k).load(block) for k in range(len(names))]
-    return point, dict(zip(names, point, strict=True)) | {"step": number(0)}
-
-
 def _back_up(scheme: TrieScheme, block: Block) -> None:
-    found, own_margin = decide(scheme.segment, TrieFuture(scheme), block, _point(scheme, block)[1])
-    for position, lane in enumerate((found.outlook.value, found.safest, maximum(found.outlook.margin, own_margin))):
-        _row("out", position).store(block, lane)
-
-
-class Backup:
-    """Minimises Q at any states. `tables` are the kernel arguments of a trie and its tables."""
-
-    def __init__(self, scheme: TrieScheme, threads: int | None) -> None:
-        self._kernel = scheme.kernel(_back_up)
-        self._points = PointKernel(self._kernel, {"policy": len(scheme.model.problem.actions), "out": 3}, threads)
-        self._faults = Faults(scheme.model, self._kernel)
-
-    def bind(self, tables: Mapping[str, Any], effort: Effort) -> None:
-        self._kernel.bind({**tables, **effort.arguments()})
-
-    def __call__(self, states: Array, actions: Array | float = 0.0) -> tuple[Array, Array]:
-        """The best actions, and the rows: their Q, the least margin of any action, and their own margin. The next
-        call reuses both arrays."""
-        self._points.take(states)["policy"][:] = actions
-        arrays = self._points.run()
-        self._faults.check()
-        return arrays["policy"], arrays["out"]
+    back_up(scheme.segment, TrieFuture(scheme), block)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,8 +104,8 @@ class _Probe(TrieFuture):
 
 
 def _chain(scheme: TrieScheme, block: Block) -> None:
-    segment, values = scheme.segment, _point(scheme, block)[1]
-    plan = [_row("policy", k).load(block) for k in range(len(scheme.model.problem.actions))]
+    segment, values = scheme.segment, point_of(scheme.model, block)[1]
+    plan = [row_of("policy", k).load(block) for k in range(len(scheme.model.problem.actions))]
     stops = on_lanes([scheme.model.stopped], with_slack(values))[0].to(BOOL)
     probe = _Probe(scheme, [(Variable(0, I32), Variable(0)) for _ in range(len(scheme.root.continuous) + 1)])
     chance, mass = Variable(1), Variable(0)
@@ -144,8 +115,8 @@ def _chain(scheme: TrieScheme, block: Block) -> None:
         reach = select(~stops & (slope > 1e-30) & (chance.get() > 0), slope * chance.get(), 0)
         mass.add(chance.get())
         for k, (node, weight) in enumerate(probe.vertices):
-            _row("nodes", row * len(probe.vertices) + k, I32).store(block, node.get())
-            _row("weights", row * len(probe.vertices) + k).store(block, reach * weight.get())
+            row_of("nodes", row * len(probe.vertices) + k, I32).store(block, node.get())
+            row_of("weights", row * len(probe.vertices) + k).store(block, reach * weight.get())
     buffer("mass").store(block, select(mass.get() > 0, mass.get(), 1))
 
 
@@ -153,7 +124,7 @@ def chain(
     scheme: TrieScheme, tables: Mapping[str, Any], states: Array, policy: Array, threads: int | None
 ) -> tuple[Array, Array]:
     """The nodes that each state's backup reads under `policy`, and its slope in each: discount times probability
-    times interpolation weight. Both are (states, outcomes of the noise, vertices of a simplex)."""
+    times interpolation weight. Both are (outcomes of the noise, vertices of a simplex, states)."""
     kernel, count = scheme.kernel(_chain), states.shape[1]
     shape = (scheme.segment.expectation.rows, len(scheme.root.continuous) + 1, count)
     nodes, weights, mass = np.empty(shape, np.int32), np.empty(shape), np.empty(count)
@@ -162,31 +133,31 @@ def chain(
     Faults(scheme.model, kernel)
     run_shared(kernel, count, threads)
     weights /= mass
-    return np.ascontiguousarray(nodes.transpose(2, 0, 1)), np.ascontiguousarray(weights.transpose(2, 0, 1))
+    return nodes, weights
 
 
 def read_table(scheme: TrieScheme, block: Block) -> None:
     """Into "out": the entry of "table", and the number of the cell."""
-    leaf = scheme.lanes.locate(_point(scheme, block)[0])
-    _row("out", 0).store(block, interpolate(at_corners("table"), leaf.cell, "simplex"))
-    _row("out", 1).store(block, number(leaf.number))
+    leaf = scheme.lanes.locate(point_of(scheme.model, block)[0])
+    row_of("out", 0).store(block, interpolate(at_corners("table"), leaf.cell, "simplex"))
+    row_of("out", 1).store(block, number(leaf.number))
 
 
 def read_values(scheme: TrieScheme, block: Block) -> None:
     """Into "out": the value, infinite where infeasible, and whether the cell straddles the feasible set's boundary."""
-    model, (point, values) = scheme.model, _point(scheme, block)
+    model, (point, values) = scheme.model, point_of(scheme.model, block)
     cell = scheme.lanes.locate(point).cell
     value = scheme.handed_over(point, interpolate(at_corners("values"), cell, "simplex"))
     stopped, stop_cost, own = on_lanes([model.stopped, model.stop_cost, model.state_margin], with_slack(values))
     least, greatest = extremes(at_corners("margins"), cell)
     stops, fails = stopped.to(BOOL), maximum(least, own) > slack()
-    _row("out", 0).store(block, select(stops, stop_cost, select(fails, math.inf, value)))
-    _row("out", 1).store(block, number(~stops & ~fails & (greatest > slack())))
+    row_of("out", 0).store(block, select(stops, stop_cost, select(fails, math.inf, value)))
+    row_of("out", 1).store(block, number(~stops & ~fails & (greatest > slack())))
 
 
 def read_policy(scheme: TrieScheme, block: Block) -> None:
     """Into "out": the nearest node's actions or, with "blend", the simplex's unless the policy switches there."""
-    point, values = _point(scheme, block)
+    point, values = point_of(scheme.model, block)
     cell = scheme.lanes.locate(point).cell
     for k, action in enumerate(scheme.model.problem.actions):
         fetch, choices = at_corners("actions", scalar("size", I64) * k), Choices(scheme.model, k, values)
@@ -195,4 +166,4 @@ def read_policy(scheme: TrieScheme, block: Block) -> None:
             least, greatest = extremes(fetch, cell)
             smooth = (scalar("blend") > 0) & (greatest - least <= SWITCH * (choices.high - choices.low))
             chosen = select(smooth, interpolate(fetch, cell, "simplex"), chosen)
-        _row("out", k).store(block, choices.inside(chosen))
+        row_of("out", k).store(block, choices.inside(chosen))

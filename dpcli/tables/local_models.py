@@ -10,6 +10,7 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.spec.problem import Problem
+from dpcli.tables.neighbours import Neighbours
 
 
 def periods(problem: Problem) -> Array:
@@ -22,24 +23,10 @@ def shortest(offsets: Array, circles: Array) -> Array:
     return offsets - circles * np.rint(offsets / np.where(circles > 0, circles, 1))
 
 
-class Neighbours:
-    """Finds the nearest of some states, given as rows. Distance is in `units`, by default each state's range."""
-
-    def __init__(self, problem: Problem, states: Array, units: Array | None = None) -> None:
-        from scipy.spatial import KDTree  # slow to import, and only methods with scattered states get here
-
-        self.units = np.array([state.high - state.low or 1 for state in problem.states]) if units is None else units
-        self._box = periods(problem) / self.units
-        self._tree = KDTree(self._placed(states), boxsize=self._box if self._box.any() else None)
-
-    def _placed(self, states: Array) -> Array:
-        scaled, wraps = np.clip(np.nan_to_num(states / self.units), -1e100, 1e100), self._box > 0
-        scaled[:, wraps] = scaled[:, wraps] % self._box[wraps] % self._box[wraps]  # once can round up to a full turn
-        return scaled
-
-    def __call__(self, states: Array, count: int = 1) -> tuple[Array, Array]:
-        """Distances and positions, (states, count), nearest first; fewer if there are not that many."""
-        return self._tree.query(self._placed(states), list(range(1, min(count, self._tree.n) + 1)))
+def neighbours_of(problem: Problem, states: Array) -> Neighbours:
+    """With distance measured in each state's range."""
+    units = np.array([state.high - state.low or 1 for state in problem.states], float)
+    return Neighbours(states, units, periods(problem) > 0)
 
 
 @dataclass(frozen=True)
@@ -75,7 +62,7 @@ class LocalTable:
     """States are rows here."""
 
     def __init__(self, problem: Problem, models: Models) -> None:
-        self.models, self.circles, self.nearest = models, periods(problem), Neighbours(problem, models.states)
+        self.models, self.circles, self.nearest = models, periods(problem), neighbours_of(problem, models.states)
 
     def values(self, states: Array) -> Array:
         return self.models.predicted(self.nearest(states)[1][:, 0], states, self.circles)

@@ -11,8 +11,9 @@ from itertools import islice, product
 
 import numpy as np
 
+from dpcli.bellman.quadrature import JUMPS, KINKS
 from dpcli.expr.derive import Taylor
-from dpcli.expr.graph import Node, evaluate, substitute, variable
+from dpcli.expr.graph import Node, evaluate, ordered, substitute, variable
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
@@ -21,6 +22,9 @@ from dpcli.trajectory.riccati import spectral_radius, stationary
 from dpcli.trajectory.rollout import Controller
 
 MOST_GUESSES, MOST_CHOICES = 8, 64
+SCATTERED, MOST_SCANNED = 12, 8192
+ROUGH = (*KINKS, *JUMPS, "sqrt", "hypot")
+"""Operations at which a cost may have no derivatives."""
 FIXED = {"step": 0.0, SLACK.data: DOUBLE_SLACK}
 
 
@@ -50,6 +54,12 @@ class LocalModel:
     gradient: Array
     hessian: Array
     gain: Array
+    contraction: float
+    """The share of a gap that a step of this policy leaves, in the long run."""
+
+    @property
+    def point(self) -> Array:
+        return np.append(self.state, self.action)
 
     def as_models(self) -> Models:
         parts = (self.state, self.action, self.value, self.gradient, self.hessian, self.gain)
@@ -88,13 +98,29 @@ def find_rests(model: Model, guesses: Array | None = None) -> list[Rest]:
     if not can_rest(model) or (model.motion.cost.is_constant and model.problem.stops):
         return []
     search = _Search(model)
-    points = search.first_points(search.cheap_states() if guesses is None else np.asarray(guesses, float))
+    guesses = search.cheap_states() if guesses is None else np.asarray(guesses, float)
+    points = search.first_points(guesses[:, :MOST_GUESSES])
     if not len(points):
         return []
     with np.errstate(all="ignore"):
         rests = search.rests(*search.stationary_points(points))
         if not any(rest.local or rest.value == 0 for rest in rests) and search.cost_floor >= 0:
             rests = search.rests(search.free_points(points), None) or rests
+    return sorted(rests, key=lambda rest: rest.local is None)
+
+
+def distinct_rests(model: Model) -> list[Rest]:
+    """From a wider search than `find_rests`: each rest once, and each with its local model if it has one."""
+    if not can_rest(model):
+        return []
+    search = _Search(model, thorough=True)
+    guesses = np.hstack([search.cheap_states(), model.problem.starts[1:MOST_GUESSES].T, search.scattered_states()])
+    points = search.first_points(guesses)
+    with np.errstate(all="ignore"):
+        rests = search.rests(*search.stationary_points(points))
+        if search.cost_floor >= 0 and (not rests or any(node.op in ROUGH for node in ordered(search.roots[-1:]))):
+            kinked = search.rests(search.free_points(points), None)
+            rests += [rest for rest in kinked if not any(search.coincide(rest.state, old.state) for old in rests)]
     return sorted(rests, key=lambda rest: rest.local is None)
 
 
@@ -105,9 +131,9 @@ def find_rest(model: Model, guesses: Array | None = None) -> Rest | None:
 class _Search:
     """A point is a row: the states, then the actions. An action whose bounds move is held as a share of its range."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, thorough: bool = False) -> None:
         problem = model.problem
-        self.model, self.n = model, len(problem.states)
+        self.model, self.n, self.thorough = model, len(problem.states), thorough
         self.names = (*problem.state_names, *problem.action_names)
         self.discount, self.circles = float(model.discount.data), periods(problem)
         self.must_be_free = self.discount == 1 and problem.criterion == "total"
@@ -136,6 +162,15 @@ class _Search:
         low, high = self.low[: self.n], self.high[: self.n]
         return np.column_stack([np.clip(0, low, high), (low + high) / 2, sampled, problem.starts[:1].T])
 
+    def scattered_states(self) -> Array:
+        """Some states from all over the ranges, and the cheapest of many, which may lie in a narrow dip."""
+        points = np.random.default_rng(0).uniform(
+            self.low[: self.n], self.high[: self.n], (MOST_SCANNED // self.n, self.n)
+        )
+        actions = np.tile(self.first_points(points[:1].T)[0, self.n :], (len(points), 1))
+        costs = self._at(self.in_box[-1:], np.hstack([points, actions]))[:, 0]
+        return np.vstack([points[:SCATTERED], points[np.argsort(costs)[:4]]]).T
+
     def first_points(self, guesses: Array) -> Array:
         choices = []
         for action, low, high in zip(self.model.problem.actions, self.low[self.n :], self.high[self.n :], strict=True):
@@ -145,7 +180,7 @@ class _Search:
                 whole = np.clip(np.rint(np.clip(0, low, high)) + np.arange(-16, 17), np.ceil(low), np.floor(high))
                 choices.append(sorted(set((whole if action.values is None else action.values).tolist()), key=abs))
         actions = list(islice(product(*choices), MOST_CHOICES))
-        rows = [[*guess, *action] for guess in guesses.T[:MOST_GUESSES] for action in actions]
+        rows = [[*guess, *action] for guess in guesses.T for action in actions]
         return np.array(rows, float).reshape(-1, len(self.names))
 
     def _values(self, points: Array) -> dict[str, Array | float]:
@@ -186,7 +221,8 @@ class _Search:
             residual = np.hstack([pull * free, np.nan_to_num(self._drift(points, results), nan=1)])
             done = (np.abs(residual).max(axis=1) < 1e-12) & np.isfinite(results).all(axis=1)
             costless = done & (np.abs(results[:, n]) <= 1e-12 * self.cost_scale)
-            if done.all() or (attempt > 5 and costless.any() and (self.must_be_free or self.cost_floor >= 0)):
+            enough = costless.any() and (self.must_be_free or self.cost_floor >= 0)
+            if done.all() or (enough and attempt > (14 if self.thorough else 5)):
                 break
             system = np.zeros((len(points), size + n, size + n))
             hessian = curves[:, n] + discount * np.einsum("pi,pijk->pjk", prices, curves[:, :n])
@@ -201,14 +237,16 @@ class _Search:
     def free_points(self, points: Array) -> Array:
         """The points at which Gauss-Newton finds a steady state that costs nothing."""
         taylor, scale = Taylor(self.in_box, self.names, 1), np.append(self.span[: self.n], self.cost_scale)
-        best, stalled = np.inf, 0
+        best, stalled = np.full(len(points), np.inf), np.zeros(len(points))
         while True:
             results, slopes = taylor(self._values(points))
             residual = np.column_stack([self._drift(points, results), results[:, -1] / self.cost_scale])
             residual = np.nan_to_num(residual, nan=1, posinf=1, neginf=1)
             worst = np.abs(residual).max(axis=1)
-            best, stalled = (worst.min(), 0) if worst.min() < 0.8 * best else (best, stalled + 1)
-            if best < 1e-13 or stalled > 6:
+            falls = worst < 0.8 * best
+            best, stalled = np.where(falls, worst, best), np.where(falls, 0, stalled + 1)
+            arrived = best < 1e-13
+            if (arrived | (stalled > 6)).all() or (arrived.any() and not self.thorough):
                 return points[worst < 1e-12]
             slopes = np.nan_to_num(slopes * self.span / scale[:, None], posinf=0, neginf=0)
             slopes[:, : self.n] -= np.eye(self.n, len(self.names))
@@ -233,11 +271,19 @@ class _Search:
             leaving = np.nanmin(evaluate([model.stop_cost, model.quit_cost], model.samples | FIXED))
         for i in np.argsort(costs, kind="stable"):
             value = float(costs[i] / (1 - self.discount) if self.discount < 1 else costs[i])
-            if allowed[i] and not (self.must_be_free and value) and value <= leaving:
-                known = any(rest.local for rest in found)
-                local = None if gradients is None or known else self._local(points[i], value, gradients[i], margins)
-                found.append(Rest(points[i, :n], points[i, n:], value, local))
-        return [rest for rest in found if rest.value <= 0 or found[0].value != 0 or self.cost_floor < 0]
+            if not allowed[i] or (self.must_be_free and value) or value > leaving:
+                continue
+            if self.thorough and any(self.coincide(points[i, :n], rest.state) for rest in found):
+                continue
+            local = None
+            if gradients is not None and (self.thorough or not any(rest.local for rest in found)):
+                local = self._local(points[i], value, gradients[i], margins)
+            found.append(Rest(points[i, :n], points[i, n:], value, local))
+        keeps_costly = self.thorough or self.cost_floor < 0
+        return [rest for rest in found if rest.value <= 0 or found[0].value != 0 or keeps_costly]
+
+    def coincide(self, state: Array, other: Array) -> bool:
+        return bool((np.abs(shortest(state - other, self.circles)) <= 1e-4 * self.span[: self.n]).all())
 
     def _local(self, point: Array, value: float, gradient: Array, margins: list[Node]) -> LocalModel | None:
         model, n = self.model, self.n
@@ -265,9 +311,11 @@ class _Search:
         solved = stationary(
             slopes[:n], curves[n] + self.discount * np.tensordot(gradient, curves[:n], 1), self.discount
         )
-        if solved is None or spectral_radius(slopes[:n, :n] + slopes[:n, n:] @ solved[1]) >= 1 - 1e-9:
+        if solved is None:
             return None
-        return LocalModel(model, point[:n], point[n:], value, gradient, *solved)
+        contraction = spectral_radius(slopes[:n, :n] + slopes[:n, n:] @ solved[1])
+        local = LocalModel(model, point[:n], point[n:], value, gradient, *solved, contraction)
+        return local if contraction < 1 - 1e-9 else None
 
 
 def _least_squares(matrices: Array, targets: Array) -> Array:

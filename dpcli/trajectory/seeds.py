@@ -3,19 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from dpcli.expr.derive import Taylor
-from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model
 from dpcli.tables.local_models import periods, shortest
 from dpcli.trajectory.ddp import Optimizer, Path, Tail
-from dpcli.trajectory.lookahead import named
 from dpcli.trajectory.rest import LocalModel, bounded
-from dpcli.trajectory.riccati import spectral_radius
 from dpcli.trajectory.rollout import Controller, Episodes
 
 PIN = 100
@@ -38,7 +33,7 @@ def spent_before(model: Model, episodes: Episodes, column: int) -> tuple[Array, 
     return np.cumsum(np.append(0, weights[:-1] * episodes.paths.costs[: len(weights) - 1, column])), weights
 
 
-def wander(generator: Any, steps: int, shape: tuple[int, ...], knots: int) -> Array:
+def wander(generator: np.random.Generator, steps: int, shape: tuple[int, ...], knots: int) -> Array:
     """(steps, *shape) of noise of about unit size, linear between `knots` draws."""
     draws, place = generator.standard_normal((knots + 2, *shape)), np.linspace(0, knots, steps)
     below, share = place.astype(int), (place % 1).reshape(-1, *[1] * len(shape))
@@ -69,28 +64,43 @@ def tail_values(tail: Tail, states: Array, circles: Array) -> Array:
 
 class Landing:
     """Paths that end in the model of a rest. That model holds only near the rest, so the end is pinned there as well,
-    and a path is lengthened until it ends so near that neither the model's error nor the pin counts."""
+    and a path is lengthened until it ends so near that neither the model's error nor the pin counts. Of several rests,
+    a path makes for the one nearest to its end. `local` and `tail` are those of the first, which is the cheapest."""
 
-    def __init__(self, optimizer: Optimizer, local: LocalModel) -> None:
-        model, n = local.model, len(local.state)
-        self.optimizer, self.local, self.circles = optimizer, local, periods(model.problem)
-        self.tail = Tail(local.state, local.value, local.gradient, local.hessian + pin(optimizer))
-        self._point = np.append(local.state, local.action)
-        taylor = Taylor(model.motion.next, optimizer.objective.names, 1)
-        slopes = taylor(named(model, local.state[:, None], local.action[:, None]))[1][0]
-        radius = spectral_radius(slopes[:, :n] + slopes[:, n:] @ local.gain)
+    def __init__(self, optimizer: Optimizer, *rests: LocalModel) -> None:
+        model, self.rests, self.local = rests[0].model, rests, rests[0]
+        self.optimizer, self.circles, self._discount = optimizer, periods(model.problem), float(model.discount.data)
+        self.tails = [Tail(rest.state, rest.value, rest.gradient, rest.hessian + pin(optimizer)) for rest in rests]
+        self.tail = self.tails[0]
+        radius = max(rest.contraction for rest in rests)
         self.steps = int(np.clip(math.log(0.05) / math.log(max(radius, 1e-9)), 3, 1000))
-        """How many it takes the rest's policy to close most of a gap."""
-        self._discount = float(evaluate([model.discount], {})[0])
+        """How many it takes a rest's policy to close most of a gap."""
+
+    def rest_of(self, points: Array) -> int:
+        """The position of the rest that a path with these points makes for."""
+        if len(self.rests) == 1:
+            return 0
+        n = len(self.circles)
+        away = shortest(points[-1, :n] - np.array([rest.state for rest in self.rests]), self.circles)
+        return int(np.argmin(np.linalg.norm(away / self.optimizer.spans[:n], axis=1)))
+
+    def seed(self, start: Array, points: Array) -> Path:
+        return Path(start, points, tail=self.tails[self.rest_of(points)])
 
     def lengthened(self, path: Path, steps: int | None = None) -> Path:
-        stay = np.tile(self._point, ((steps or self.steps) + 1, 1))
-        return Path(path.start, np.vstack([path.points[:-1], stay]), tail=self.tail)
+        stay = np.tile(self.rests[self.rest_of(path.points)].point, ((steps or self.steps) + 1, 1))
+        return self.seed(path.start, np.vstack([path.points[:-1], stay]))
+
+    def unpinned(self, path: Path) -> Path:
+        """Ending in the model of its rest alone, since the pin is no part of the problem."""
+        rest = self.rests[self.rest_of((path.tail or self.tail).centre[None])]
+        return replace(path, tail=Tail(rest.state, rest.value, rest.gradient, rest.hessian))
 
     def left_over(self, path: Path) -> Array:
         """The share of the path's cost that the tail's curvature would stand for, were it to end at each step."""
-        away = shortest(path.points[:, : len(self.circles)] - self.local.state, self.circles)
-        left = self._discount ** np.arange(len(away)) * ((away @ self.tail.hessian) * away).sum(axis=1) / 2
+        tail = path.tail or self.tail
+        away = shortest(path.points[:, : len(self.circles)] - tail.centre, self.circles)
+        left = self._discount ** np.arange(len(away)) * ((away @ tail.hessian) * away).sum(axis=1) / 2
         return left / max(abs(path.merit - self.local.value), 1e-3 * self.optimizer.scale)
 
     def arrives(self, path: Path) -> bool:

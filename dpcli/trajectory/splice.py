@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
 
 import numpy as np
 
@@ -38,18 +37,18 @@ def bridged(landing: Landing, splices: Sequence[Splice]) -> list[Path]:
         bridges.append(Path(splice.before[leaves, :n] if leaves else splice.start, points, tail=target))
         ends.append((splice.before[:leaves], after[reach:]))
     return [
-        Path(splice.start, np.vstack([head, bridge.points[:-1], rest]), tail=landing.tail)
+        landing.seed(splice.start, np.vstack([head, bridge.points[:-1], rest]))
         for splice, bridge, (head, rest) in zip(splices, optimizer.improve(bridges, 12, 1e-3), ends, strict=True)
     ]
 
 
-def variation(landing: Landing, paths: Sequence[Path], generator: Any) -> Splice:
+def variation(landing: Landing, paths: Sequence[Path], generator: np.random.Generator) -> Splice:
     """A random relative of `paths`, which share a start and are sorted best first."""
     n, spans = len(landing.circles), landing.optimizer.spans
     first, second = (paths[int(len(paths) * generator.random() ** 2)] for _ in range(2))
     start, points, kind = first.start, first.points, generator.choice(["wait", "stretch", "kick", "loop", "cross"])
     if kind == "wait":
-        wait = generator.integers(1, 3 * landing.steps)
+        wait = int(generator.integers(1, 3 * landing.steps))
         return Splice(start, np.tile(np.append(start, points[-1, n:]), (wait, 1)), points)
     if kind == "stretch":
         return Splice(start, points[:0], retimed(first, int(first.steps * generator.uniform(0.85, 1.3)) + 1).points)

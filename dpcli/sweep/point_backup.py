@@ -1,0 +1,60 @@
+"""The backup at any states, for tables that are not grids."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dpcli.bellman.search import Effort
+from dpcli.bellman.segment import Future, Segment
+from dpcli.expr.operations import Array
+from dpcli.jit.kernel import Kernel
+from dpcli.jit.lanes import Lane, maximum, number
+from dpcli.jit.memory import Block, Buffer, buffer, scalar
+from dpcli.jit.trace import I64
+from dpcli.model.margins import DOUBLE_SLACK
+from dpcli.model.step import Model
+from dpcli.sweep.points import PointKernel
+from dpcli.sweep.update import Faults, decide
+
+
+def row_of(name: str, position: Lane | int, kind: str | None = None) -> Buffer:
+    """One row of an array that has a column for each point."""
+    return buffer(name, kind).shifted(scalar("plane", I64) * number(position, I64))
+
+
+def point_of(model: Model, block: Block) -> tuple[list[Lane], dict[str, Lane]]:
+    """A block's states, in order and by name."""
+    names = model.problem.state_names
+    point = [row_of("states", k).load(block) for k in range(len(names))]
+    return point, dict(zip(names, point, strict=True)) | {"step": scalar("step")}
+
+
+def back_up(segment: Segment, future: Future, block: Block) -> None:
+    found, own_margin = decide(segment, future, block, point_of(segment.model, block)[1])
+    for position, lane in enumerate((found.outlook.value, found.safest, maximum(found.outlook.margin, own_margin))):
+        row_of("out", position).store(block, lane)
+
+
+class Backup:
+    """Minimises Q, with a `kernel` that was compiled from `back_up`."""
+
+    def __init__(self, model: Model, kernel: Kernel, threads: int | None) -> None:
+        self._kernel, self._faults = kernel, Faults(model, kernel)
+        self._points = PointKernel(kernel, {"policy": len(model.problem.actions), "out": 3}, threads)
+
+    def bind(self, tables: Mapping[str, Any], effort: Effort) -> None:
+        self._kernel.bind({**tables, **effort.arguments()})
+
+    def __call__(self, states: Array, actions: Array | float = 0.0) -> tuple[Array, Array]:
+        """The best actions, and the rows: their Q, the least margin of any action, and their own margin. The next
+        call reuses both arrays."""
+        self._points.take(states)["policy"][:] = actions
+        arrays = self._points.run()
+        self._faults.check()
+        return arrays["policy"], arrays["out"]
+
+
+def allowed_costs(found: Array) -> Array:
+    """The Q of a backup's rows, infinite where its action is not allowed."""
+    return np.where(found[2] > DOUBLE_SLACK, np.inf, found[0])
