@@ -284,6 +284,8 @@ def test_a_data_file_holds_inf_as_a_limit_but_not_as_a_move(dp):
     check = ("check coins.yaml --set", "parameters.most={file: a.csv, column: most}", "--set")
     assert dp(*check, "system.next.heads=min(heads + w, most[step])").code == 0
     assert "most[1] is infinite" in dp(*check, "system.next.heads=heads + w * most[step]").err
+    assert "most[1] is infinite" in dp(*check, "reward.running=most[step] * w - 1").err
+    assert dp(*check, "reward.running=w - 2 * most[step]").code == 0
 
 
 def test_a_long_query_is_one_object_or_one_table(dp):

@@ -59,8 +59,8 @@ def test_decimal_marks(text, expected, saved):
         ("a;price\n0;7\n1;1.234\n", 3, "thousands"),
         ('a,price\n0,"1,234"\n', 2, "thousands"),
         ("a;price\n0;1.5\n\n1;2,5\n", 4, "decimal mark"),
-        ("a,price\n0,1,5\n", 2, "3 cells, not 2"),
-        ("a,price\n0\n", 2, "1 cells"),
+        ("a,price\n0,1,5\n", 2, "2 cells, not 3"),
+        ("a,price\n0\n", 2, "2 cells, not 1"),
         ("a,price\n0,1\n1,\n", 3, "empty"),
         ('price\n1\n""\n2\n', 3, "empty"),
         ("a,price\n0,nan\n", 2, "not a plain number"),
@@ -96,6 +96,13 @@ def test_words(saved):
     path = saved("step,mode\n3,Worn\n4,0\n")
     numbers = read_columns(path, ["mode", "step"], words={"mode": ("new", "worn")})
     np.testing.assert_array_equal(numbers, [[1, 3], [0, 4]])
+
+
+def test_a_matrix_past_the_limit_is_refused_unread(saved, monkeypatch):
+    monkeypatch.setattr("dpcli.spec.limits.LIST_ENTRIES", 6)
+    assert read_matrix(saved("a,b\n" + "1,2\n" * 3)).shape == (3, 2)
+    with pytest.raises(BadInput, match="at most 6 entries"):
+        read_matrix(saved("a,b\n" + "1,2\n" * 3 + "1,text\n"))
 
 
 def test_names_that_differ_only_in_case(saved):

@@ -106,3 +106,8 @@ def test_the_examples_pay_for_no_guard(file):
     problem = load_problem(file)
     roots = [problem.running, problem.per_step, problem.terminal, *problem.next.values(), *problem.constraints]
     assert NAN not in ordered(roots)
+
+
+def test_conditions_that_share_their_parts_are_read_once():
+    lets = {"a0": "sqrt(x) < 9"} | {f"a{k + 1}": f"(a{k} and x < 9) or (a{k} and x > 20)" for k in range(30)}
+    assert start(solve(WALK, {"system.let": lets, "system.constraints": ["a30"]}))["value"] == pytest.approx(1)

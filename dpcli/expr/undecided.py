@@ -4,7 +4,7 @@ On every back end these give 0, 1 or a branch whatever they are given, which is 
 hides a NaN are stated as a condition of their own, which is ZERO wherever intervals show that it cannot happen.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from dpcli.expr.graph import NAN, ONE, ZERO, Node, apply, combine, ordered, where
 from dpcli.expr.interval import may_be_nan
@@ -13,13 +13,14 @@ from dpcli.expr.operations import CONDITIONS
 Ranges = Mapping[str, tuple[float, float]]
 
 
-def undecided(root: Node, ranges: Ranges, whole: Collection[str]) -> Node:
-    """Whether `root` rests on a NaN that it does not pass on. A branch not taken does not count, and nor does one side
-    of an `and` or `or` that the other side settles. `whole` names the variables that are whole numbers."""
-    nodes = ordered([root])
-    if not any(node.op in (*CONDITIONS, "where") for node in nodes):
-        return ZERO
-    doubtful = may_be_nan(nodes, ranges, whole)
+def undecided(roots: Sequence[Node], ranges: Ranges, whole: Collection[str]) -> dict[Node, Node]:
+    """For each node under `roots`, whether it rests on a NaN that it does not pass on. A branch not taken does not
+    count, nor one side of an `and` or `or` that the other settles. `whole` names the variables that are integers."""
+    nodes = ordered(roots)
+    tested = [
+        arg for node in nodes for arg in (node.args if node.op in CONDITIONS else node.args[: node.op == "where"])
+    ]
+    doubtful = may_be_nan(ordered(tested), ranges, whole)
     hides: dict[Node, Node] = {}
 
     def lost(node: Node) -> Node:
@@ -30,17 +31,12 @@ def undecided(root: Node, ranges: Ranges, whole: Collection[str]) -> Node:
             condition, then, otherwise = node.args
             hides[node] = either(lost(condition), where(condition, hides[then], hides[otherwise]))
         elif node.op in ("and", "or"):
-            first, second = node.args
-            open_by = [apply("ne" if node.op == "and" else "eq", side, 0) for side in node.args]
-            hides[node] = either(both(lost(first), either(lost(second), open_by[1])), both(lost(second), open_by[0]))
+            first, second = map(lost, node.args)
+            leaves_open = [apply("ne" if node.op == "and" else "eq", side, 0) for side in node.args]
+            hides[node] = either(both(first, either(second, leaves_open[1])), both(second, leaves_open[0]))
         else:
             hides[node] = either(*(lost(arg) if node.op in CONDITIONS else hides[arg] for arg in node.args))
-    return hides[root]
-
-
-def meaningless(root: Node, ranges: Ranges, whole: Collection[str]) -> Node:
-    """Whether `root` is not a number, or rests on one."""
-    return undecided(apply("not", root), ranges, whole) if root.names else apply("ne", root, root)
+    return hides
 
 
 def spoilt(root: Node, doubt: Node) -> Node:

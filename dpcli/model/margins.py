@@ -8,10 +8,11 @@ other condition becomes -1 or 1. Margins lie in [-1, 1], and a condition that is
 import itertools
 import math
 from collections.abc import Iterable, Mapping
+from functools import cache
 
 import numpy as np
 
-from dpcli.expr.graph import Node, apply, clip, combine, evaluate, variable, where
+from dpcli.expr.graph import Node, apply, clip, combine, evaluate, ordered, variable, where
 from dpcli.expr.operations import COMPARISONS, Array
 from dpcli.spec.problem import Problem
 
@@ -49,8 +50,11 @@ def sample_points(problem: Problem, count: int = 256) -> dict[str, Array]:
 
 def margin_of(conditions: Iterable[Node], continuous: Iterable[str], samples: Mapping[str, Array]) -> Node:
     """The worst margin of `conditions`, given the names of the `continuous` variables."""
-    smooth = frozenset(continuous)
+    smooth, conditions = frozenset(continuous), list(conditions)
+    sides = [side for node in ordered(conditions) if node.op in COMPARISONS for side in node.args]
+    sampled = dict(zip(sides, evaluate(sides, samples), strict=True))
 
+    @cache
     def margin(condition: Node, wanted: bool, depth: int) -> Node:
         op, args = condition.op, condition.args
         if op == "not" and depth:
@@ -60,8 +64,8 @@ def margin_of(conditions: Iterable[Node], continuous: Iterable[str], samples: Ma
             return apply("max" if worst else "min", *(margin(arg, wanted, depth - 1) for arg in args))
         if op not in COMPARISONS or not condition.uses(smooth) or op == ("ne" if wanted else "eq"):
             return where(condition, -1 if wanted else 1, 1 if wanted else -1)
-        excess = args[0] - args[1] if wanted else args[1] - args[0]
-        scaled = excess * (1 / _spread(excess, samples))
+        lesser, greater = args if wanted else args[::-1]
+        scaled = (lesser - greater) * (1 / _spread(sampled[lesser], sampled[greater]))
         if op in ("eq", "ne"):
             scaled = apply("abs", scaled)
         elif (op == "lt") == wanted:
@@ -79,8 +83,9 @@ def worst_of(margins: Iterable[Node]) -> Node:
     return combine("max", [margin for margin in margins if not (margin.is_constant and margin.data <= -1)], -1)
 
 
-def _spread(excess: Node, samples: Mapping[str, Array]) -> float:
-    values = evaluate([excess], samples)[0]
+def _spread(lesser: Array, greater: Array) -> float:
+    with np.errstate(all="ignore"):
+        values = lesser - greater
     finite = np.sort(values[np.isfinite(values)])
     width = 2 * (finite[3 * len(finite) // 4] - finite[len(finite) // 4]) if len(finite) else 0.0
     return float(width or np.abs(finite).max(initial=0) or 1)

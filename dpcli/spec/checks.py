@@ -37,13 +37,27 @@ def _check_edges(problem: Problem, with_edge: Collection[str], ranges: Ranges, f
 
 
 def _check_series(problem: Problem, faults: Faults) -> None:
-    """A list may hold inf as a cost or a limit. In a series that moves a state, an edge would hide it."""
+    """A list may hold inf as a cost or a limit. In a series that moves a state, or in a price, it is a slip."""
     for formula in problem.formulas:
-        if not formula.key.startswith(("system.next.", "system.derivatives.")):
+        if formula.key.startswith(("system.next.", "system.derivatives.")):
+            parts, use = _factors([formula.node]), "moves a state"
+        elif formula.key.startswith(problem.objective):
+            products = [
+                node for node in _factors([formula.node]) if node.op == "mul" and all(a.names for a in node.args)
+            ]
+            parts, use = _factors(products), "multiplies a variable"
+        else:
             continue
-        direct = {formula.node}
-        for node in (node for node in reversed(ordered([formula.node])) if node in direct):
-            direct.update(node.args if node.op in ("add", "sub", "mul", "neg") else node.args[: node.op == "div"])
-            if node.op == "index" and node.names.issubset(CLOCK) and np.isinf(node.data.values).any():
-                entry = "".join(f"[{i}]" for i in np.argwhere(np.isinf(node.data.values))[0])
-                faults.add(formula.key, f"{node.data.name}{entry} is infinite, and a state moves by a finite amount")
+        for node in (node for node in parts if node.op == "index" and node.names.issubset(CLOCK)):
+            for place in np.argwhere(np.isinf(node.data.values))[:1]:
+                entry = node.data.name + "".join(f"[{i}]" for i in place)
+                faults.add(formula.key, f"{entry} is infinite, and a series that {use} must be finite")
+
+
+def _factors(roots: list[Node]) -> list[Node]:
+    """The parts of `roots` that leave them no finite number if they are infinite."""
+    found = dict.fromkeys(roots)
+    for node in reversed(ordered(roots)):
+        if node in found and node.op in ("add", "sub", "mul", "neg", "div"):
+            found |= dict.fromkeys(node.args[:1] if node.op == "div" else node.args)
+    return list(found)

@@ -87,6 +87,9 @@ def read_matrix(path: str | Path) -> Array:
         first += 1  # The first column holds row labels.
     file.skipped = start
     places = list(range(first, max(width, first + 1)))
+    rows = file.content.count(file.separator.encode()) // (width - 1) if width > 1 else file.content.count(b"\n")
+    if len(places) * (rows - start) > limits.LIST_ENTRIES:
+        raise file.refuse(None, f"a list holds at most {limits.LIST_ENTRIES:,} entries")
     numbers = file.numbers(places, [f"column {place + 1}" for place in places], width, {})
     return numbers.ravel() if 1 in numbers.shape else numbers
 
@@ -194,7 +197,7 @@ class _File:
                 for i, row in enumerate(chunk if set(map(len, chunk)) != {width} else ()):
                     if len(row) < needed or _width(row) > width:
                         hint = "; quote a number that holds a comma" * (self.separator == "," and len(row) > width)
-                        raise self.refuse(first + i, f"this row has {_width(row)} cells, not {width}{hint}")
+                        raise self.refuse(first + i, f"this row should have {width} cells, not {_width(row)}{hint}")
                 yield first, chunk
                 first, last = first + len(chunk), chunk[-1]
         except csv.Error as error:

@@ -16,6 +16,8 @@ from dpcli.spec.faults import AlreadyReported, Faults, Refusal
 _INLINE = 256
 """An array of at most this many numbers is written into the saved file, and a larger one beside it."""
 
+_NPY_HEADER = 10_000
+
 _LIST_DEPTH = {"parameters": 2, "system": 4, "grid": 3}
 """How many keys deep, in each section, a list of numbers may first stand."""
 
@@ -97,6 +99,10 @@ def override(document: dict[str, Any], key: str, value: Any) -> None:
         holder = holder[slot]
 
 
+def _too_many(key: str) -> Refusal:
+    return Refusal(key, f"the arrays of a problem hold at most {limits.LIST_ENTRIES:,} entries in all")
+
+
 class ArrayStore:
     """Replaces each `{file}` and array of a document by a `{file}` that names an entry of `arrays`."""
 
@@ -138,6 +144,8 @@ class ArrayStore:
         if path.suffix.lower() == ".npy":
             if column is not None:
                 raise Refusal(f"{key}.column", "column goes with a CSV file")
+            if path.stat().st_size > 8 * limits.LIST_ENTRIES + _NPY_HEADER:
+                raise _too_many(key)
             try:
                 return np.lib.format.open_memmap(path, mode="r")
             except Exception:  # NumPy reads the header as Python literals, so damage raises many kinds of error.
@@ -155,7 +163,7 @@ class ArrayStore:
     def _checked(self, array: Array, key: str) -> Array:
         self.entries += array.size
         if self.entries > limits.LIST_ENTRIES:
-            raise Refusal(key, f"the arrays of a problem hold at most {limits.LIST_ENTRIES:,} entries in all")
+            raise _too_many(key)
         if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
             raise Refusal(key, f"a list of numbers is needed, not an array of {array.dtype} with shape {array.shape}")
         if any(array is known for known in self.known.values()):

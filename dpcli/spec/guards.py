@@ -5,27 +5,33 @@ a constraint, stop or bound that cannot be decided stands aside and makes the co
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from dpcli.expr.graph import ZERO, Node, apply, combine, where
-from dpcli.expr.undecided import Ranges, both, either, meaningless, spoilt, undecided
+from dpcli.expr.undecided import both, either, spoilt, undecided
 from dpcli.spec.problem import Action, Event, Formula, Problem, State, Stop
 from dpcli.spec.ranges import HUGE, variable_ranges
 
 
 def guarded(problem: Problem) -> Problem:
-    acting, landing = _Guard(problem), _Guard(problem, free=problem.state_names, at_end=True)
-    flowing, ending = _Guard(problem, free=problem.derivatives), _Guard(problem, at_end=True)
     chosen = (*problem.action_names, *problem.noise_names)
     of_state = [constraint for constraint in problem.constraints if not constraint.uses(chosen)]
+    always, at_last = combine("and", problem.constraints, 1), combine("and", [*of_state, *problem.final], 1)
+    conditions = [always, at_last, *problem.constraints, *problem.final, problem.discount]
+    conditions += [each.when for each in problem.stops + problem.events]
+    conditions += [end for action in problem.actions for end in (action.low, action.high)]
+    roots = [apply("not", condition) for condition in conditions] + [formula.node for formula in problem.formulas]
+    roots += [ZERO, *(node for noise in problem.noises for node in noise.parameters.values())]
+    acting, landing = _Guard(problem, roots), _Guard(problem, roots, free=problem.state_names, at_end=True)
+    flowing, ending = _Guard(problem, roots, free=problem.derivatives), _Guard(problem, roots, at_end=True)
 
-    step_doubts = [acting.doubt(combine("and", problem.constraints, 1))]
+    step_doubts = [acting.doubt(always)]
     step_doubts += [acting.doubt(stop.when) for stop in problem.stops]
     step_doubts += [acting.doubt(end) for action in problem.actions for end in (action.low, action.high)]
     step_doubts += [acting.doubt(problem.discount)]
     is_allowed = apply("ne", (problem.running + problem.per_step) * problem.sign, math.inf)
-    end_doubts = [ending.doubt(combine("and", [*of_state, *problem.final], 1))]
+    end_doubts = [ending.doubt(at_last)]
     end_doubts += [ending.doubt(stop.when) for stop in problem.stops if not stop.when.uses(chosen)]
     return replace(
         problem,
@@ -34,7 +40,7 @@ def guarded(problem: Problem) -> Problem:
         next=acting.values(problem.next),
         derivatives=flowing.values(problem.derivatives),
         events=tuple(map(landing.event, problem.events)),
-        constraints=tuple((ending if c in of_state else acting).lenient(c) for c in problem.constraints),
+        constraints=tuple((acting if c.uses(chosen) else ending).lenient(c) for c in problem.constraints),
         final=tuple(map(ending.lenient, problem.final)),
         running=flowing.value(problem.running),
         per_step=spoilt(acting.value(problem.per_step), both(either(*step_doubts), is_allowed)),
@@ -49,24 +55,27 @@ def _is_whole(variable: State | Action) -> bool:
 
 
 class _Guard:
-    """For expressions that are read with the `free` states anywhere and, with `at_end`, at the horizon too."""
+    """For `roots` that are read with the `free` states anywhere and, with `at_end`, at the horizon too."""
 
-    def __init__(self, problem: Problem, free: Collection[str] = (), at_end: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, roots: Sequence[Node], free: Collection[str] = (), at_end: bool = False
+    ) -> None:
         states = {}
         for state in problem.states:
             low, high = (edge == "extend" or (state.name in free and edge != "wrap") for edge in state.edges)
             if state.kind != "listed":  # A next state that misses its list is an error of its own.
                 states[state.name] = -HUGE if low else state.low, HUGE if high else state.high
         found = variable_ranges(problem, at_end, states)
-        self._ranges: Ranges = {name: (max(low, -HUGE), min(high, HUGE)) for name, (low, high) in found.items()}
+        ranges = {name: (max(low, -HUGE), min(high, HUGE)) for name, (low, high) in found.items()}
         whole = [each.name for each in problem.states + problem.actions if _is_whole(each)]
-        self._whole = frozenset([*whole, "step"])
+        self._undecided = undecided(roots, ranges, [*whole, "step"])
 
     def doubt(self, node: Node) -> Node:
-        return meaningless(node, self._ranges, self._whole)
+        """Whether `node` is not a number, or rests on one. Its negation is among the roots."""
+        return self._undecided[apply("not", node)]
 
     def value(self, node: Node) -> Node:
-        return spoilt(node, undecided(node, self._ranges, self._whole))
+        return spoilt(node, self._undecided[node])
 
     def values(self, nodes: Mapping[str, Node]) -> dict[str, Node]:
         return {name: self.value(node) for name, node in nodes.items()}

@@ -21,7 +21,7 @@ def parse_expression(problem: Problem, text: str, key: str) -> Node:
     scope = _scope_of(problem)
     node = scope.formula(text, key, (*problem.state_names, *CLOCK))
     scope.faults.check()
-    return spoilt(node, undecided(node, {}, ()))
+    return spoilt(node, undecided([node], {}, ())[node])
 
 
 def parse_point(variables: Sequence[State | Action], text: str, problem: Problem) -> Array:
