@@ -310,3 +310,19 @@ def test_the_csv_of_many_episodes_holds_each_path(dp):
     assert len(rows) == 2 * 2000 * 5 and {(row["start"], row["episode"]) for row in rows[-5:]} == {("1", "1999")}
     assert [float(row["cost"]) for row in rows[-5:]] == simulation.path(1, 1999)["cost"].tolist()
     assert sum(float(row["cost"]) for row in rows) == simulation.costs.sum()
+
+
+def test_a_bare_name_means_the_file_here_before_the_example(dp):
+    Path("pendulum.yaml").write_text(Path("walk.yaml").read_text())
+    assert list(dp("check pendulum --json").json["variables"]["states"]) == ["x"]
+
+
+def test_a_history_may_hold_the_words_of_a_noise(dp):
+    solved(dp, "coins", "--set", "system.noise.w.values=[tail, head]")
+    Path("a.csv").write_text("w\nhead\nTail\nhead\n1\n")
+    assert dp("simulate coins --noise a.csv --json").json["trajectories"][0]["cost"] == 33
+
+
+def test_a_forced_stop_takes_the_best_of_every_integer_action(dp):
+    stop = ("--set", "cost.stop.0.value=abs(u - 7)", "--set", "system.actions.u={range: [-1, 60], integer: true}")
+    assert solved(dp, "walk", *stop)["starts"][0]["simulated"] == 10

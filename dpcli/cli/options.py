@@ -44,7 +44,7 @@ device = choice("--device", "auto cpu gpu", "Where to sweep.", default="auto")
 threads = count("--threads", "CPU threads; by default, one for each core.", type=click.IntRange(1, 4096))
 policy = choice("--policy", "auto nearest linear cubic", "How to read the policy between nodes.")
 
-SPEC = "SPEC is a problem file, or the name of an example."
+SPEC = "SPEC is a problem file. A bare NAME means NAME.yaml, or else the example of that name."
 RUN = "RUN is a run's folder; outputs/NAME, or just NAME, means the newest finished run."
 
 

@@ -4,6 +4,7 @@ Everything here is minimised: a reward has changed sign. Graphs use the states, 
 SLACK, and for a Markov chain `z` a noise `#z` that is its next value.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from dpcli.expr.graph import (
     Node,
     Operand,
     apply,
+    clip,
     combine,
     constant,
     element,
@@ -27,10 +29,11 @@ from dpcli.expr.graph import (
 )
 from dpcli.expr.interval import bounds
 from dpcli.model.margins import SLACK, bounded, margin_of, sample_points, worst_of
-from dpcli.spec.problem import OUTCOME, Noise, Problem, State, Stop
+from dpcli.spec.problem import OUTCOME, Action, Noise, Problem, State, Stop
 from dpcli.spec.ranges import HUGE, variable_ranges
 
 STEP = variable("step")
+POINTS_AT_A_STOP, MOST_AT_A_STOP = 17, 10_000
 
 
 @dataclass(frozen=True)
@@ -102,19 +105,31 @@ class Model:
     def _best_over_actions(self, cost: Node) -> Node:
         """Where a stop is certain but what it costs depends on the action, the best action is taken."""
         choices = {
-            action.name: action.values.tolist()
-            if action.values is not None
-            else [
-                (apply("round", value) if action.kind == "integer" else value)
-                for value in (low + (high - low) * share for share in np.linspace(0, 1, 17).tolist())
-            ]
-            for action, (low, high) in zip(self.problem.actions, self.action_bounds, strict=True)
-            if action.name in cost.names
+            action.name: self._tried_at_a_stop(action) for action in self.problem.actions if action.name in cost.names
         }
+        if math.prod(map(len, choices.values())) > MOST_AT_A_STOP:
+            message = f"a stop that the state forces can depend on at most {MOST_AT_A_STOP:,} combinations of actions"
+            raise self.problem.refuse(
+                f"{self.problem.objective}.stop", f"{message}; list it before those that use actions"
+            )
         options = (
             substitute([cost], dict(zip(choices, values, strict=True)))[0] for values in product(*choices.values())
         )
         return combine("min", options, 0)
+
+    def _tried_at_a_stop(self, action: Action) -> Sequence[Operand]:
+        low, high = self.timed(action.low), self.timed(action.high)
+        if action.values is not None:
+            return action.values.tolist()
+        if action.kind == "integer":
+            least, most = np.clip(self.ranges[action.name], -HUGE, HUGE)
+            whole = range(math.ceil(least), math.floor(most) + 1)[: MOST_AT_A_STOP + 1]
+            return [clip(value, apply("ceil", low), apply("floor", high)) for value in whole] or [low]
+        points = self.problem.grid.get(action.name)
+        if points and points.values is not None:
+            return [clip(value, low, high) for value in points.values.tolist()]
+        count = min(points.count, MOST_AT_A_STOP + 1) if points and points.spacing == "uniform" else POINTS_AT_A_STOP
+        return [low + (high - low) * share for share in np.linspace(0, 1, count).tolist()]
 
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float]]:

@@ -64,17 +64,17 @@ def gather(
 
 
 def _saved(item: Spec | Run, varies: bool) -> Entry | None:
-    """None for a problem. The name of an example that has been solved means its run, unless something `varies`."""
+    """None for a problem. The name of a problem that has been solved means its run, unless something `varies`."""
     if isinstance(item, Mapping):
         return None
     if not isinstance(item, Run):
         path = Path(item)
-        is_example = find_spec(path) != path and (varies or not (path.exists() or (OUTPUTS / path).is_dir()))
+        is_name = find_spec(path) != path and (varies or not (path.exists() or (OUTPUTS / path).is_dir()))
         if path.suffix.lower() == ".json" and path.is_file() and not _is_problem(path):
             summary = read_summary(path)
             if path.name != SUMMARY or not all((path.parent / name).is_file() for name in summary["files"]):
                 return Entry(str(path), str(path), summary)
-        elif path.is_file() or path.suffix.lower() in (".yaml", ".yml") or is_example:
+        elif path.is_file() or path.suffix.lower() in (".yaml", ".yml") or is_name:
             return None
         item = Run(find_run(path))
     return Entry(item.summary["run"], item.summary["run"], item.summary, item)

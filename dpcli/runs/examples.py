@@ -17,8 +17,11 @@ def examples() -> dict[str, Path]:
 
 
 def find_spec(spec: Spec) -> Spec:
-    """A bare name that is no file here means the example of that name."""
-    return spec if isinstance(spec, Mapping) or Path(spec).is_file() else examples().get(str(spec), spec)
+    """A bare name that is no file means NAME.yaml here, which may be an edited copy, or else the example."""
+    if isinstance(spec, Mapping) or Path(spec).is_file() or len(Path(spec).parts) != 1:
+        return spec
+    own = Path(f"{spec}.yaml")
+    return own if own.is_file() else examples().get(str(spec), spec)
 
 
 def data_files(content: Any) -> list[str]:

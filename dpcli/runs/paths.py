@@ -84,7 +84,9 @@ def read_history(problem: Problem, source: str | Path | Mapping[str, Sequence[fl
     if not names:
         raise BadInput("this problem has no noise to replay")
     if not isinstance(source, Mapping):
-        source = _own_columns(Path(source), names) or dict(zip(names, read_columns(source, names).T, strict=True))
+        words = {noise.name: noise.words for noise in problem.noises}
+        own = _own_columns(Path(source), names)
+        source = own or dict(zip(names, read_columns(source, names, words=words).T, strict=True))
     try:
         history = np.array([source[name] for name in names], dtype=float).T
     except (KeyError, TypeError, ValueError):

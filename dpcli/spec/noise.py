@@ -9,7 +9,7 @@ from dpcli.expr.graph import Node, apply, constant, element, variable, where
 from dpcli.expr.operations import Array, Data
 from dpcli.expr.parse import Listing
 from dpcli.spec import limits
-from dpcli.spec.definitions import ACTION, STATE, without_words
+from dpcli.spec.definitions import ACTION, STATE, WORD, without_words, words_of
 from dpcli.spec.faults import AlreadyReported, Refusal
 from dpcli.spec.problem import OUTCOME, Noise
 from dpcli.spec.schema import NoiseEntry
@@ -78,7 +78,8 @@ def _listed(name: str, entry: NoiseEntry, allowed: Collection[str], scope: Scope
     if isinstance(chances, Listing):
         rows = normalised(chances.data.values, f"{key}.probabilities", may_be_empty=bool(chances.indices))
         chances = Listing(Data(chances.data.name, rows), chances.indices)
-    return Noise(name, "listed", {"value": _by_outcome(values), "probability": _by_outcome(chances)}, count)
+    words = tuple(label * (scope.kinds.get(label) == WORD) for label in words_of(entry.values, scope))
+    return Noise(name, "listed", {"value": _by_outcome(values), "probability": _by_outcome(chances)}, count, words)
 
 
 def _outcomes(raw: Any, key: str, allowed: Collection[str], scope: Scope) -> Listing | list[Node]:

@@ -68,6 +68,8 @@ class Noise:
     distribution: Literal["normal", "uniform", "lognormal", "poisson", "listed"]
     parameters: Mapping[str, Node]
     count: int = 0
+    words: tuple[str, ...] = ()
+    """For each outcome its word, or an empty text, where any has one."""
 
 
 @dataclass(frozen=True)
