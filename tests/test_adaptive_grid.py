@@ -273,3 +273,14 @@ def test_the_pendulum_swings_up_with_no_discount():
 def test_sampled_noise_along_cell_segments():
     start = start_of(solved("lqg", segment="cell", samples=16, max_states=3000))
     assert start["value"] == pytest.approx(11.71047, rel=0.1)
+
+
+def test_ranges_far_wider_than_the_paths_do_not_loosen_the_accuracy():
+    system = {"states": {"x": {"range": [-4000, 4000], "edge": "extend"}}, "actions": {"u": {"range": [-5, 5]}}}
+    system |= {"noise": {"w": {"distribution": "normal", "mean": 0, "std": 0.3}}, "next": {"x": "0.9 * x + u + w"}}
+    document = {"system": system, "cost": {"running": "(x - 1)^2 + u^2"}, "discount": 0.9, "starts": [{"x": -1}]}
+    found, exact = (
+        driver.solve(load_problem(document | {"solver": {"method": method}})).assessment.value
+        for method in ("adaptive-grid", "lqr")
+    )
+    assert found == pytest.approx(exact, rel=0.01)

@@ -65,8 +65,10 @@ def test_each_start_makes_for_the_rest_that_suits_it():
 
 def test_a_start_at_a_costly_rest_leaves_it():
     cost = "1 - exp(-8 * x^2) / 2 - exp(-200 * (x - 1.5)^2) + 0.1 * u^2"
-    found = on_a_line(cost, [0], "x + u", discount=0.95).assessment
-    assert [*found.value, *found.simulated] == pytest.approx([0.5 + 0.1 * 1.5**2] * 2, rel=2e-3)
+    found = on_a_line(cost, [0], "x + 0.5 * u", discount=0.95).assessment
+    u = np.linspace(1, 2, 1001)  # the first of two steps
+    least = (0.5 + 0.1 * u**2 + 0.95 * (1 - np.exp(-2 * u**2) / 2 + 0.1 * (3 - u) ** 2)).min()
+    assert [*found.value, *found.simulated] == pytest.approx([least] * 2, rel=5e-3)
 
 
 def test_a_rest_with_no_model_is_named():

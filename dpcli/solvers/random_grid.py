@@ -25,6 +25,7 @@ from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
 from dpcli.solvers.accuracy import watched_states
 from dpcli.solvers.choices import continuous_actions
+from dpcli.solvers.error_scale import error_scales
 from dpcli.solvers.random_weights import WeightedFuture, without_added_noise
 from dpcli.solvers.saved import shaped_arrays
 from dpcli.solvers.solution import Context, Plan, Snapshot, Solution
@@ -192,9 +193,11 @@ def _errors(fine: RandomGridSolution, rough: RandomGridSolution, bound: float) -
 def _scales(solution: RandomGridSolution) -> tuple[Array, Array]:
     """The values at the watched states, and the sizes that their errors are measured against."""
     values = solution.values(watched_states(solution))  # type: ignore[arg-type]
-    typical, starts = float(np.median(np.abs(solution.tables[0, 0]))), len(solution.model.problem.starts)
-    typical = typical or float(np.abs(solution.tables[0, 0]).max()) or 1
-    return values, np.maximum(np.nan_to_num(np.abs(values), posinf=typical), typical * (0.01 if starts else 1))
+    sizes = np.abs(solution.tables[0, 0])
+    typical = float(np.median(sizes) or sizes.max() or 1)
+    if not len(solution.model.problem.starts):
+        return values, np.maximum(np.abs(values), typical)
+    return values, error_scales(solution.model, values, typical)
 
 
 def _backward(solution: RandomGridSolution) -> Iterator[tuple[float, float, float]]:

@@ -11,10 +11,11 @@ from dpcli.solvers.solution import Checkpoint, Context
 from dpcli.solvers.state_library import Library
 from dpcli.tables.local_models import Models
 from dpcli.trajectory.ddp import Optimizer, Path
-from dpcli.trajectory.rest import FIXED, LocalModel
+from dpcli.trajectory.rest import LocalModel
 from dpcli.trajectory.rollout import VIOLATION, Controller, Episodes, roll_out
 from dpcli.trajectory.seeds import Landing, disturbed, points_of, wander
 from dpcli.trajectory.splice import Splice, bridged, evolved, variation
+from dpcli.trajectory.steady import FIXED
 
 SAMPLES, PAIRS, TRIALS = 24, 8, 32
 """Paths a sweep: from new states, from old ones, and from the starts."""

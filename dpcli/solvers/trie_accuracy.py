@@ -9,9 +9,10 @@ import numpy as np
 from dpcli.expr.operations import Array
 from dpcli.solvers.accuracy import CAUTIONS
 from dpcli.solvers.choices import growth
+from dpcli.solvers.error_scale import error_scales
 from dpcli.solvers.trie_iteration import TrieIteration
 from dpcli.solvers.trie_solution import TrieSolution
-from dpcli.trajectory.rollout import VIOLATION, roll_out
+from dpcli.trajectory.rollout import STOP, VIOLATION, roll_out
 
 History = list[tuple[int, list[float]]]
 """For each round that is done: its states, and its values at the starts."""
@@ -39,12 +40,11 @@ def is_accurate(iteration: TrieIteration, history: History) -> bool:
 def is_within(iteration: TrieIteration, values: Array, errors: Array) -> bool:
     """`solver.accuracy`, at every feasible start or, if the file has none, on average over the ranges."""
     problem, feasible = iteration.solution.model.problem, np.isfinite(values)
-    sizes, errors = np.abs(values[feasible]), errors[feasible]
     if not len(problem.starts):
-        return bool(errors.sum() <= problem.options.accuracy * sizes.sum())
+        return bool(errors[feasible].sum() <= problem.options.accuracy * np.abs(values[feasible]).sum())
     bounded = np.abs(iteration.solution.table[iteration.bounded()])
-    typical = np.median(bounded) if len(bounded) else 0
-    return bool((errors <= problem.options.accuracy * np.maximum(sizes, 0.01 * typical)).all())
+    scales = error_scales(iteration.solution.model, values, float(np.median(bounded)) if len(bounded) else 0)
+    return bool((errors <= problem.options.accuracy * scales)[feasible].all())
 
 
 def _resolutions(solution: TrieSolution, history: History) -> Array:
@@ -86,11 +86,11 @@ def tuned_gaps(solution: TrieSolution, values: Array) -> Array:
             tuning["decisions"] = {"caution": caution, "longest": longest}
             runs = roll_out(model, solution.controller(), model.problem.starts[feasible].T, threads=solution.threads)
             fails = runs.ended == VIOLATION
-            tried.append(
-                (fails.sum(), runs.cost[~fails].sum(), tuning["decisions"], np.where(fails, np.inf, runs.cost))
-            )
+            tried.append((fails.sum(), runs.cost[~fails].sum(), tuning["decisions"], runs))
         if min(each[0] for each in tried) == 0:
             break
-    _, _, tuning["decisions"], costs = min(tried, key=lambda each: each[:2])
-    gaps[feasible] = np.abs(costs - values[feasible])
+    _, _, tuning["decisions"], runs = min(tried, key=lambda each: each[:2])
+    a_step = np.abs(runs.cost) / np.maximum(runs.steps, 1) * (runs.ended == STOP)  # no cells settle the last one
+    beyond = np.maximum(np.abs(runs.cost - values[feasible]) - a_step, 0)
+    gaps[feasible] = np.where(runs.ended == VIOLATION, np.inf, beyond)
     return gaps

@@ -17,8 +17,9 @@ from dpcli.model.step import Model
 from dpcli.spec.problem import OUTCOME, Noise, Problem
 from dpcli.tables.local_models import periods, shortest
 from dpcli.trajectory.lookahead import named
-from dpcli.trajectory.rest import FIXED, LocalModel, action_limits, find_rest
+from dpcli.trajectory.rest import LocalModel, action_limits, find_rest
 from dpcli.trajectory.riccati import minimised, natural_units, stationary
+from dpcli.trajectory.steady import FIXED
 
 MOST_BACKUPS = 200_000
 STEPS_AT_ONCE = 256

@@ -9,7 +9,8 @@ from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
-from dpcli.trajectory.rest import FIXED, action_limits
+from dpcli.trajectory.rest import action_limits
+from dpcli.trajectory.steady import FIXED
 
 
 @dataclass(frozen=True)
