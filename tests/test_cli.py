@@ -4,13 +4,18 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
+import pydantic
 import pytest
+import typer
 
 import dpcli
+from dpcli.cli import app
 from dpcli.cli.options import METHOD_NAMES
 from dpcli.solvers.registry import METHODS
 from dpcli.spec.load import load_problem
+from dpcli.spec.schema import ProblemFile
 
 
 def solved(dp, name, *more):
@@ -251,17 +256,28 @@ def test_schema_version_and_bare_command(dp):
 def test_help_and_import_load_nothing_heavy():
     code = (
         "import sys, dpcli; from dpcli.cli.app import run; run(['--help']);"
-        "sys.exit(str({'numpy', 'llvmlite', 'rich', 'yaml'} & set(sys.modules) or '') or 0)"
+        "sys.exit(str({'numpy', 'pydantic', 'llvmlite', 'rich', 'yaml'} & set(sys.modules) or '') or 0)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_typer_reads_the_command_line_and_pydantic_the_file(dp, monkeypatch):
+    assert isinstance(app.application(), typer.Typer) and issubclass(ProblemFile, pydantic.BaseModel)
+    assert dp("schema").json["$defs"].keys() == ProblemFile.model_json_schema()["$defs"].keys()
+    with pytest.raises(pydantic.ValidationError):
+        ProblemFile.model_validate({"system": {"integrator": "leapfrog"}})
+    command, validate = Mock(wraps=typer.main.get_command), Mock(wraps=ProblemFile.model_validate)
+    monkeypatch.setattr(typer.main, "get_command", command)
+    monkeypatch.setattr(ProblemFile, "model_validate", validate)
+    assert dp("check walk.yaml").code == 0 and command.called and validate.called
+
+
 def test_the_shell_completes_methods():
     assert METHOD_NAMES.split() == list(METHODS)
-    asked = {"_DP_COMPLETE": "bash_complete", "COMP_WORDS": "dp solve x --method random", "COMP_CWORD": "4"}
+    asked = {"_DP_COMPLETE": "complete_bash", "COMP_WORDS": "dp solve x --method random", "COMP_CWORD": "4"}
     done = subprocess.run([sys.executable, "-m", "dpcli"], env=os.environ | asked, capture_output=True, text=True)
-    assert done.stdout.split() == ["plain,random-actions", "plain,random-states"]
+    assert done.stdout.split() == ["random-actions", "random-states"]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from dpcli.spec.errors import BadInput
 from dpcli.spec.load import load_problem, parse_assignment, reload, save_problem
 from dpcli.spec.points import checked_states, parse_expression, parse_point
 from dpcli.spec.problem import OUTCOME
-from dpcli.spec.sections import json_schema
+from dpcli.spec.schema import json_schema
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted((ROOT / "problems").glob("*.yaml"))
@@ -295,7 +295,7 @@ def test_arrays_of_objects_are_not_unpickled(tmp_path):
 def test_schema():
     schema = json.loads(json.dumps(json_schema(), allow_nan=False))
     assert schema["additionalProperties"] is False
-    assert "lqr" in schema["properties"]["solver"]["properties"]["method"]["enum"]
+    assert "lqr" in schema["$defs"]["Solver"]["properties"]["method"]["enum"]
 
 
 def test_the_reference_shows_a_valid_problem_and_every_limit(tmp_path):

@@ -19,6 +19,8 @@ def main() -> NoReturn:
     began = time.perf_counter()
     # dp shares its work among threads itself, and starting a pool of BLAS threads only slows NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Otherwise pydantic reads the metadata of every installed package, in search of plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     gc.set_threshold(COLLECT_AFTER)
     # A batch system's notice is passed on as Ctrl-C, which a sweep holds back until it can be checkpointed. A
     # background job starts with Ctrl-C ignored, so that is undone first.

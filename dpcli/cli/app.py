@@ -2,38 +2,49 @@
 
 import time
 from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
 
-import click
+import typer
 
 from dpcli import __version__
-from dpcli.cli import check, compare, examples, export, output, query, report, schema, simulate, solve
+from dpcli.cli import output
 from dpcli.spec.errors import BadInput, Fault
 
-COMMANDS = [solve.solve, simulate.simulate, query.query, compare.compare, export.export]
-COMMANDS += [check.check, examples.examples, report.report, schema.schema]
+COMMANDS = ("solve", "simulate", "query", "compare", "export", "check", "examples", "report", "schema")
+"""Each is the function of that name in the module of that name."""
 
 
-@click.group(commands=COMMANDS, invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, message="dp %(version)s")
-@click.pass_context
-def dp(context: click.Context) -> None:
+def application(commands: Sequence[str] = COMMANDS) -> typer.Typer:
+    # Without markup, typer prints help and errors without importing rich.
+    app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+    app.callback(invoke_without_command=True)(dp)
+    for name in commands:
+        app.command()(getattr(import_module(f"dpcli.cli.{name}"), name))
+    return app
+
+
+def dp(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
+) -> None:
     """Dynamic programming: a YAML file in, the best feedback policy out.
 
     To begin: dp solve pendulum, then dp examples.
     """
-    if not context.invoked_subcommand:
-        output.write(context.get_help())
+    if version or not context.invoked_subcommand:
+        output.write(f"dp {__version__}" if version else context.get_help())
+        raise typer.Exit
 
 
 def run(arguments: Sequence[str], began: float | None = None) -> int:
     """Run one command line, and return its exit code."""
     as_json = "--json" in arguments
+    invoked = [name for name in arguments[:1] if name in COMMANDS]
     try:
-        return dp.main(arguments, "dp", standalone_mode=False, obj=began or time.perf_counter()) or 0
-    except click.Abort:
-        return output.INTERRUPTED
-    except click.ClickException as error:
-        hint = " ".join(["dp", *(name for name in arguments[:1] if name in dp.commands), "--help"])
+        program = typer.main.get_command(application(invoked or COMMANDS))
+        return program.main(arguments, "dp", standalone_mode=False, obj=began or time.perf_counter()) or 0
+    except typer.TyperException as error:
+        hint = " ".join(["dp", *invoked, "--help"])
         return _refuse(error, [Fault(None, None, f"{error.format_message()} (see {hint})")], as_json)
     except BadInput as error:
         return _refuse(error, error.faults, as_json)

@@ -1,20 +1,17 @@
 """dp check"""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
-
-import click
 
 from dpcli.cli import options, output
 
 
-@click.command(epilog=options.SPEC)
-@options.spec
-@options.method
-@options.assignments
-@options.as_json
-def check(spec: Path, method: str | None, assignments: Sequence[str], as_json: bool) -> None:
+def check(
+    spec: options.SpecArgument,
+    method: options.Method = None,
+    assignments: options.Set = None,
+    as_json: options.Json = False,
+) -> None:
     """Say what a problem file means, and what solving it would take."""
     from dpcli import api
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import click
+import typer
 
 from dpcli.cli import options, output
 from dpcli.cli.output import number
@@ -15,45 +15,53 @@ if TYPE_CHECKING:
     from dpcli.runs.comparison import Comparison
 
 
-@click.command(epilog=f"The first run is the baseline. {options.RUN} {options.SPEC}")
-@click.argument("items", nargs=-1, required=True, type=options.PATH, metavar="(RUN | SPEC | summary.json)...")
-@click.option("--methods", default="", metavar="a,b", help="Solve each SPEC by each of these.")
-@options.repeatable("--vary", "vary", "KEY=v1,v2", "Solve each SPEC with each value.")
-@options.count("--repeats", "Solve each SPEC with this many seeds.", default=1)
-@options.assignments
-@click.option("--max-regression", metavar="1%", help="Fail on a simulated cost worse by this share, or amount.")
-@click.option("--max-slowdown", type=float, metavar="2", help="Fail on a solve slower by this factor.")
-@click.option("--junit", type=options.PATH, metavar="FILE", help="Write the checks as JUnit XML.")
-@options.folder("Write an HTML page, and the new runs, here.")
-@click.option("--force", is_flag=True, help="Allow a DIR that holds an earlier comparison.")
-@options.device
-@options.threads
-@options.as_json
 def compare(
-    items: Sequence[Path],
-    methods: str,
-    vary: Sequence[str],
-    assignments: Sequence[str],
-    folder: Path | None,
-    as_json: bool,
-    **settings: Any,
+    items: Annotated[
+        list[Path], typer.Argument(metavar="(RUN | SPEC | summary.json)...", help="The first is the baseline.")
+    ],
+    methods: Annotated[str | None, typer.Option(metavar="a,b", help="Solve each SPEC by each of these.")] = None,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=v1,v2", help="Solve each SPEC with each value. Repeatable.")
+    ] = None,
+    repeats: Annotated[int, typer.Option(metavar="N", help="Solve each SPEC with this many seeds.")] = 1,
+    assignments: options.Set = None,
+    max_regression: Annotated[
+        str | None, typer.Option(metavar="1%", help="Fail on a simulated cost worse by this share, or amount.")
+    ] = None,
+    max_slowdown: Annotated[
+        float | None, typer.Option(metavar="2", help="Fail on a solve slower by this factor.")
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the checks as JUnit XML.")] = None,
+    folder: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Write an HTML page, and the new runs, here.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Allow a DIR that holds an earlier comparison.")] = False,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    as_json: options.Json = False,
 ) -> int:
     """Compare runs, methods or settings, and fail on a regression."""
     from dpcli import api
     from dpcli.spec.points import split_at_commas
 
     varied: dict[str, list[Any]] = {}
-    for key, values in (options.named_parts(text, "KEY=v1,v2") for text in vary):
+    for key, values in (options.named_parts(text, "KEY=v1,v2") for text in vary or ()):
         varied.setdefault(key, []).extend(options.overrides([f"{key}={v}"])[key] for v in split_at_commas(values))
     with output.telling_of_interruption():
         comparison = api.compare(
             *items,
-            methods=split_at_commas(methods),
+            methods=split_at_commas(methods or ""),
             vary=varied,
+            repeats=repeats,
             set=options.overrides(assignments),
+            max_regression=max_regression,
+            max_slowdown=max_slowdown,
+            junit=junit,
             output=folder,
+            force=force,
+            device=device,
+            threads=threads,
             progress=output.shows_progress(),
-            **settings,
         )
     output.finish(comparison.summary(), as_json, _lines(comparison))
     return 0 if comparison.passed else output.FAILED if comparison.converged else output.UNTRUSTED

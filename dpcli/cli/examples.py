@@ -1,8 +1,9 @@
 """dp examples"""
 
 from pathlib import Path
+from typing import Annotated
 
-import click
+import typer
 
 from dpcli.cli import options, output
 from dpcli.runs.examples import data_files
@@ -10,15 +11,20 @@ from dpcli.runs.examples import examples as shipped
 from dpcli.spec.errors import BadInput, Fault
 
 
-def _names(context: click.Context, argument: click.Parameter, begun: str) -> list[str]:
-    return [name for name in shipped() if name.startswith(begun)]
+def _names() -> list[str]:
+    return list(shipped())
 
 
-@click.command()
-@click.argument("name", required=False, shell_complete=_names)
-@options.folder("Copy the example, or all of them, here with their data.")
-@options.as_json
-def examples(name: str | None, folder: Path | None, as_json: bool) -> None:
+def examples(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="Print this example's file.", autocompletion=_names)
+    ] = None,
+    folder: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="DIR", help="Copy the example, or all of them, here with their data."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
     """List the example problems, or print or copy one."""
     from dpcli.expr.parse import did_you_mean, shown
     from dpcli.spec.yamlfile import read_yaml_file

@@ -1,20 +1,21 @@
 """dp export"""
 
 from pathlib import Path
+from typing import Annotated
 
-import click
+import typer
 
 from dpcli.cli import options, output
 
 
-@click.command(epilog=options.RUN)
-@options.run
-@options.choice("--to", "csv npz python c", "A table, or a stand-alone controller.", required=True)
-@click.option("-o", "--output", "path", type=options.PATH, required=True, metavar="PATH", help="Where to write it.")
-@options.policy
-@options.choice("--dtype", "float int16 int8", "How a controller stores actions.", default="float")
-@options.as_json
-def export(folder: Path, to: str, path: Path, policy: str | None, dtype: str, as_json: bool) -> None:
+def export(
+    folder: options.RunArgument,
+    to: Annotated[str, options.choice("--to", "csv npz python c", "A table, or a stand-alone controller.")],
+    path: Annotated[Path, typer.Option("-o", "--output", metavar="PATH", help="Where to write it.")],
+    policy: options.Policy = None,
+    dtype: Annotated[str, options.choice("--dtype", "float int16 int8", "How a controller stores actions.")] = "float",
+    as_json: options.Json = False,
+) -> None:
     """Write a run as a table, or as a controller in Python or C."""
     from dpcli import api
 

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-import click
+import typer
 
 from dpcli.runs.summary import to_json
 
 if TYPE_CHECKING:
     from dpcli.spec.problem import Action, State
 
-FAILED, BAD_INPUT, UNTRUSTED, INTERRUPTED = 1, 2, 3, 130
+FAILED, BAD_INPUT, UNTRUSTED = 1, 2, 3
 _COLOURS = {"error": "red", "warning": "yellow"}
 
 
@@ -27,12 +27,12 @@ def _harmless(text: str) -> str:
 
 def write(text: str) -> None:
     """A result, on standard output."""
-    click.echo(_harmless(text), color=True)  # It holds no colours to look for.
+    typer.echo(_harmless(text), color=True)  # It holds no colours to look for.
 
 
 def tell(text: str, kind: str | None = None) -> None:
     """A remark, on standard error."""
-    click.echo((click.style(f"{kind}: ", _COLOURS[kind], bold=True) if kind else "") + _harmless(text), err=True)
+    typer.echo((typer.style(f"{kind}: ", _COLOURS[kind], bold=True) if kind else "") + _harmless(text), err=True)
 
 
 def shows_progress() -> bool:

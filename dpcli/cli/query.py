@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-import click
+import typer
 
 from dpcli.cli import options, output
 from dpcli.spec.errors import BadInput
@@ -20,22 +20,16 @@ ROWS_AT_ONCE = 8192
 WIDEST_NUMBER = len("-1.23456e-07")
 
 
-@click.command(epilog=options.RUN)
-@options.run
-@options.repeatable("--at", "at", "a=1,b=2", "A state.")
-@click.option("--states", "file", type=options.PATH, metavar="FILE.csv", help="States, one a row, under their names.")
-@click.option("--action", multiple=True, metavar="a=1", help="Also give Q of this action.")
-@options.count("--step", "The step of the horizon or period.", default=0)
-@options.policy
-@options.as_json
 def query(
-    folder: Path,
-    at: Sequence[str],
-    file: Path | None,
-    action: Sequence[str],
-    step: int,
-    policy: str | None,
-    as_json: bool,
+    folder: options.RunArgument,
+    at: Annotated[list[str] | None, typer.Option(metavar="a=1,b=2", help="A state. Repeatable.")] = None,
+    file: Annotated[
+        Path | None, typer.Option("--states", metavar="FILE.csv", help="States, one a row, under their names.")
+    ] = None,
+    action: Annotated[list[str] | None, typer.Option(metavar="a=1", help="Also give Q of this action.")] = None,
+    step: Annotated[int, typer.Option(metavar="N", help="The step of the horizon or period.")] = 0,
+    policy: options.Policy = None,
+    as_json: options.Json = False,
 ) -> None:
     """Look up the value and the best action at given states."""
     if bool(at) == (file is not None):
@@ -50,7 +44,7 @@ def query(
     if file:
         states = read_states(problem, file)
     else:
-        states = checked_states(problem, [parse_point(problem.states, text, problem) for text in at])
+        states = checked_states(problem, [parse_point(problem.states, text, problem) for text in at or ()])
     measures = {"value": run.value(states, step)}
     if action:
         measures["q"] = run.q(states, parse_point(problem.actions, ",".join(action), problem), step)

@@ -1,16 +1,9 @@
 """dp report"""
 
-from pathlib import Path
-
-import click
-
 from dpcli.cli import options, output
 
 
-@click.command(epilog=options.RUN)
-@options.run
-@options.as_json
-def report(folder: Path, as_json: bool) -> None:
+def report(folder: options.RunArgument, as_json: options.Json = False) -> None:
     """Write a run's report.html, and print its path."""
     from dpcli import api
 

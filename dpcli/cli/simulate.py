@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import click
+import typer
 
 from dpcli.cli import options, output
 from dpcli.cli.output import number, point
@@ -16,30 +15,30 @@ if TYPE_CHECKING:
     from dpcli.spec.problem import Problem
 
 
-@click.command(epilog=options.RUN)
-@options.run
-@options.repeatable("--from", "starts", "a=1,b=2", "A start, in place of those of the file.")
-@options.count("--steps", "Take at most this many steps.")
-@options.count("--step", "Begin at this step of the horizon or period.", default=0)
-@options.count("--episodes", "Episodes from each start, under noise.")
-@options.count("--seed", "The seed of the noise.")
-@options.repeatable("--set", "assignments", "parameters.NAME=VALUE", "Change the plant, not the policy.")
-@options.policy
-@options.repeatable("--action", "actions", "NAME=EXPRESSION", "A hand-written policy for one action.")
-@click.option("--noise", type=options.PATH, metavar="FILE.csv", help="Replay this history of the noise.")
-@click.option("--refine", is_flag=True, help="Improve each path by trajectory optimization.")
-@click.option("--csv", type=options.PATH, metavar="FILE", help="Write every step to this file.")
-@options.threads
-@options.as_json
 def simulate(
-    folder: Path,
-    starts: Sequence[str],
-    assignments: Sequence[str],
-    actions: Sequence[str],
-    noise: Path | None,
-    csv: Path | None,
-    as_json: bool,
-    **settings: Any,
+    folder: options.RunArgument,
+    starts: Annotated[
+        list[str] | None,
+        typer.Option("--from", metavar="a=1,b=2", help="A start, in place of those of the file. Repeatable."),
+    ] = None,
+    steps: Annotated[int | None, typer.Option(metavar="N", help="Take at most this many steps.")] = None,
+    step: Annotated[int, typer.Option(metavar="N", help="Begin at this step of the horizon or period.")] = 0,
+    episodes: Annotated[int | None, typer.Option(metavar="N", help="Episodes from each start, under noise.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The seed of the noise.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="parameters.NAME=VALUE", help="Change the plant, not the policy. Repeatable."),
+    ] = None,
+    policy: options.Policy = None,
+    actions: Annotated[
+        list[str] | None,
+        typer.Option("--action", metavar="NAME=EXPRESSION", help="A hand-written policy for one action. Repeatable."),
+    ] = None,
+    noise: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Replay this history of the noise.")] = None,
+    refine: Annotated[bool, typer.Option("--refine", help="Improve each path by trajectory optimization.")] = False,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every step to this file.")] = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
 ) -> None:
     """Run a saved policy on the stated system."""
     from dpcli import api
@@ -50,14 +49,20 @@ def simulate(
         run.protect(csv)
         if noise and csv.resolve() == noise.resolve():
             raise BadInput(Fault(str(csv), None, "--csv would overwrite the history that --noise reads"))
-    formulas = [part for text in actions for part in split_at_commas(text) or [text]]
+    formulas = [part for text in actions or () for part in split_at_commas(text) or [text]]
     simulation = run.simulate(
         [parse_point(run.problem.states, text, run.problem) for text in starts] if starts else None,
+        steps=steps,
+        step=step,
+        episodes=episodes,
+        seed=seed,
         set=options.overrides(assignments),
+        policy=policy,
         actions=dict(options.named_parts(text, "NAME=EXPRESSION") for text in formulas),
         noise=noise,
+        refine=refine,
         record=csv is not None,
-        **settings,
+        threads=threads,
     )
     if csv:
         simulation.write_csv(csv)

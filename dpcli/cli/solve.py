@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated
 
-import click
+import typer
 
 from dpcli.cli import options, output
 from dpcli.cli.output import number, point
@@ -15,27 +15,21 @@ if TYPE_CHECKING:
     from dpcli.runs.run import Run
 
 
-@click.command(epilog=options.SPEC)
-@options.spec
-@options.folder("Save here, not in outputs/NAME/N.")
-@click.option("--force", is_flag=True, help="Replace the run that DIR holds.")
-@options.method
-@options.assignments
-@options.device
-@options.threads
-@click.option("--from-run", type=options.PATH, metavar="RUN", help="Start from this run's values.")
-@click.option("--resume", is_flag=True, help="Go on from the last checkpoint.")
-@click.option("--no-report", is_flag=True, help="Write no report.html.")
-@options.as_json
-@click.pass_obj
 def solve(
-    began: float,
-    spec: Path,
-    folder: Path | None,
-    assignments: Sequence[str],
-    no_report: bool,
-    as_json: bool,
-    **settings: Any,
+    context: typer.Context,
+    spec: options.SpecArgument,
+    folder: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Save here, not in outputs/NAME/N.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the run that DIR holds.")] = False,
+    method: options.Method = None,
+    assignments: options.Set = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    from_run: Annotated[Path | None, typer.Option(metavar="RUN", help="Start from this run's values.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from the last checkpoint.")] = False,
+    no_report: Annotated[bool, typer.Option("--no-report", help="Write no report.html.")] = False,
+    as_json: options.Json = False,
 ) -> int:
     """Solve a problem and save the run."""
     from dpcli import api
@@ -44,11 +38,16 @@ def solve(
         run = api.solve(
             spec,
             options.overrides(assignments),
+            method=method,
             output=folder,
+            force=force,
+            device=device,
+            threads=threads,
+            from_run=from_run,
+            resume=resume,
             report=not no_report,
             progress=output.shows_progress(),
-            began=began,
-            **settings,
+            began=context.obj,
         )
     output.finish(run.summary, as_json, _lines(run))
     return 0 if run.status == "converged" else output.UNTRUSTED

@@ -150,7 +150,7 @@ def _objective(file: ProblemFile, scope: Scope) -> tuple[str, Objective]:
         scope.faults.add("reward", "give cost or reward, not both")
     elif not file.cost and not file.reward:
         scope.faults.add("cost", "a problem needs a cost to minimise or a reward to maximise")
-    return ("reward", file.reward) if file.reward else ("cost", file.cost or Objective())
+    return ("reward", file.reward) if file.reward else ("cost", file.cost or Objective.model_construct())
 
 
 def _steps(raw: Any, key: str, scope: Scope) -> int | None:

@@ -16,8 +16,8 @@ from dpcli.spec.errors import BadInput, Fault
 from dpcli.spec.faults import Faults
 from dpcli.spec.guards import guarded
 from dpcli.spec.problem import Problem, Source
+from dpcli.spec.schema import validated
 from dpcli.spec.scope import Scope
-from dpcli.spec.sections import validated
 from dpcli.spec.yamlfile import read_yaml, read_yaml_file, write_yaml
 
 _NOT_IN_A_FOLDER_NAME = re.compile(r'[/\\:*?"<>|\x00-\x1f\x7f-\x9f\ud800-\udfff]|^[. ]|[. ]$')

@@ -30,7 +30,7 @@ def read_noise(name: str, entry: NoiseEntry, scope: Scope) -> Noise:
     allowed = scope.named(STATE, ACTION).union(CLOCK)
     if kind is None and entry.values is None and entry.probabilities is None:
         raise Refusal(key, "give a distribution, or values and probabilities")
-    for extra in sorted(vars(entry).keys() - {"distribution", *_KEYS[kind]}):
+    for extra in sorted(entry.model_fields_set - {"distribution", *_KEYS[kind]}):
         raise Refusal(f"{key}.{extra}", f"{kind or 'listed'} noise takes {' and '.join(_KEYS[kind])}, not {extra}")
     if kind is None:
         return _listed(name, entry, allowed, scope)

@@ -49,9 +49,9 @@ def methods_for(options: Options) -> list[str]:
     return [method for method in METHOD_OPTIONS if all(takes(method, *option) for option in given.items())]
 
 
-def read_options(solver: Solver, scope: Scope, dropped: dict[str, str] | None) -> Options:
+def read_options(solver: Solver | None, scope: Scope, dropped: dict[str, str] | None) -> Options:
     """With `dropped`, an option that the method cannot use goes there with its warning, and is no fault."""
-    given = {name: getattr(solver, name) for name in Solver.kinds() if name in vars(solver)}
+    given = {name: raw for name, raw in solver or () if raw not in (None, "auto")}
     method = given.get("method")
     able = [method] if method else list(METHOD_OPTIONS)
     values: dict[str, Any] = {}

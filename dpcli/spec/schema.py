@@ -1,10 +1,13 @@
-"""The keys of a problem file, with their kinds and defaults. What a value means is checked where it is compiled."""
+"""The keys of a problem file, as pydantic models. What the values mean is checked where they are compiled."""
 
-# ruff: noqa: RUF012 - no default is ever changed
+from typing import Annotated, Any, Literal, get_args
 
-from typing import Annotated, Any, Literal
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
 
-NUMBER = {"type": ["number", "string", "boolean"]}
+from dpcli.expr.parse import closest, did_you_mean, shown
+from dpcli.spec.faults import Faults
+
+_NUMBER = {"type": ["number", "string", "boolean"]}
 _FILE = {
     "type": "object",
     "properties": {"file": {"type": "string"}, "column": {"type": "string"}},
@@ -15,22 +18,15 @@ _LIST = {"anyOf": [{"type": ["array", "string"]}, _FILE]}
 _TABLE = {"type": "object", "properties": {"at": _LIST, "values": _LIST}, "required": ["at", "values"]}
 _EDGE = {"enum": ["forbid", "wrap", "clip", "extend"]}
 
-# A value of any type, with the JSON Schema that editors are given for it.
-Expression = Annotated[Any, NUMBER]
-List = Annotated[Any, _LIST]
-Parameter = Annotated[Any, {"anyOf": [NUMBER, _LIST, _TABLE]}]
-Edges = Annotated[Any, {"anyOf": [_EDGE, {"type": "array", "items": _EDGE, "maxItems": 2}]}]
+Expression = Annotated[Any, WithJsonSchema(_NUMBER)]
+List = Annotated[Any, WithJsonSchema(_LIST)]
+Parameter = Annotated[Any, WithJsonSchema({"anyOf": [_NUMBER, _LIST, _TABLE]})]
+Edges = Annotated[Any, WithJsonSchema({"anyOf": [_EDGE, {"type": "array", "items": _EDGE, "maxItems": 2}]})]
 
 
-class Section:
-    """The class holds the defaults, so `vars` of a section holds just the keys that the file gives."""
-
-    def __init__(self, **given: Any) -> None:
-        vars(self).update(given)
-
-    @classmethod
-    def kinds(cls) -> dict[str, Any]:
-        return {name: kind for owner in cls.__mro__[-3::-1] for name, kind in owner.__annotations__.items()}
+class Section(BaseModel):
+    # Only the outermost model needs a validator, and building the others costs start-up time.
+    model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
 class Ar1(Section):
@@ -128,11 +124,15 @@ class Solver(Section):
     max_states: Expression = None
     keep: Literal["auto", "surprise", "coverage"] = "auto"
     initial_value: Expression = None
-    initial_policy: Annotated[Any, {"anyOf": [NUMBER, {"type": "object"}]}] = None
+    initial_policy: Annotated[Any, WithJsonSchema({"anyOf": [_NUMBER, {"type": "object"}]})] = None
     precision: Literal["auto", "single", "double"] = "auto"
     seed: Expression = None
     max_sweeps: Expression = None
     max_seconds: Expression = None
+
+
+def _count_or_mapping(schema: dict[str, Any]) -> None:
+    schema["additionalProperties"] = {"anyOf": [_NUMBER, schema["additionalProperties"]]}
 
 
 class ProblemFile(Section):
@@ -141,13 +141,128 @@ class ProblemFile(Section):
     name: str = "problem"
     description: str = ""
     parameters: dict[str, Parameter] = {}
-    system: System = System()
+    system: System = Field(default_factory=lambda: System.model_construct())
     cost: Objective | None = None
     reward: Objective | None = None
     horizon: Expression = None
     period: Expression = None
     discount: Expression = None
     criterion: Literal["total", "average"] = "total"
-    grid: dict[str, GridEntry] = {}
-    solver: Solver = Solver()
+    grid: Annotated[dict[str, GridEntry], Field(json_schema_extra=_count_or_mapping)] = {}
+    solver: Solver | None = None
     starts: list[dict[str, Expression]] = []
+
+
+def json_schema() -> dict[str, Any]:
+    """The JSON Schema of a problem file, for editors."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **ProblemFile.model_json_schema()}
+
+
+_HOLDS_NAMES = ("system", "parameters", "system.states", "system.actions", "system.noise", "system.let")
+_WANTED = {"model": "a mapping", "dict": "a mapping", "list": "a list", "bool": "true or false", "string": "text"}
+
+
+def validated(document: dict[str, Any], faults: Faults) -> ProblemFile:
+    """The document as models. Each faulty key is noted and then mended or left out, so that the rest is checked too."""
+    data = _tidied(document, ProblemFile)
+    while True:
+        try:
+            return ProblemFile.model_validate(data)
+        except ValidationError as error:
+            can_go_on = [_mend(data, detail, faults) for detail in error.errors()]
+        if not all(can_go_on):
+            faults.check()
+
+
+def _model_in(annotation: Any) -> type[Section] | None:
+    models = (kind for kind in (annotation, *get_args(annotation)) if isinstance(kind, type))
+    return next((kind for kind in models if issubclass(kind, Section)), None)
+
+
+def _is_unset(entry: Any, model: type[Section]) -> bool:
+    return model is GridEntry and entry in (None, "auto")
+
+
+def _tidied(data: Any, model: type[Section]) -> Any:
+    """A copy without empty keys, and with the short forms written out."""
+    if model is GridEntry and not isinstance(data, dict):
+        return {"values" if isinstance(data, list) else "points": data}
+    if not isinstance(data, dict):
+        return data
+    result = {}
+    for name, value in data.items():
+        if name not in model.model_fields:
+            result[name] = value
+            continue
+        annotation = model.model_fields[name].annotation
+        inner, container = _model_in(annotation), getattr(annotation, "__origin__", None)
+        if value is None or (model is Solver and value == "auto"):
+            continue
+        if container is list and not isinstance(value, list):
+            value = [value]
+        if inner and container is list:
+            value = [_tidied(item, inner) for item in value]
+        elif inner and container is dict and isinstance(value, dict):
+            value = {key: _tidied(item, inner) for key, item in value.items() if not _is_unset(item, inner)}
+        elif inner and container is None:
+            value = _tidied(value, inner)
+        result[name] = value.copy() if isinstance(value, list) else value
+    return result
+
+
+def _model_at(location: tuple[Any, ...]) -> type[Section]:
+    model: type[Section] = ProblemFile
+    is_entry_name = False
+    for part in location:
+        if is_entry_name:
+            is_entry_name = False
+            continue
+        annotation = model.model_fields[part].annotation
+        model = _model_in(annotation) or model
+        is_entry_name = getattr(annotation, "__origin__", None) in (list, dict)
+    return model
+
+
+def _mend(data: Any, detail: Any, faults: Faults) -> bool:
+    """Note one validation error and take it out of `data`. False if the rest cannot be checked without it."""
+    *path, name = detail["loc"]
+    key, outer, kind = ".".join(map(str, detail["loc"])), ".".join(map(str, path)), detail["type"]
+    for part in path:
+        data = data[part]
+    if kind == "extra_forbidden":
+        return _mend_unknown_key(data, name, key, _model_at(tuple(path)), faults)
+    if kind == "literal_error":
+        choices = detail["ctx"]["expected"]
+        hint = did_you_mean(str(detail["input"]), choices.split("'")[1::2])
+        faults.add(key, f"{shown(detail['input'])} is not one of {choices}{hint}")
+    else:
+        faults.add(key, f"{_WANTED.get(kind.split('_')[0], 'something else')} is needed, not {shown(detail['input'])}")
+    faults.muted |= {key, outer} - {""}
+    if kind in ("model_type", "dict_type"):
+        data[name] = {}
+    else:
+        del data[name]
+    return key not in _HOLDS_NAMES
+
+
+def _mend_unknown_key(data: dict[str, Any], name: str, key: str, model: type[Section], faults: Faults) -> bool:
+    value, meant = data.pop(name), closest(name, model.model_fields)
+    homes: dict[str, type[Section]] = {
+        "system": System,
+        "cost": Objective,
+        "solver": Solver,
+        "the top level": ProblemFile,
+    }
+    home = next((place for place, other in homes.items() if name in other.model_fields), None)
+    if home and model in homes.values():
+        faults.add(key, f"unknown key {shown(name)} here; it belongs under {home}")
+        return False
+    hint = f"did you mean {meant!r}?" if meant else "the keys here are " + ", ".join(model.model_fields)
+    faults.add(key, f"unknown key {shown(name)}; {hint}")
+    outer = key[: len(key) - len(name)]
+    if meant and meant not in data:
+        data.update(_tidied({meant: value}, model))
+        faults.rename(key, outer + meant)
+    elif outer:
+        faults.muted.add(outer[:-1])
+    return bool(meant) or not isinstance(value, dict)

@@ -96,7 +96,7 @@ def _fixed(node: Node) -> float:
 
 def _one_form(entry: ActionEntry | GridEntry, key: str, forms: Mapping[str, tuple[str, ...]]) -> None:
     """Check that an entry has one key of `forms`, and beside it only the keys that go with that one."""
-    given = sorted(name for name, raw in vars(entry).items() if raw is not False)
+    given = sorted(name for name in entry.model_fields_set if getattr(entry, name) is not False)
     chosen = [form for form in forms if form in given]
     if len(chosen) != 1:
         raise Refusal(key, f"give exactly one of {', '.join(forms)}")
