@@ -1,9 +1,10 @@
 """A grid's value and margin tables, as the backup reads them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
+from dpcli.bellman.low_ends import singular
 from dpcli.jit import maths
 from dpcli.jit.flow import Variable, branch, loop
 from dpcli.jit.graph import on_lanes
@@ -26,17 +27,17 @@ class Fresh:
 
 def handed_over(model: Model, point: list[Lane], read: Lane) -> Lane:
     """From the rim of a ball around each rest to most of the way in, the table fades into a quadratic. A row of
-    "rests" holds the state, the ball's inverse radius along each axis, and the Hessian."""
+    "rests" holds the value, the state, the ball's inverse radius along each axis, and the Hessian."""
     value, size = Variable(read), len(point)
     with loop(scalar("rest count", I32)) as rest:
-        centre = buffer("rests", F64).shifted(rest * (size * (2 + size)))
+        centre = buffer("rests", F64).shifted(rest * (size * (2 + size) + 1) + 1)
         scales, hessian, away, depth = centre.shifted(size), centre.shifted(2 * size), list[Lane](), number(0)
         for k, (state, x) in enumerate(zip(model.problem.states, point, strict=True)):
             half = (state.high - state.low) / 2
             away.append(maths.wrap(x - centre[k], number(-half), number(half)) if state.wraps else x - centre[k])
             depth = depth + (away[k] * scales[k]) * (away[k] * scales[k])
         with branch(depth < 1):
-            quadratic, share = number(0), clamp(1.5 - 1.5 * depth, 0, 1)
+            quadratic, share = centre[-1], clamp(1.5 - 1.5 * depth, 0, 1)
             for i, x in enumerate(away):
                 quadratic += x * sum(
                     (hessian[i * size + j] * away[j] for j in range(i)), 0.5 * hessian[i * size + i] * x
@@ -78,6 +79,7 @@ class GridFuture:
                 margin.set(self._margin(cell, worst))
         # Beyond an infeasible corner lie nodes whose values mean nothing.
         clear = worst.get() <= slack() if model.can_fail else True
+        cell = self._steepened(cell, worst.get() > slack())
         read = interpolate(self._fetch("values"), cell, self.interpolation, clear, self.dips, scalar("sign"))
         if self.interpolation == "cubic":
             read = maximum(scalar("floor"), read)
@@ -92,6 +94,18 @@ class GridFuture:
                 if self.exact_terminal:
                     value.set(terminal, where=is_finite(terminal))
         return value.get(), margin.get()
+
+    def _steepened(self, cell: Cell, beside_infeasible: Lane) -> Cell:
+        """In the last cell before a singular end the value grows as the cost does. Read as a straight line, it would
+        have the policy run right up to the end."""
+        spans = list(cell.spans)
+        for k, axis in enumerate(self.grid.grid.continuous):
+            if axis.points and axis.state in singular(self.model) and self.interpolation == "cubic":
+                power = singular(self.model)[axis.state] * (axis.points.power if axis.points.spacing == "power" else 1)
+                power, position = max(power, 0.01), maximum(spans[k].position, 10 ** (-20 / max(power, 1)))
+                share = 1 - (maths.exp(-power * maths.log(position)) - 1) * (1 / (1 - 2**-power))
+                spans[k] = replace(spans[k], share=select(beside_infeasible & (position < 1), share, spans[k].share))
+        return replace(cell, spans=spans)
 
     def _margin(self, cell: Cell, worst: Variable) -> Lane:
         """Also raises `worst` to the greatest margin among the corners."""

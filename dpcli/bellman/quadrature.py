@@ -1,9 +1,10 @@
 """One noise as a list of outcomes with probabilities.
 
 A discrete noise is summed exactly. A continuous one gets Gauss's rule where it enters smoothly. Gauss nodes are wrong
-across a jump and slow across a kink, so where the noise meets a comparison, `min`, `max` or `abs` along a straight
-line, its range is cut at that point, for each state and action, and each piece has its own rule. Any other rough use
-gets many equally spaced nodes.
+across a jump and slow across a kink, so where the noise meets a comparison, `min`, `max` or `abs` at points that can
+be solved for, its range is cut there, for each state and action, and each piece has its own rule. Any other rough use
+gets many equally spaced nodes. A uniform noise that is turned into one with a tail, as by `-log(u)`, has its nodes
+crowded toward both ends.
 
 Constraints must hold at every `binding` outcome: all but a tail of at most TAIL on each side of an unbounded noise.
 """
@@ -15,8 +16,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from dpcli.expr.graph import ONE, Node, apply, clip, constant, element, ordered, substitute, variable, where
-from dpcli.expr.linear import slope
+from dpcli.bellman.crossings import solutions
+from dpcli.expr.graph import ONE, ZERO, Node, apply, clip, constant, element, evaluate, ordered, variable, where
 from dpcli.expr.operations import COMPARISONS, Array
 from dpcli.model.sampling import as_listed, continuous_value, is_discrete, is_gaussian
 from dpcli.model.step import Model
@@ -24,8 +25,11 @@ from dpcli.spec.problem import OUTCOME, Noise
 
 TAIL, TAIL_DEVIATIONS = 1e-3, 3.090232306167813
 FAR_DEVIATIONS = 6.0
+RIM = 1e-12
+"""A uniform draw stays this far inside its range, where a logarithm of it is finite."""
 MOST_CUTS = 6
 JUMPS = (*COMPARISONS, "sign", "floor", "ceil", "round", "mod")
+STEEP = ("log", "log10", "pow", "sqrt", "div", "tan", "asin", "acos")
 KINKS = ("min", "max", "abs", "table")
 
 
@@ -66,7 +70,7 @@ def evenly(gaussian: bool, count: int) -> tuple[Array, Array]:
 
 
 def extreme_draws(noise: Noise) -> list[float]:
-    return [-TAIL_DEVIATIONS, TAIL_DEVIATIONS] if is_gaussian(noise) else [0.0, 1.0]
+    return [-TAIL_DEVIATIONS, TAIL_DEVIATIONS] if is_gaussian(noise) else [RIM, 1 - RIM]
 
 
 def at_nodes(noise: Noise, draws: Array, weights: Array, guarded: bool) -> Outcomes:
@@ -99,47 +103,66 @@ def for_uses(
             continue
         # A later noise smooths what it enters, and what follows a known jump is constant on each side of it.
         rough = node.op in (*JUMPS, *KINKS) and not node.uses(later)
-        cut = _crossing(noise, node) if rough and len(cuts) < MOST_CUTS else None
-        if cut is not None:
-            cuts[cut] = None
-        elif rough:
+        found = _crossings(noise, node) if rough and len(cuts) < MOST_CUTS else []
+        cuts |= dict.fromkeys(found)
+        if rough and not found:
             unknown.add(node.op)
-        if cut is None or node.op in KINKS:
+        if not found or node.op in KINKS:
             felt.add(node)
+    crowded, by_share = _has_a_tail(noise, uses), min(share, 4) - 1
     if unknown and count is None:
-        count = ([1024, 96, 24, 12] if unknown.intersection(JUMPS) else [48, 24, 12, 8])[min(share, 4) - 1]
+        count = ([1024, 96, 24, 12] if unknown.intersection(JUMPS) else [48, 24, 12, 8])[by_share]
         if not cuts:
-            return at_nodes(noise, *evenly(gaussian, count), guarded)
+            return at_nodes(noise, *_crowded(*evenly(gaussian, count), crowded), guarded)
+    count = count or ([32, 16, 10, 6][by_share] if crowded else None)
     if cuts:
-        return _in_pieces(noise, list(cuts), count, guarded)
-    return at_nodes(noise, *gauss(gaussian, count or [13, 7, 5, 3][min(share, 4) - 1]), guarded)
+        return _in_pieces(noise, list(cuts), count, crowded, guarded)
+    return at_nodes(noise, *_crowded(*gauss(gaussian, count or [13, 7, 5, 3][by_share]), crowded), guarded)
 
 
-def _crossing(noise: Noise, node: Node) -> Node | None:
-    """The standard draw at which `node` switches, if that can be written down."""
+def _has_a_tail(noise: Noise, uses: Sequence[Node]) -> bool:
+    """Whether some function of this uniform noise alone has an infinite slope at an end of its range."""
+    if noise.distribution != "uniform" or not all(end.is_constant for end in noise.parameters.values()):
+        return False
+    own = [node for node in ordered(uses) if node.names == {noise.name} and node.op in STEEP]
+    shares = np.array([[1e-12, 1e-8, 1e-4], [1 - 1e-12, 1 - 1e-8, 1 - 1e-4]])
+    near_ends = evaluate([continuous_value(noise, variable("#draw"))], {"#draw": shares})[0]
+    slopes = (np.abs(np.diff(values) / np.diff(shares)) for values in evaluate(own, {noise.name: near_ends}))
+    return any((slope[:, 0] > 10 * slope[:, 1] + 1).any() for slope in slopes)
+
+
+def _crowded(nodes: Array, weights: Array, crowded: bool) -> tuple[Array, Array]:
+    """A rule on [0, 1] after the substitution t -> t^3 (10 - 15 t + 6 t^2), which flattens a singular end."""
+    if not crowded:
+        return nodes, weights
+    return nodes**3 * (10 - 15 * nodes + 6 * nodes**2), weights * 30 * (nodes * (1 - nodes)) ** 2
+
+
+def _crossings(noise: Noise, node: Node) -> list[Node]:
+    """The standard draws at which `node` switches, if they can be written down."""
     if node.op not in (*COMPARISONS, "min", "max", "abs", "sign"):
-        return None
-    gap = node.args[0] - node.args[1] if len(node.args) == 2 else node.args[0]
-    rise = slope(gap, noise.name)
-    if rise is None:
-        return None
-    value, given = -substitute([gap], {noise.name: 0})[0] / rise, noise.parameters
-    if noise.distribution == "uniform":
-        draw = (value - given["low"]) / (given["high"] - given["low"])
-    else:
-        draw = ((apply("log", value) if noise.distribution == "lognormal" else value) - given["mean"]) / given["std"]
-    low, high = (-FAR_DEVIATIONS, FAR_DEVIATIONS) if is_gaussian(noise) else (0, 1)
-    return where(apply("eq", draw, draw), clip(draw, low, high), low)
+        return []
+    gap, given = node.args[0] - node.args[1] if len(node.args) == 2 else node.args[0], noise.parameters
+    low, high = (-FAR_DEVIATIONS, FAR_DEVIATIONS) if is_gaussian(noise) else (RIM, 1 - RIM)
+    draws = []
+    for value in solutions(gap, ZERO, noise.name) or []:
+        if noise.distribution == "uniform":
+            draw = (value - given["low"]) / (given["high"] - given["low"])
+        else:
+            normal = apply("log", value) if noise.distribution == "lognormal" else value
+            draw = (normal - given["mean"]) / given["std"]
+        draws.append(where(apply("eq", draw, draw), clip(draw, low, high), low))
+    return draws
 
 
-def _in_pieces(noise: Noise, cuts: list[Node], count: int | None, guarded: bool) -> Outcomes:
+def _in_pieces(noise: Noise, cuts: list[Node], count: int | None, crowded: bool, guarded: bool) -> Outcomes:
     gaussian = is_gaussian(noise)
-    ends = list(map(constant, [-FAR_DEVIATIONS, -2.7, 0, 2.7, FAR_DEVIATIONS] if gaussian else [0, 1]))
+    ends = list(map(constant, [-FAR_DEVIATIONS, -2.7, 0, 2.7, FAR_DEVIATIONS] if gaussian else [RIM, 1 - RIM]))
     for cut in cuts:  # insertion into a sorted list, without branches
         middle = [apply("max", a, apply("min", b, cut)) for a, b in pairwise(ends)]
         ends = [ends[0], *middle, ends[-1]]
     pieces = len(ends) - 1
-    nodes, weights = gauss(False, max(5, (count or 0) // pieces))
+    nodes, weights = _crowded(*gauss(False, max(5, (count or 0) // (1 if crowded else pieces))), crowded)
     outcome, start, stop = variable(OUTCOME), ends[0], ends[1]
     for piece in range(1, pieces):
         reached = apply("le", piece * len(nodes), outcome)

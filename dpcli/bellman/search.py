@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from dpcli.bellman.action_spans import Span, span_to_try
 from dpcli.bellman.segment import Best, Outlook
 from dpcli.expr.operations import Array
 from dpcli.jit import maths
@@ -82,6 +83,11 @@ class Choices:
         else:
             self.count = clamp(self.high - self.low + 1, 1, 2**30).to(I32)
         self.high = maximum(self.high, self.low)
+        self.span = span_to_try(model, position) if self.continuous else Span(action.low, action.high)
+        self.least, self.most = self.low, self.high
+        if self.continuous:
+            self.least, most = on_lanes([self.span.least, self.span.most], values)
+            self.most = maximum(most, self.least)
 
     def _between_bounds(self, listed: Array) -> None:
         self.listed, points, size = listed, constant_buffer(listed), number(len(listed), I32)
@@ -114,13 +120,15 @@ class Choices:
             share = select(self.count > 1, number(digit) / number(self.count - 1), 0.5 * self.continuous)
             if self.points and self.points.spacing == "power":
                 share = maths.power(share, number(self.points.power))
-            value = self.low * (1 - share) + self.high * share
+            value = self.least * (1 - share) + self.most * share
             if self.points and self.points.spacing == "log":
                 value = self.low * maths.power(self.high / self.low, share)
         if self.continuous:  # doing nothing is often special, so the inner point nearest to 0 is moved there
             last = number(self.count - 1)
-            nearest = clamp(maths.rint(self.low * last / (self.low - self.high)), 1, last - 1)
-            return select((self.low < 0) & (self.high > 0) & (number(digit) == nearest), 0, value)
+            nearest = clamp(maths.rint(self.least * last / (self.least - self.most)), 1, last - 1)
+            if self.span.guessed:
+                value = select(share == 0, self.low, select(share == 1, self.high, value))
+            return select((self.least < 0) & (self.most > 0) & (number(digit) == nearest), 0, value)
         return maths.rint(value) if self.action.kind == "integer" else value
 
     def inside(self, value: Lane) -> Lane:
@@ -129,9 +137,9 @@ class Choices:
         return clamp(maths.rint(value) if self.action.kind == "integer" else value, self.low, self.high)
 
     def drawn(self, uniform: Lane, near: Lane, local: Lane, radius: Lane) -> Lane:
-        width = self.high - self.low
+        width = self.most - self.least
         if self.continuous:
-            return self.inside(select(local, near + width * radius * (2 * uniform - 1), self.low + width * uniform))
+            return self.inside(select(local, near + width * radius * (2 * uniform - 1), self.least + width * uniform))
         count, share = number(self.count), uniform
         if self.is_even:
             nearby = (self.position(near) + 0.5 + (radius * count + 1.5) * (2 * uniform - 1)) / count
@@ -217,7 +225,7 @@ def _draw(choices: list[Choices], trial: list[Variable], plan: list[Variable], k
 class _Polisher:
     def __init__(self, choices: list[Choices], smooth: list[int]) -> None:
         self.choices, self.smooth = choices, smooth
-        self.steps = {k: Variable(scalar("reach") * (choices[k].high - choices[k].low)) for k in smooth}
+        self.steps = {k: Variable(scalar("reach") * (choices[k].most - choices[k].least)) for k in smooth}
         self.places, self.values, self.margins = ([Variable(0) for _ in range(3)] for _ in range(3))
 
     def propose(self, count: Lane, trial: list[Variable], plan: list[Variable], best: Outlook) -> None:

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from dpcli.bellman.expectation import Expectation, Product
+from dpcli.expr.graph import ZERO
 from dpcli.jit.flow import Variable, branch, loop, repeat
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.lanes import Lane, maximum, minimum, number, select
@@ -54,6 +55,13 @@ class Segment:
     """A plan holds this many actions, each for an equal part of `longest`."""
     rests: bool = False
     """Whether staying put at no cost is worth exactly 0. Without a discount, value iteration cannot find that out."""
+
+    @property
+    def patience(self) -> float:
+        """Where a reward lies ahead and waiting is free, never going there ties with going. A discount far too slight
+        to show in the values breaks that tie."""
+        free = self.rests and self.length == "ladder" and self.motion.cost is ZERO
+        return 1 - 1e-6 * (free and self.model.cost_range[0] < 0)
 
 
 @dataclass(frozen=True)
@@ -164,7 +172,7 @@ class _Path:
                 for x, following in zip(state, taken.next, strict=True):
                     x.set(following, where=go & ~taken.ends)
                 cost.set(cost.get() + weight.get() * taken.cost, where=go)
-                weight.set(weight.get() * taken.discount, where=go)
+                weight.set(weight.get() * taken.discount * self.segment.patience, where=go)
                 margin.set(maximum(margin.get(), taken.margin), where=go)
                 ended.set(taken.ends, where=go)
                 legs.add(number(go))

@@ -22,15 +22,16 @@ from dpcli.expr.graph import (
     combine,
     constant,
     element,
+    fold,
     rank,
     substitute,
     variable,
     where,
 )
-from dpcli.expr.interval import bounds
+from dpcli.expr.interval import bounds, is_integer
 from dpcli.model.margins import SLACK, bounded, margin_of, sample_points, worst_of
 from dpcli.spec.problem import OUTCOME, Action, Noise, Problem, State, Stop
-from dpcli.spec.ranges import HUGE, variable_ranges
+from dpcli.spec.ranges import HUGE, Ranges, variable_ranges
 
 STEP = variable("step")
 POINTS_AT_A_STOP, MOST_AT_A_STOP = 17, 10_000
@@ -206,13 +207,13 @@ class Model:
         problem = self.problem
         flowing = [state for state in problem.states if state.name in problem.derivatives]
         rates = [*(problem.derivatives[state.name] for state in flowing), problem.running]
-        h = steps * problem.dt
+        h, lenient = steps * problem.dt, _past_the_edges(rates, self.ranges) if flowing else rates
 
         def stage(share: float, slopes: Sequence[Node]) -> list[Node]:
             shifted = {
                 s.name: _wrapped(s, variable(s.name) + h * share * k) for s, k in zip(flowing, slopes, strict=False)
             }
-            return substitute(rates, shifted | {"time": STEP * problem.dt + h * share})
+            return substitute(lenient, shifted | {"time": STEP * problem.dt + h * share})
 
         changes = [self.timed(rate) for rate in rates]
         if flowing and problem.integrator == "rk4":
@@ -227,6 +228,20 @@ class Model:
         moved = [_wrapped(state, new.get(state.name, variable(f"#{state.name}"))) for state in problem.states]
         cost = changes[-1] + self.timed(problem.per_step)
         return moved, cost if problem.sign > 0 else -cost
+
+
+def _past_the_edges(rates: Sequence[Node], ranges: Ranges) -> list[Node]:
+    """An inner stage of the integrator can stray out of the ranges. A root or logarithm that is a number everywhere
+    inside them then takes the least argument that it has there."""
+
+    def visit(node: Node, args: list[Node]) -> Node:
+        fractional = node.op == "pow" and not is_integer(args[1], ())
+        least = bounds(node.args[:1], ranges)[0][0] if fractional or node.op in ("sqrt", "log", "log10") else -1
+        if least >= 0 and node.args[0].op not in ("abs", "hypot", "exp"):
+            args[0] = where(apply("lt", args[0], 0), least, args[0])
+        return apply(node.op, *args, data=node.data) if args else node
+
+    return fold(rates, visit)
 
 
 def _first_that_holds(stops: Sequence[Stop]) -> Node:

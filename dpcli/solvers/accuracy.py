@@ -10,14 +10,11 @@ from dpcli.bellman.quadrature import JUMPS
 from dpcli.expr.graph import ordered
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model
-from dpcli.solvers.choices import LARGE, MOST_REFINED, free_axes
+from dpcli.solvers.choices import LARGE, free_axes
 from dpcli.solvers.grid_solution import GridSolution
-from dpcli.tables.grid import Grid
 from dpcli.trajectory.rollout import STOP, VIOLATION, roll_out
 
 LOOK_AHEADS, TRIAL_SEGMENTS = (0.2, 0.5, 1.0, 1.5), 400
-MOST_ALONG_AN_AXIS = (40_000, 1100, 400)
-"""With one, two or more continuous states."""
 CAUTIONS = (0.01, 0.1, 0.5, 1.0)
 """How far the policy's view of a margin moves from the interpolated one toward the worst node of the cell."""
 
@@ -61,31 +58,37 @@ def _has_jumps(model: Model) -> bool:
     problem = model.problem
     continuous = problem.names_of("continuous")
     costs = ordered([problem.running, problem.per_step, problem.terminal])
-    return any(node.op in JUMPS and node.uses(continuous) for node in costs)
+    # Under noise a run overshoots a stop's boundary, so the value just inside it is not the stop's.
+    stops = bool(model.noises) and model.stopped.uses(continuous)
+    return stops or any(node.op in JUMPS and node.uses(continuous) for node in costs)
 
 
-def accuracy_shortfall(solution: GridSolution, values: Array, errors: Array, level: int) -> float | None:
-    """The largest error at the watched states, or None if `solver.accuracy` is met."""
+def is_accurate(solution: GridSolution, values: Array, errors: Array, level: int) -> bool:
+    """Whether `solver.accuracy` is met at the watched states."""
     model, problem, feasible = solution.model, solution.model.problem, np.isfinite(values)
     if not feasible.all() and len(problem.starts) and level < 2:
-        return np.inf  # a finer grid may find a way through
+        return False  # a finer grid may find a way through
     values, errors = values[feasible], errors[feasible]
-    scale = np.maximum(np.abs(values), 0.01 * solution.stored.typical_value())
-    if not len(problem.starts) and len(scale):
-        scale = np.maximum(scale, scale.mean())
+    # Where costs have both signs, a value can be near 0 by chance.
+    cancels = model.cost_range[0] < 0 < model.cost_range[1]
+    scale = np.maximum(np.abs(values), (0.01 if cancels else 1e-9) * solution.stored.typical_value())
+    if len(scale):
+        scale = np.maximum(scale, 0.01 * scale.max() if len(problem.starts) else scale.mean())
     allowed = problem.options.accuracy * scale
     if (errors <= allowed).all() and not model.noises and len(problem.starts):
         runs = roll_out(model, solution.controller(), problem.starts.T[:, feasible], threads=solution.threads)
         a_step = np.abs(runs.cost) / np.maximum(runs.steps, 1) * (runs.ended == STOP)  # no grid settles the last one
         errors = np.where(runs.ended == VIOLATION, np.inf, np.abs(runs.cost - values) - a_step)
-    return None if (errors <= allowed).all() else float(errors.max())
+    return bool((errors <= allowed).all())
 
 
-def is_affordable(solution: GridSolution, finer: Grid) -> bool:
-    """Whether dp may take on `finer` unasked."""
-    sweeps = len(solution.stored.values) / (10 if solution.model.problem.horizon else 1)
-    work = finer.size * max(sweeps, 1) * solution.scheme.segment.expectation.rows
-    return work <= MOST_REFINED and max(finer.shape) <= MOST_ALONG_AN_AXIS[min(len(finer.continuous), 3) - 1]
+def arrives_anyway(solution: GridSolution) -> bool:
+    """Whether paths from all the starts reach a stop, and so disprove values that grow without bound."""
+    model = solution.model
+    if model.noises or model.cost_range[0] < 0 or not (model.problem.stops and len(model.problem.starts)):
+        return False
+    runs = roll_out(model, solution.controller("auto"), model.problem.starts.T, threads=solution.threads)
+    return bool((runs.ended == STOP).all())
 
 
 def tune_policy(solution: GridSolution) -> None:

@@ -7,6 +7,7 @@ from typing import Literal
 
 from dpcli.bellman.search import Effort
 from dpcli.expr.graph import where
+from dpcli.solvers.budget import plans_tried
 from dpcli.solvers.choices import continuous_actions, scan_points
 from dpcli.solvers.grid_files import Stored
 from dpcli.solvers.solution import Checkpoint
@@ -14,11 +15,12 @@ from dpcli.sweep.tables import Change, Tables, step_arguments
 
 
 class Backward:
-    error, proven = 0.0, True
+    error = error_left = 0.0
 
     def __init__(self, tables: Tables) -> None:
         self.tables, model = tables, tables.scheme.model
         self.steps_left = self._horizon = len(tables.policy)
+        self.tries = self._horizon * plans_tried(tables.scheme, self._effort(False))
         tables.end_with(
             where(model.stopped, model.stop_cost, model.terminal), where(model.stopped, -1, model.final_margin)
         )
@@ -38,12 +40,15 @@ class Backward:
         keep = self.steps_left < self._horizon and 0 < continuous_actions(model) == len(model.problem.actions)
         if keep and tables.unfinished is None:
             tables.copy(("policy", step), ("policy", step + 1))
-        scan = scan_points(model, tables.scheme.settings.pieces)
-        effort = Effort(keep, scan, draws=options.candidates or (32 if scan == 1 else 1), local=0.5, polish=5)
         switches = {"margins move": True, "salt": hash((options.seed, step)) & 0x7FFFFFFF}
-        change = tables.back_up(step, step_arguments(tables.scheme, step)[0], step, effort, switches)
+        change = tables.back_up(step, step_arguments(tables.scheme, step)[0], step, self._effort(keep), switches)
         self.steps_left -= 1
         return change
+
+    def _effort(self, keep: bool) -> Effort:
+        model = self.tables.scheme.model
+        scan = scan_points(model, self.tables.scheme.settings.pieces)
+        return Effort(keep, scan, model.problem.options.candidates or (32 if scan == 1 else 1), local=0.5, polish=5)
 
     def verdict(self, warnings: list[str]) -> Literal["converged"]:
         return "converged"

@@ -2,13 +2,16 @@
 
 import math
 import shutil
+from functools import lru_cache
 from pathlib import Path
 from typing import NoReturn
 
+from dpcli.bellman.search import Effort
 from dpcli.expr.graph import ordered
 from dpcli.model.step import Model
-from dpcli.solvers.choices import Recipe, continuous_actions, free_axes, scanned_plans
+from dpcli.solvers.choices import MOST_REFINED, Recipe, continuous_actions, free_axes, scanned_plans
 from dpcli.spec.errors import BadInput
+from dpcli.spec.problem import Options
 from dpcli.sweep.devices import Cpu, Gpu
 from dpcli.sweep.scheme import Scheme, Settings
 from dpcli.sweep.sizes import bytes_a_node, node_bytes
@@ -25,6 +28,12 @@ COPIES_ON_DISK = 3
 
 GPU_NODES, GPU_SECONDS = 200_000, 3.0
 """Fewer nodes do not fill a GPU, and a shorter solve is over before CuPy has started."""
+
+MOST_ALONG_AN_AXIS = (40_000, 1100, 400)
+"""With one, two or more continuous states."""
+
+UNASKED_SECONDS, PATIENT_SECONDS = 60, 3600
+"""What one more grid may take on one core: under the default accuracy, and under one that the user chose."""
 
 REFINEMENT = 16
 """About how much larger than the first a grid of three or more free axes ends up."""
@@ -95,19 +104,46 @@ def _refuse(model: Model, grid: Grid, needed: float, free: int, device: Cpu) -> 
     raise model.problem.refuse("grid" if model.problem.grid and enough else "system.states", f"{message}; {remedy}")
 
 
-def seconds_on_one_core(scheme: Scheme, grid: Grid, recipe: Recipe, legs: int) -> float:
-    """Good to a factor of a few: the number of sweeps is a guess from the problems that have been timed."""
-    model, settings, dimensions = scheme.model, scheme.settings, len(grid.continuous)
+def plans_tried(scheme: Scheme, effort: Effort) -> float:
+    """At each node, in one backup."""
+    model, scanned = scheme.model, 0.0
+    if effort.scan:
+        scanned = (2 * effort.near + 1) ** scheme.slots if effort.near else _scanned(scheme)
+    return effort.keep + scanned + effort.draws + 3 * effort.polish * continuous_actions(model)
+
+
+@lru_cache(maxsize=4)
+def _scanned(scheme: Scheme) -> float:
+    return scanned_plans(scheme.model, scheme.settings.pieces)
+
+
+def seconds_a_try(scheme: Scheme, grid: Grid, legs: int) -> float:
+    """On one core, for one plan at every node. It is a formula, so that nothing decided by it depends on the load."""
+    settings, dimensions, motion = scheme.settings, len(grid.continuous), scheme.segment.motion
     reads = {"cubic": 2**dimensions * (1 + dimensions), "multilinear": 2**dimensions}.get(
         settings.interpolation, dimensions + 1
     )
-    operations = len(ordered([*scheme.segment.motion.next, scheme.segment.motion.cost]))
+    operations = len(ordered([*motion.next, motion.cost]))
     nanoseconds = (2 + 0.5 * reads + 0.05 * operations * legs) * (2 if settings.real == "double" else 1)
-    search = scanned_plans(model, settings.pieces) + 12 * continuous_actions(model)
-    if model.problem.horizon:
-        evaluations = model.problem.horizon * search
-    else:
-        evaluations = (model.problem.period or 1) * (
-            100 if recipe.random else 200 + 10 * search if recipe.evaluations else 200 * search
-        )
-    return 1e-9 * nanoseconds * evaluations * grid.size * scheme.segment.expectation.rows
+    return 1e-9 * nanoseconds * grid.size * scheme.segment.expectation.rows
+
+
+def seconds_on_one_core(scheme: Scheme, grid: Grid, recipe: Recipe, legs: int) -> float:
+    """Good to a factor of a few: the number of sweeps is a guess from the problems that have been timed."""
+    problem, search = scheme.model.problem, plans_tried(scheme, Effort(scan=1, polish=4))
+    tries = 100 if recipe.random else 200 + 10 * search if recipe.evaluations else 200 * search
+    tries = problem.horizon * search if problem.horizon else (problem.period or 1) * tries
+    return tries * seconds_a_try(scheme, grid, legs)
+
+
+def may_refine(scheme: Scheme, finer: Grid, tries: float, legs: int, device: Cpu) -> bool:
+    """Whether dp may take on `finer` unasked, if it takes as many `tries` at each node as the last grid did."""
+    memory = finer.size * bytes_a_node(scheme)[1]
+    wanted = scheme.model.problem.options.accuracy != Options.accuracy
+    seconds = tries * seconds_a_try(scheme, finer, legs) / (device.cores / 8 if device.name == "gpu" else 1)
+    return (
+        finer.size <= MOST_REFINED
+        and max(finer.shape) <= MOST_ALONG_AN_AXIS[min(len(finer.continuous), 3) - 1]
+        and seconds <= (PATIENT_SECONDS if wanted else UNASKED_SECONDS)
+        and (memory < SURELY_FITS or memory < device.free_bytes() / 2)
+    )

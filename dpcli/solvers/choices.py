@@ -1,17 +1,20 @@
 """Deciding every option that the user left to dp, and the sequence of grids."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dpcli.bellman.low_ends import singular, sticky
 from dpcli.bellman.search import is_continuous
 from dpcli.expr.graph import ONE, ZERO, evaluate
 from dpcli.expr.interval import bounds
 from dpcli.jit.trace import F32, F64
 from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model
-from dpcli.spec.problem import Points
+from dpcli.spec.problem import Points, State
+from dpcli.spec.ranges import HUGE
 from dpcli.sweep.scheme import Settings
 from dpcli.tables.grid import Axis, Grid
 
@@ -21,6 +24,7 @@ LARGE = 300_000
 MOST_REFINED = 40_000_000
 """dp refines a grid of its own choosing no further than this many nodes."""
 
+CROWDING = 3.0
 LONGEST_CELL_SEGMENT = 256
 MOST_SCANNED = 10_000_000
 
@@ -35,25 +39,28 @@ class Recipe:
     reduction: float = 0.0
     """They end sooner, once they change the values by this share of what the search did."""
     random: bool = False
-    extrapolates: bool = False
+    leaps_after: int = 0
+    """The sweeps on a grid before its values may be extrapolated."""
     sampled: bool = False
 
 
-SHORT_EVALUATIONS = Recipe("policy-iteration", evaluations=200, reduction=0.05, extrapolates=True)
+SHORT_EVALUATIONS = Recipe("policy-iteration", evaluations=200, reduction=0.05)
 
 
-def first_grid(model: Model) -> Grid:
-    """The stated grid, with a modest count for each state that is left to dp."""
+def first_grid(model: Model, powers: Mapping[str, float] | None = None) -> Grid:
+    """The stated grid, with a modest count for each state that is left to dp. The nodes of those in `powers` crowd
+    toward the low end; by default, wherever the value changes ever faster there."""
     problem = model.problem
     cells = {1: 128, 2: 64, 3: 32, 4: 32, 5: 12, 6: 8}.get(problem.dimensions, 4)
+    if powers is None:
+        powers = {s.name: CROWDING for s in (*singular(model), *sticky(model))} if free_axes(model) else {}
+
+    def points(state: State) -> Points:
+        even = Points(cells + (not state.wraps))
+        return replace(even, spacing="power", power=powers[state.name]) if state.name in powers else even
+
     return Grid(
-        tuple(
-            Axis(
-                state,
-                problem.grid.get(state.name, Points(cells + (not state.wraps))) if state.kind == "continuous" else None,
-            )
-            for state in problem.states
-        )
+        tuple(Axis(s, problem.grid.get(s.name, points(s)) if s.kind == "continuous" else None) for s in problem.states)
     )
 
 
@@ -108,6 +115,20 @@ def discount_bound(model: Model) -> float:
     if "step" not in model.discount.names:
         return min(1.0, bounds([model.discount], model.ranges)[0][1]) ** len(steps)
     return math.prod(min(1.0, bounds([model.discount], model.ranges | {"step": (k, k)})[0][1]) for k in steps)
+
+
+def value_bounds(model: Model) -> tuple[float, float]:
+    """What every value lies between. Where each step costs about the same, so does the total."""
+    problem, discount = model.problem, model.discount
+    least, most = (math.copysign(math.inf, end) if end else 0.0 for end in model.cost_range)
+    if problem.stops or problem.horizon or not discount.is_constant or discount.data == 1:
+        return least, most
+    low, high = bounds([model.motion.cost], model.ranges | _beyond_the_ranges(model))[0]
+    return max(low / (1 - discount.data), least), min(high / (1 - discount.data), most)
+
+
+def _beyond_the_ranges(model: Model) -> dict[str, tuple[float, float]]:
+    return {state.name: (-HUGE, HUGE) for state in model.problem.states if "extend" in state.edges}
 
 
 def continuous_actions(model: Model) -> int:
@@ -199,6 +220,7 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
     benign = benign and (
         model.discount is ONE or abs(costs[128]) <= 30 * (costs[230] - costs[25]) or bool(problem.stops)
     )
+    benign = benign and all(noise.distribution != "uniform" for noise in model.noises)  # draws come very near an end
     single = size >= LARGE and benign and forgiving and bool(grid.continuous) and max(grid.shape) < 20_000
     in_place = options.schedule != "synchronous" and not (timed or average) and in_order
     in_place = in_place and (options.schedule != "auto" or not model.noises)

@@ -63,6 +63,8 @@ class Convergence:
     """The sweep that windows count from."""
     scale: float = 0.0
     error: float = math.inf
+    estimate: float = 0.0
+    """Of the error at a typical node and at the starts, once that has been enough to stop."""
     target: float = 0.0
     shift: float = 0.0
     share_done: float = 0.0
@@ -87,7 +89,9 @@ class Convergence:
 
     def measure(self, starts: Array, sample: Array) -> None:
         """The scale is the smaller of the values' size and their spread, which a constant in the cost leaves alone."""
-        typical = float(np.abs(sample).mean()) if len(sample) else 0.0
+        sizes = np.sort(np.abs(sample)) if len(sample) else np.zeros(1)
+        # Beside a singular end a few values dwarf all the others.
+        typical = float(min(sizes.mean(), 100 * sizes[len(sizes) * 3 // 4] or math.inf))
         spread = 4 * float(np.abs(sample - sample.mean()).mean()) if len(sample) else 0.0
         self.scale = max(min(typical, np.abs(starts).max(initial=0) or typical), 1e-3 * typical)
         self.scale = max(min(self.scale, spread), 1e-5 * self.scale)
@@ -113,20 +117,15 @@ class Convergence:
             self.error = size * memory if size > 4 * rounding else size
         self.target = standard.tolerance or (FINE if standard.loose else EXACT) * self.scale
         gap = self.error / (self.target or 1e-300)
-        if standard.loose and not (standard.shifts or standard.average):
-            if past and sweep >= standard.least_sweeps:
-                at_starts = np.abs(np.subtract(now[2:], past[2:])).max(initial=0) / (sweep - past[0])
-                if standard.least_sweeps and standard.loose > 0.01:  # a slow tail this small is not worth chasing
-                    memory = min(memory, 2 * standard.least_sweeps)
-                memory = max(memory, standard.least_sweeps)
-                gap = min(gap, max(change.mean, at_starts) * memory / (standard.loose * self.scale or 1e-300))
-        elif standard.loose:
-            gap = min(gap, self.error / (standard.loose * self.scale or 1e-300))
+        if standard.loose:
+            typical = self.error if standard.shifts or standard.average else self._typical(standard, past, memory)
+            gap = min(gap, typical / (standard.loose * self.scale or 1e-300))
+            self.estimate = min(typical, self.error) if gap <= 1 else 0.0
         self.first_gap = max(self.first_gap, min(gap, 1e30))
         if gap <= 1:
             return "converged"
         self.share_done = max(self.share_done, 1 - math.log(min(gap, 1e30)) / math.log(self.first_gap))
-        if size <= 4 * rounding:
+        if size <= 4 * rounding and (rounding < self.target or _are_still(now[2:], past, standard.epsilon)):
             return "stuck"
         sweep, watched = sweep - self.resumed, size if standard.shifts or standard.average else change.mean
         total, count, last, rise = self.tally
@@ -138,6 +137,16 @@ class Convergence:
             may_stall = len(self.windows) >= 4 and sweep >= standard.patience and not standard.contracts
             return self._stalled(standard) if may_stall else None
         return None
+
+    def _typical(self, standard: Standard, past: list[float] | None, memory: float) -> float:
+        """The estimate of the error, from the mean change and the change at the starts since the search `past`."""
+        sweep, mean, *starts = self.recent[-1]
+        if not past or sweep < standard.least_sweeps:
+            return math.inf
+        at_starts = np.abs(np.subtract(starts, past[2:])).max(initial=0) / (sweep - past[0])
+        if standard.least_sweeps and (standard.loose or 0) > 0.01:  # a slow tail this small is not worth chasing
+            memory = min(memory, 2 * standard.least_sweeps)
+        return max(mean, at_starts) * max(memory, standard.least_sweeps)
 
     def _memory(self) -> float:
         """For how many more sweeps the changes will last, by the slower half of the recent searches: one quick fall,
@@ -164,3 +173,8 @@ class Convergence:
         drifts = (rates[:, 0] * rates[:, 1] > 0) & (abs(rates[:, 1]) > 0.7 * abs(rates[:, 0]))
         moving = abs(moves[:, 1]) > max(self.target, ROUGH * self.scale)
         return "unbounded" if (drifts & moving).any() else None if moving.any() else "drifting"
+
+
+def _are_still(starts: list[float], past: list[float] | None, epsilon: float) -> bool:
+    """The rounding of the largest value can hide what is still happening to small ones."""
+    return past is not None and np.allclose(starts, past[2:], rtol=1000 * epsilon, atol=0)

@@ -7,6 +7,7 @@ import numpy as np
 from dpcli.bellman.search import is_continuous
 from dpcli.expr.graph import Node, apply, clip, element, where
 from dpcli.model.step import Model
+from dpcli.solvers.choices import value_bounds
 from dpcli.solvers.solution import Solution
 from dpcli.sweep.sizes import slabs
 from dpcli.sweep.tables import Tables
@@ -31,7 +32,7 @@ def _allowed(model: Model, position: int, wanted: Node | None) -> Node:
 
 
 def first_guess(tables: Tables, earlier: Solution | None) -> None:
-    """From the file's `initial_value` and `initial_policy`, or from an earlier run, or else zero."""
+    """From the file's `initial_value` and `initial_policy`, from an earlier run, or as near 0 as values get."""
     model, xp, grid = tables.scheme.model, tables.device.xp, tables.grid
     problem, options, count = model.problem, model.problem.options, len(model.problem.actions)
     if problem.horizon:
@@ -54,6 +55,8 @@ def first_guess(tables: Tables, earlier: Solution | None) -> None:
     elif options.initial_value is not None:
         tables.fill(values, model.timed(options.initial_value) * problem.sign)
     else:
+        if level := np.clip(0, *value_bounds(model)):
+            values[:] = level
         return
     parts = [values[part] for part in slabs([(0, grid.size)])]
     dearest = max(float(xp.where(xp.isfinite(part), part, -np.inf).max()) for part in parts)

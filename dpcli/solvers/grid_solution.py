@@ -120,13 +120,15 @@ class GridSolution(Solution):
 
     def save(self, folder: Path) -> dict[str, Any]:
         facts = {"settings": asdict(self.scheme.settings), "tuning": self.tuning}
+        crowded = [axis for axis in self.grid.axes if axis.points and axis.points.spacing == "power"]
+        facts["powers"] = {axis.state.name: axis.points.power for axis in crowded if axis.points}
         facts |= save_tables(self.scheme, self.stored, folder)
         return sealed(facts)
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
         require_sealed(settings)
-        scheme = Scheme(model, Settings(**settings["settings"]), first_grid(model))
+        scheme = Scheme(model, Settings(**settings["settings"]), first_grid(model, settings["powers"]))
         return cls(scheme, load_tables(scheme, folder, settings), dict(settings["tuning"]))
 
 

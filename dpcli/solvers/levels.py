@@ -8,7 +8,7 @@ import gc
 import math
 from collections.abc import Generator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -17,18 +17,18 @@ from dpcli.jit.threads import deferred_interrupt
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
 from dpcli.solvers.accuracy import (
-    accuracy_shortfall,
+    arrives_anyway,
     best_trial,
     estimate_errors,
-    is_affordable,
+    is_accurate,
     tune_policy,
     watched_states,
 )
 from dpcli.solvers.backward import Backward
 from dpcli.solvers.budget import (
     HEADROOM,
-    SURELY_FITS,
     gpu_that_pays,
+    may_refine,
     needs_disk,
     refuse_the_hopeless,
     seconds_on_one_core,
@@ -200,14 +200,14 @@ class Levels:
         if not iteration.ending:
             return snapshot
         if iteration.ending == "unbounded":
-            return replace(snapshot, verdict="unbounded") if self.level >= 0 else snapshot
+            return replace(snapshot, verdict=self._unbounded_verdict()) if self.level >= 0 else snapshot
         solution = self._solution = self._solution_of(iteration)
         self.starts.append(solution.values(watched_states(solution)).copy())
         self.sizes.append(grid.shape)
         if self.level < 0:
             return snapshot
         tune_policy(solution)
-        errors = estimate_errors(solution, self.starts, self.sizes, iteration.error if iteration.proven else 0.0)
+        errors = estimate_errors(solution, self.starts, self.sizes, iteration.error_left)
         if errors is not None and free_axes(self.model) and self._should_refine(solution, errors):
             return snapshot
         sampling = self._sampling_error()
@@ -215,17 +215,27 @@ class Levels:
         verdict = iteration.verdict(self.context.warnings)
         return replace(snapshot, done=1.0, verdict=verdict, discretisation_error=errors, sampling_error=sampling)
 
+    def _unbounded_verdict(self) -> Literal["unbounded", "limit"] | None:
+        """A start that shares a cell with a node which never arrives drifts with it, until the grid is finer."""
+        if not (self.iteration.tables.grid.continuous and arrives_anyway(self._solution_of(self.iteration))):
+            return "unbounded"
+        if free_axes(self.model) and self._may_refine():
+            return None
+        self.context.warnings.append("the values grow without bound although the starts arrive; state a finer grid")
+        return "limit"
+
+    def _may_refine(self) -> bool:
+        iteration, finer = self.iteration, grid_at(self.model, self.level + 1)
+        return may_refine(self.scheme, finer, iteration.tries, iteration.tables.tuning["longest"], self.device)
+
     def _should_refine(self, solution: GridSolution, errors: Array) -> bool:
-        finer = grid_at(self.model, self.level + 1)
-        shortfall = accuracy_shortfall(solution, self.starts[-1], errors, self.level)
-        if shortfall is None:
+        if is_accurate(solution, self.starts[-1], errors, self.level):
             return False
-        memory = finer.size * bytes_a_node(self.scheme)[1]
-        if is_affordable(solution, finer) and (memory < SURELY_FITS or memory < self.device.free_bytes() / 2):
+        if self._may_refine():
             return True
         self.context.warnings.append(
-            f"solver.accuracy is not met: the error at the starts may be {shortfall:.3g}, and dp refines no further "
-            "by itself; state a finer grid, or ask for less"
+            "solver.accuracy is not met, and a finer grid would take more than dp spends unasked; state a finer grid, "
+            "narrower ranges or another accuracy"
         )
         return False
 

@@ -100,12 +100,13 @@ class Pace:
 
     @cached_property
     def krylov_after(self) -> float:
-        """The sweeps after which a policy's values are solved for. That pays where values diffuse, not where they
-        are carried along paths."""
+        """The sweeps after which a policy's values are solved for. That pays soon where values diffuse. Where they
+        are carried along paths it pays only for the slow tail that a discount near 1 leaves."""
         diffuses = bool(self.scheme.model.noises) or not self.grid.continuous or self.standard.average
-        if not (diffuses and self.evaluations and self.scheme.settings.real == F64) or self.adaptive:
+        able = self.evaluations and self.scheme.settings.real == F64 and not self.adaptive
+        if not (able and (diffuses or self.standard.bound < 1)):
             return np.inf
-        return max(KRYLOV_WORK / (self._work + LAUNCH_NODES), 150)
+        return max(KRYLOV_WORK / (self._work + LAUNCH_NODES), 150 if diffuses else 800)
 
     @cached_property
     def adaptive(self) -> bool:

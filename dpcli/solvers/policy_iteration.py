@@ -12,7 +12,7 @@ from dpcli.solvers.choices import Recipe
 from dpcli.solvers.levels import Levels
 from dpcli.solvers.solution import Context, Plan, Snapshot
 
-RECIPE = Recipe("policy-iteration", evaluations=2000, reduction=1e-3, extrapolates=True)
+RECIPE = Recipe("policy-iteration", evaluations=2000, reduction=1e-3)
 
 
 def plan(model: Model) -> Plan:

@@ -12,7 +12,7 @@ from dpcli.solvers.choices import Recipe
 from dpcli.solvers.levels import Levels
 from dpcli.solvers.solution import Context, Plan, Snapshot
 
-RECIPE = Recipe("random-actions", random=True, extrapolates=True)
+RECIPE = Recipe("random-actions", random=True)
 
 
 def plan(model: Model) -> Plan:

@@ -1,6 +1,6 @@
 """One pass over a grid's nodes, for a problem with no horizon: which layer it reads and which it writes.
 
-Two layers take turns. A period has a layer for each step, and is swept backward through them from the last pass's first.
+Two layers take turns. A period has one for each step, and is swept backward from the last pass's first step.
 """
 
 from dataclasses import dataclass, replace

@@ -19,6 +19,8 @@ from dpcli.solvers.convergence import Standard
 from dpcli.solvers.rounds import Rounds
 
 LEAP_EVERY, MOST_LEAPT = 8, 20_000_000
+LONGEST_MEMORY = 1e12
+"""In sweeps. Beyond it rounding lets an equation that has no solution seem solved."""
 EARLIER = ("earlier",)
 
 
@@ -68,6 +70,8 @@ class Krylov:
     budget: int
     """The sweeps that a try may take."""
     worked: bool = False
+    sweeps: int = 0
+    """That its tries have taken."""
 
     def evaluate(self, rounds: Rounds, standard: Standard, sweep: int, switches: dict[str, Any]) -> float | None:
         """Move the values to the present policy's own. Returns how many sweeps' worth of their present change that
@@ -77,6 +81,7 @@ class Krylov:
             correction = equation.solve(self.budget)
         finally:
             equation.put_back()
+        self.sweeps += equation.sweeps
         if correction is None:
             self.due, self.budget = sweep + equation.sweeps, 2 * self.budget
             return None
@@ -126,6 +131,8 @@ class _PolicyEquation:
             x, failure = bicgstab(operator, self.residual / scale, rtol=wanted, maxiter=budget // 4)
             # Its own residual is updated, not measured, and can lose touch with the true one.
             missed = np.inf if failure else np.abs(product(x) - self.residual / scale).max()
+        if np.abs(x).max() > LONGEST_MEMORY:
+            return None
         return x * scale if missed < (1e-3 if self._standard.one_way else 0.1) else None
 
     def put_back(self) -> None:

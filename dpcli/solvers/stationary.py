@@ -14,6 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dpcli.expr.operations import Array
+from dpcli.solvers.budget import plans_tried
 from dpcli.solvers.convergence import ROUGH, Convergence
 from dpcli.solvers.grid_files import Stored
 from dpcli.solvers.pace import Kind, Pace
@@ -50,6 +51,8 @@ class Progress:
     sweep: int = 0
     searches: int = 0
     evaluations: int = 0
+    tries: float = 0.0
+    """The plans tried at each node so far."""
     infeasible: int = 0
     grew_at: int = 0
     """The sweep at which that many nodes were first infeasible."""
@@ -92,9 +95,15 @@ class Stationary:
         return self.convergence.error / (max(self.rounds.period, 1) if self.standard.average else 1)
 
     @property
-    def proven(self) -> bool:
-        """Whether `error` is what ended the iteration."""
-        return self.convergence.error <= self.convergence.target
+    def error_left(self) -> float:
+        """What the iteration adds to the error at the starts. An unproved bound is mostly that of a few nodes."""
+        if self.convergence.error <= self.convergence.target:
+            return self.error
+        return self.convergence.estimate if self.pace.recipe.random else 0.0
+
+    @property
+    def tries(self) -> float:
+        return self.progress.tries + (self.krylov.sweeps if self.krylov else 0)
 
     @property
     def share_done(self) -> float:
@@ -108,6 +117,7 @@ class Stationary:
         effort = pace.effort(progress.kind, progress.searches, progress.settling and self.tables.margins_active)
         change = self.rounds.back_up(effort, switches | {"skipping": partial})
         progress.sweep += 1
+        progress.tries += plans_tried(self.tables.scheme, effort) * max(self.rounds.period, 1)
         progress.middle = (change.least + change.greatest) / 2
         progress.evaluations += progress.kind == "evaluate"
         if not partial:
@@ -122,18 +132,18 @@ class Stationary:
     @property
     def _may_leap(self) -> bool:
         progress, standard = self.progress, self.standard
-        able = self.pace.recipe.extrapolates and self.tables.grid.size <= MOST_LEAPT
+        able = progress.sweep >= self.pace.recipe.leaps_after and self.tables.grid.size <= MOST_LEAPT
         due = progress.sweep % LEAP_EVERY == 0 and not (progress.ending or progress.settling)
         return able and due and not (standard.average or standard.one_way or (self.krylov and self.krylov.worked))
 
     def _solve_for_policy(self, switches: dict[str, Any]) -> None:
         krylov, sweep, convergence = self.krylov, self.progress.sweep, self.convergence
-        if not krylov or sweep < krylov.due or self.progress.skipped:
+        due = krylov and sweep >= krylov.due and not self.progress.skipped
+        if not (krylov and due and (krylov.worked or convergence.lasts_longer_than(sweep))):
             return
-        if krylov.worked or convergence.lasts_longer_than(sweep):
-            if memory := krylov.evaluate(self.rounds, self.standard, sweep, switches):
-                convergence.start_over(sweep, memory)
-                self.window, self.progress.opened = None, sweep
+        if memory := krylov.evaluate(self.rounds, self.standard, sweep, switches):
+            convergence.start_over(sweep, memory)
+            self.window, self.progress.opened = None, sweep
 
     def _switches(self) -> dict[str, Any]:
         progress, in_place, tuning = self.progress, sweeps_in_place(self.tables.scheme), self.tables.tuning
@@ -301,7 +311,8 @@ class Stationary:
             cost: Any = progress.middle
             if self.ending == "stuck":  # the long-run cost differs from state to state
                 cost = (tables.device.host(rounds.last_change()) + progress.lowering) / (1 - DAMPING)
-            gain = np.asarray(cost / max(rounds.period, 1))
+            floor = 0 if self.model.cost_range[0] == 0 else -np.inf  # a cubic reading can dip below it
+            gain = np.asarray(np.maximum(cost / max(rounds.period, 1), floor))
         if self.ending == "drifting" and (drifting := self._drifting()).any():
             margins = np.where(drifting, 1, values.dtype.type(-1) if margins is None else margins)
             margins = np.ascontiguousarray(np.broadcast_to(margins, values.shape))
@@ -309,7 +320,7 @@ class Stationary:
 
     def checkpoint(self) -> Checkpoint:
         facts, arrays = self.tables.state()
-        parts = {"progress": self.progress, "place": self.rounds.place, "convergence": self.convergence}
+        parts: dict[str, Any] = {"progress": self.progress, "place": self.rounds.place, "convergence": self.convergence}
         parts |= {"aitken": self.aitken, "krylov": self.krylov}
         facts |= {name: part and asdict(part) for name, part in parts.items()}
         return Checkpoint(facts, arrays if self.window is None else arrays | {"window": self.window})

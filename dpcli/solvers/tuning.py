@@ -15,7 +15,7 @@ from dpcli.expr.graph import ONE, ZERO, evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
-from dpcli.solvers.choices import first_grid
+from dpcli.solvers.choices import first_grid, value_bounds
 from dpcli.sweep.scheme import Scheme, Settings
 from dpcli.tables.grid import Grid
 
@@ -34,7 +34,7 @@ REST_CELLS, REST_MISMATCH = 4, 0.2
 
 
 def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]:
-    """States that cost nothing to stay at, in a problem where nothing costs less: their value is exactly 0. Without a
+    """States to stay at, in a problem where nothing costs less: their value is the least there can be. Without a
     discount nothing else holds the table there, unless a node happens to be one."""
     problem = model.problem
     open_ended = not (problem.horizon or problem.period or problem.stops or model.noises)
@@ -43,7 +43,7 @@ def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]
         not (open_ended and anchors)
         or any(state.kind != "continuous" for state in problem.states)
         or problem.criterion != "total"
-        or model.cost_range[0] < 0
+        or (floor := value_bounds(model)[0]) == -np.inf
     ):
         return [], settings
     from dpcli.trajectory.rest import find_rest, find_rests
@@ -51,7 +51,7 @@ def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]
     rests: list[Rest] = []
     for rest in find_rests(model, _cheap_and_apart(model)):
         apart = (_cells_apart(first_grid(model), known.state[:, None], rest.state[:, None])[0] for known in rests)
-        if rest.value == 0 and min(apart, default=1) > 0.5:
+        if math.isclose(rest.value, floor, rel_tol=1e-9) and min(apart, default=1) > 0.5:
             rests.append((rests and find_rest(model, rest.state[:, None])) or rest)
     # Where there are several there may be more, and those are free only if the table may dip between its nodes.
     return rests, replace(settings, near_rest=bool(rests), dips=len(rests) > 1)
@@ -74,13 +74,14 @@ def _cheap_and_apart(model: Model) -> Array:
 def tuning_for(scheme: Scheme, grid: Grid, rests: list["Rest"]) -> dict[str, Any]:
     model, settings = scheme.model, scheme.settings
     tuning: dict[str, Any] = {"longest": max(settings.longest, 1), "shortest": 1}
-    if model.cost_range[0] >= 0 and model.problem.criterion == "total" and all(s.cost is ZERO for s in scheme.shared):
-        tuning["floor"] = 0.0
+    floor = value_bounds(model)[0]
+    if floor > -np.inf and model.problem.criterion == "total" and all(s.cost is ZERO for s in scheme.shared):
+        tuning["floor"] = floor
     speed = 1.0
     if grid.continuous and not model.problem.horizon:
         values = model.samples | {noise.name: 0.0 for noise in model.noises if noise.name not in model.samples}
         moved = np.array(evaluate(model.motion.moved, values | {SLACK.data: DOUBLE_SLACK}))
-        speed = float(np.sort(np.nan_to_num(_cells_apart(grid, _states(model), moved)))[len(moved.T) // 2]) + 1e-6
+        speed = _middle(_cells_apart(grid, _states(model), moved)) + 1e-6
         if model.discount is ONE and model.can_fail:
             costs = np.abs(evaluate([model.motion.cost], values)[0])
             tuning["ghost penalty"] = float(costs[np.isfinite(costs)].sum() / len(costs) * max(GHOST_CELLS / speed, 1))
@@ -121,6 +122,11 @@ def for_decisions(tuning: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _middle(distances: Array) -> float:
+    """As `np.median`, which would import numpy.ma."""
+    return float(np.sort(np.nan_to_num(distances))[len(distances) // 2])
+
+
 def _states(model: Model) -> Array:
     return np.array([model.samples[name] for name in model.problem.state_names])
 
@@ -144,7 +150,7 @@ def _strides(scheme: Scheme, grid: Grid) -> dict[str, Any]:
     problem, here = model.problem, _states(model)
     middle = {name: sum(model.ranges[name]) / 2 for name in problem.action_names}
     drifted = _next(scheme, model.samples | middle)
-    authority = float(np.nanmedian(_cells_apart(grid, drifted, _next(scheme, model.samples))) * 0.3) ** 2 + 1e-12
+    authority = _middle(_cells_apart(grid, drifted, _next(scheme, model.samples)) * 0.3) ** 2 + 1e-12
     speed = np.sqrt(_cells_apart(grid, here, drifted) ** 2 + authority)
     dimensions = len(grid.shape)
     along = grid.size ** (1 / dimensions)
@@ -171,11 +177,11 @@ def _strides(scheme: Scheme, grid: Grid) -> dict[str, Any]:
 
 def _rest_region(model: Model, grid: Grid, rest: "Rest") -> list[float]:
     """The largest ball, up to a few cells, on which the quadratic model keeps Bellman's equation and every bound.
-    With no such model, the value is 0 within about half a cell of the rest state."""
+    With no such model, the value is flat within about half a cell of the rest state."""
     widths, local, problem = np.array([axis.width for axis in grid.axes]), rest.local, model.problem
 
     def ball(radius: float, hessian: Array) -> list[float]:
-        return np.concatenate([rest.state, 1 / (radius * widths), hessian.ravel()]).tolist()
+        return np.concatenate([[rest.value], rest.state, 1 / (radius * widths), hessian.ravel()]).tolist()
 
     if local:
         low, high = problem.ranges[..., None]

@@ -2,6 +2,7 @@
 
 With a discount b < 1 the backup is a contraction, so a sweep that changes no value by more than tolerance (1 - b) / b
 leaves the table within the tolerance of its fixed point. `convergence` has the sharper and the undiscounted rules.
+The first thousand sweeps on a grid are plain; a tail that lasts longer is extrapolated.
 """
 
 from collections.abc import Generator
@@ -11,7 +12,7 @@ from dpcli.solvers.choices import Recipe
 from dpcli.solvers.levels import Levels
 from dpcli.solvers.solution import Context, Plan, Snapshot
 
-RECIPE = Recipe("value-iteration")
+RECIPE = Recipe("value-iteration", leaps_after=1000)
 
 
 def plan(model: Model) -> Plan:

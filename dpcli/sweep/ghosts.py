@@ -7,12 +7,27 @@ with a horizon, or where the node has no cost of its own. Without a discount or 
 by a fixed penalty at most, since a node that never recovers would grow for ever.
 """
 
+from collections.abc import Mapping
+from functools import reduce
+from operator import or_
+
+from dpcli.bellman.low_ends import singular
 from dpcli.jit.flow import Variable, branch, loop
 from dpcli.jit.lanes import Lane, maximum, minimum, number, select
 from dpcli.jit.memory import Block, buffer, scalar
 from dpcli.jit.trace import BOOL
+from dpcli.model.step import Model
 from dpcli.model.transition import slack
 from dpcli.sweep.scheme import Scheme
+
+
+def on_a_singular_end(model: Model, state: Mapping[str, Lane]) -> Lane:
+    return reduce(or_, (state[each.name] <= each.low for each in singular(model)), number(False, BOOL))
+
+
+def barely_failing() -> float:
+    """The margin of such a node. Everything up to it is feasible, and a greater margin would seep inward."""
+    return 1.001 * slack()
 
 
 def fill_ghosts(scheme: Scheme, block: Block) -> None:
@@ -42,7 +57,7 @@ def fill_ghosts(scheme: Scheme, block: Block) -> None:
                 count.add(number(feasible))
                 rise.add(select(feasible & in_line, 2 * near - far, 0))
                 lines.add(number(feasible & in_line))
-        own, hard = buffer("own").load(block), own_margin >= 1
+        own, hard = buffer("own").load(block), (own_margin >= 1) | (own_margin == barely_failing())
         flat = level.get() / count.get()
         straight = select(lines.get() > 0, rise.get() / lines.get(), flat)
         if scheme.model.problem.horizon is not None:

@@ -23,7 +23,7 @@ from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.trace import NUMPY_TYPES
-from dpcli.model.diagnosis import NotANumber, diagnose
+from dpcli.model.diagnosis import diagnose, diagnose_end
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.sweep.devices import Cpu
 from dpcli.sweep.ghosts import fill_ghosts
@@ -187,8 +187,7 @@ class Tables:
             broken &= allowed & (margins <= DOUBLE_SLACK)
         if broken.any():
             state = self.grid.states(np.array([int(broken.argmax())]))[:, 0]
-            place = model.problem.place(state)
-            raise NotANumber(f"the terminal or stop value is not a number at the horizon, at state {place}")
+            raise diagnose_end(model, state.tolist())
         if model.can_fail and not xp.isfinite(values).all():
             wanted, missing = margins.copy(), ~xp.isfinite(values)
             values[missing], margins[:] = 0, xp.where(missing, 1, -1)

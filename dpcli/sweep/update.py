@@ -1,7 +1,7 @@
 """The kernel that backs up a block of states: the nodes of a grid, or with `at points` any states at all.
 
-A sweep in place is cut into tiles that depend on the grid and the machine alone. A tile reads its own new values and the last sweep's
-elsewhere, so the result is the same for any number of threads or ranks, and the update is still a contraction.
+A sweep in place is cut into tiles that depend on the grid and the machine alone. A tile reads its own new values and
+the last sweep's elsewhere, so the result is the same for any number of threads, and the update is still a contraction.
 """
 
 import math
@@ -26,6 +26,7 @@ from dpcli.jit.trace import ACTIVE, BOOL, I8, I32, I64, Target
 from dpcli.model.diagnosis import diagnose
 from dpcli.model.step import Model
 from dpcli.model.transition import slack, with_slack
+from dpcli.sweep.ghosts import barely_failing, on_a_singular_end
 from dpcli.sweep.scheme import Scheme
 
 SETTLING_SWEEPS = 50
@@ -128,7 +129,8 @@ def _update(scheme: Scheme, walk: Block) -> None:
         if model.can_fail:
             margin = Variable(buffer("margin before").load(block))
             with branch(scalar("margins move", I32) > 0):
-                margin.set(select(at_points, maximum(found.outlook.margin, own_margin), found.safest))
+                safest = select(on_a_singular_end(model, values), minimum(found.safest, barely_failing()), found.safest)
+                margin.set(select(at_points, maximum(found.outlook.margin, own_margin), safest))
                 _store_margin(block, margin.get())
             counted = counted & (margin.get() <= slack())
             with branch(scalar("holds back", I32) > 0):

@@ -77,8 +77,8 @@ class GridLanes:
             rest = start / count.to(I64) if k else number(0, I64)
             digit, start = (start - rest * count.to(I64)).to(I32) + carry, rest
             if ACTIVE.get().target.width > 1:
-                beyond = digit - count
-                carry = select(beyond < 0, 0, ((number(beyond) + 0.5) * (1 / number(count))).to(I32) + 1)
+                beyond = digit - count  # under 16, so a 16-bit reciprocal divides it exactly
+                carry = select(beyond < 0, 0, ((beyond * (number(1 << 16, I32) / count + 1)) >> 16) + 1)
                 digit = digit - carry * count
             digits.append(digit)
         return digits[::-1]

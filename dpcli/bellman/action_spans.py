@@ -1,0 +1,78 @@
+"""Where to look for a continuous action whose stated range is wider than what is any use.
+
+Evenly spread tries can all miss a narrow allowed part. So where a constraint or a forbidding edge is a straight line in
+the action, tries keep to the side that it allows, and one lands on it. And people write [-1e6, 1e6] for "no bound":
+tries then go to the span that does not throw the state across its whole range in one step, and to the two bounds.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from dpcli.expr.graph import ZERO, Node, apply, clip, constant, evaluate, substitute, where
+from dpcli.expr.linear import slope
+from dpcli.model.margins import DOUBLE_SLACK, SLACK
+from dpcli.model.step import Model
+
+FAR_WIDER, HALVINGS = 8, 64
+
+
+@dataclass(frozen=True)
+class Span:
+    least: Node
+    most: Node
+    guessed: bool = False
+    """Whether actions outside it may be allowed too."""
+
+
+@lru_cache(maxsize=8)
+def span_to_try(model: Model, position: int) -> Span:
+    stated = low, high = model.action_bounds[position]
+    name, (least, most) = model.problem.action_names[position], stated
+    for excess in _ceilings(model, name):
+        rise = slope(excess, name)
+        if rise is not None:
+            edge = clip(-substitute([excess], {name: 0})[0] / rise, low, high)
+            most = where(apply("and", apply("lt", 0, rise), apply("lt", edge, most)), edge, most)
+            least = where(apply("and", apply("lt", rise, 0), apply("lt", least, edge)), edge, least)
+    tight = np.array(evaluate([least, most, low, high], model.samples))
+    if (tight[1] - tight[0] < 0.999 * (tight[3] - tight[2])).any():
+        return Span(least, most)
+    return _sensible(model, position) or Span(low, high)
+
+
+def _ceilings(model: Model, name: str) -> list[Node]:
+    """Quantities that must not be positive, and that depend on this action but on no other and on no noise."""
+    problem, found = model.problem, list[Node]()
+    if model.quits is not ZERO:
+        return found
+    found += [model.timed(c.args[0] - c.args[1]) for c in problem.constraints if c.op in ("lt", "le")]
+    for state in problem.states if model.stopped is ZERO and not problem.events else ():
+        if state.kind == "continuous" and state.name in problem.next:
+            following = model.timed(problem.next[state.name])
+            gaps = state.low - following, following - state.high
+            found += [gap for gap, edge in zip(gaps, state.edges, strict=True) if edge == "forbid"]
+    others = {*problem.action_names, *model.noise_names} - {name}
+    return [excess for excess in found if name in excess.names and not excess.uses(others)]
+
+
+def _sensible(model: Model, position: int) -> Span | None:
+    problem, (low, high) = model.problem, model.action_bounds[position]
+    name = problem.action_names[position]
+    moves = zip(problem.states, model.motion.moved, strict=True)
+    driven = {state: x for state, x in moves if state.kind == "continuous" and not state.wraps and name in x.names}
+    if not (driven and low.is_constant and high.is_constant):
+        return None
+    idle = {each: float(np.clip(0, *model.ranges[each])) for each in problem.action_names}
+    values = dict.fromkeys(model.noise_names, 0.0) | {key: x[:32] for key, x in model.samples.items()}
+    values |= idle | {SLACK.data: DOUBLE_SLACK}
+    widths, ends = np.array([state.high - state.low for state in driven])[:, None, None], []
+    unmoved = np.array(evaluate(list(driven.values()), values))[:, None]
+    for end in (low.data, high.data):
+        tried = idle[name] + 0.5 ** np.arange(HALVINGS)[:, None] * (end - idle[name])
+        with np.errstate(invalid="ignore"):
+            stays = abs(np.array(evaluate(list(driven.values()), values | {name: tried})) - unmoved) <= widths
+        ends.append(float(tried[max(stays.all(axis=0).any(axis=1).argmax() - 1, 0), 0]))
+    narrow = FAR_WIDER * (ends[1] - ends[0]) <= high.data - low.data
+    return Span(constant(ends[0]), constant(ends[1]), guessed=True) if narrow else None
