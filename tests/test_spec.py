@@ -296,6 +296,8 @@ def test_schema():
     schema = json.loads(json.dumps(json_schema(), allow_nan=False))
     assert schema["additionalProperties"] is False
     assert "lqr" in schema["$defs"]["Solver"]["properties"]["method"]["enum"]
+    assert {"$ref": "#/$defs/StopEntry"} in schema["$defs"]["Objective"]["properties"]["stop"]["anyOf"]
+    assert {"type": "array"} in schema["properties"]["grid"]["additionalProperties"]["anyOf"]
 
 
 def test_the_reference_shows_a_valid_problem_and_every_limit(tmp_path):

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
+from pydantic.json_schema import GenerateJsonSchema
 
 from dpcli.expr.parse import closest, did_you_mean, shown
 from dpcli.spec.faults import Faults
@@ -131,8 +132,8 @@ class Solver(Section):
     max_seconds: Expression = None
 
 
-def _count_or_mapping(schema: dict[str, Any]) -> None:
-    schema["additionalProperties"] = {"anyOf": [_NUMBER, schema["additionalProperties"]]}
+def _with_short_forms(schema: dict[str, Any]) -> None:
+    schema["additionalProperties"] = {"anyOf": [_NUMBER, {"type": "array"}, schema["additionalProperties"]]}
 
 
 class ProblemFile(Section):
@@ -148,14 +149,25 @@ class ProblemFile(Section):
     period: Expression = None
     discount: Expression = None
     criterion: Literal["total", "average"] = "total"
-    grid: Annotated[dict[str, GridEntry], Field(json_schema_extra=_count_or_mapping)] = {}
+    grid: Annotated[dict[str, GridEntry], Field(json_schema_extra=_with_short_forms)] = {}
     solver: Solver | None = None
     starts: list[dict[str, Expression]] = []
 
 
+class _AsWritten(GenerateJsonSchema):
+    """A file may give one item in place of a list, and leave a section empty."""
+
+    def list_schema(self, schema: Any) -> dict[str, Any]:
+        listed = super().list_schema(schema)
+        return {"anyOf": [listed, listed["items"]]}
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        return super().model_schema(schema) | {"type": ["object", "null"]}
+
+
 def json_schema() -> dict[str, Any]:
     """The JSON Schema of a problem file, for editors."""
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **ProblemFile.model_json_schema()}
+    return {"$schema": _AsWritten.schema_dialect, **ProblemFile.model_json_schema(schema_generator=_AsWritten)}
 
 
 _HOLDS_NAMES = ("system", "parameters", "system.states", "system.actions", "system.noise", "system.let")
