@@ -10,7 +10,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from dpcli.expr.graph import ZERO, Node, apply, clip, constant, evaluate, substitute, where
+from dpcli.bellman.limits import is_plain_bound, limits
+from dpcli.expr.graph import Node, apply, clip, constant, evaluate, substitute, where
 from dpcli.expr.linear import slope
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
@@ -30,31 +31,15 @@ class Span:
 def span_to_try(model: Model, position: int) -> Span:
     stated = low, high = model.action_bounds[position]
     name, (least, most) = model.problem.action_names[position], stated
-    for excess in _ceilings(model, name):
-        rise = slope(excess, name)
-        if rise is not None:
-            edge = clip(-substitute([excess], {name: 0})[0] / rise, low, high)
+    for limit in limits(model):
+        if name in limit.excess.names and is_plain_bound(model, limit) and (rise := slope(limit.excess, name)):
+            edge = clip(-substitute([limit.excess], {name: 0})[0] / rise, low, high)
             most = where(apply("and", apply("lt", 0, rise), apply("lt", edge, most)), edge, most)
             least = where(apply("and", apply("lt", rise, 0), apply("lt", least, edge)), edge, least)
     tight = np.array(evaluate([least, most, low, high], model.samples))
     if (tight[1] - tight[0] < 0.999 * (tight[3] - tight[2])).any():
         return Span(least, most)
     return _sensible(model, position) or Span(low, high)
-
-
-def _ceilings(model: Model, name: str) -> list[Node]:
-    """Quantities that must not be positive, and that depend on this action but on no other and on no noise."""
-    problem, found = model.problem, list[Node]()
-    if model.quits is not ZERO:
-        return found
-    found += [model.timed(c.args[0] - c.args[1]) for c in problem.constraints if c.op in ("lt", "le")]
-    for state in problem.states if model.stopped is ZERO and not problem.events else ():
-        if state.kind == "continuous" and state.name in problem.next:
-            following = model.timed(problem.next[state.name])
-            gaps = state.low - following, following - state.high
-            found += [gap for gap, edge in zip(gaps, state.edges, strict=True) if edge == "forbid"]
-    others = {*problem.action_names, *model.noise_names} - {name}
-    return [excess for excess in found if name in excess.names and not excess.uses(others)]
 
 
 def _sensible(model: Model, position: int) -> Span | None:

@@ -11,20 +11,33 @@ from dpcli.expr.graph import ordered
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model
 from dpcli.solvers.choices import LARGE, free_axes
+from dpcli.solvers.error_scale import error_scales
 from dpcli.solvers.grid_solution import GridSolution
-from dpcli.trajectory.rollout import STOP, VIOLATION, roll_out
+from dpcli.trajectory.rollout import STOP, VIOLATION, Episodes, roll_out
 
 LOOK_AHEADS, TRIAL_SEGMENTS = (0.2, 0.5, 1.0, 1.5), 400
 CAUTIONS = (0.01, 0.1, 0.5, 1.0)
 """How far the policy's view of a margin moves from the interpolated one toward the worst node of the cell."""
 
 
-def watched_states(solution: GridSolution) -> Array:
+def watched_states(model: Model) -> Array:
     """The starts or, if the file has none, a few states spread over the ranges."""
-    problem = solution.model.problem
+    problem = model.problem
     if len(problem.starts):
         return problem.starts.T
-    return np.array([solution.model.samples[name][:16] for name in problem.state_names])
+    return np.array([model.samples[name][:16] for name in problem.state_names])
+
+
+def richardson(earlier: Array, latest: Array, factor: float, least_order: float, most_order: float) -> Array:
+    """What is left after two changes of these sizes, from cells that shrank by `factor` each time."""
+    with np.errstate(all="ignore"):
+        return latest / (np.nan_to_num(np.clip(earlier / latest, factor**least_order, factor**most_order), nan=2) - 1)
+
+
+def real_gaps(runs: Episodes, values: Array) -> Array:
+    """Between values and the costs of runs without noise, less the last step before a stop, which no cells settle."""
+    a_step = np.abs(runs.cost) / np.maximum(runs.steps, 1) * (runs.ended == STOP)
+    return np.where(runs.ended == VIOLATION, np.inf, np.maximum(np.abs(runs.cost - values) - a_step, 0))
 
 
 def estimate_errors(
@@ -44,12 +57,10 @@ def estimate_errors(
         errors = latest / (factor ** min(order, 1.5) - 1)
         if len(changes) > 1:
             earlier, steady = np.abs(changes[0]), changes[0] * changes[1] > 0
-            ratio = np.clip(earlier / latest, factor ** (2 if order > 1 else 0.8), factor**order)
+            left = richardson(earlier, latest, factor, 2 if order > 1 else 0.8, order)
             # Two grids can agree by luck, above all when the change has just turned round.
             luck = earlier / (factor if jumps else np.where(steady, factor ** (order + 2), factor**3))
-            errors = np.where(
-                np.isfinite(earlier), np.fmax(np.where(steady, latest / (ratio - 1), errors), luck), errors
-            )
+            errors = np.where(np.isfinite(earlier), np.fmax(np.where(steady, left, errors), luck), errors)
     return np.where(np.isfinite(errors), errors, np.inf) + bound
 
 
@@ -68,18 +79,21 @@ def is_accurate(solution: GridSolution, values: Array, errors: Array, level: int
     model, problem, feasible = solution.model, solution.model.problem, np.isfinite(values)
     if not feasible.all() and len(problem.starts) and level < 2:
         return False  # a finer grid may find a way through
-    values, errors = values[feasible], errors[feasible]
-    # Where costs have both signs, a value can be near 0 by chance.
-    cancels = model.cost_range[0] < 0 < model.cost_range[1]
-    scale = np.maximum(np.abs(values), (0.01 if cancels else 1e-9) * solution.stored.typical_value())
-    if len(scale):
-        scale = np.maximum(scale, 0.01 * scale.max() if len(problem.starts) else scale.mean())
-    allowed = problem.options.accuracy * scale
-    if (errors <= allowed).all() and not model.noises and len(problem.starts):
-        runs = roll_out(model, solution.controller(), problem.starts.T[:, feasible], threads=solution.threads)
-        a_step = np.abs(runs.cost) / np.maximum(runs.steps, 1) * (runs.ended == STOP)  # no grid settles the last one
-        errors = np.where(runs.ended == VIOLATION, np.inf, np.abs(runs.cost - values) - a_step)
-    return bool((errors <= allowed).all())
+    if not len(problem.starts):
+        sizes = np.abs(values[feasible])
+        scales = np.maximum(sizes, max(sizes.sum() / max(len(sizes), 1), 0.01 * solution.stored.typical_value()))
+        return bool((errors[feasible] <= problem.options.accuracy * scales).all())
+    allowed = (problem.options.accuracy * error_scales(model, values, solution.stored.typical_value()))[feasible]
+    if not (errors[feasible] <= allowed).all():
+        return False
+    # Under noise only a value that is held at its floor, where all coarse grids agree, is worth a simulation.
+    if model.noises and (values > solution.tuning.get("floor", -np.inf)).all():
+        return True
+    count = 16 if model.noises else 1
+    runs = roll_out(
+        model, solution.controller(), problem.starts.T[:, feasible], episodes=count, threads=solution.threads
+    )
+    return bool((real_gaps(runs, values[feasible].repeat(count)).reshape(-1, count).mean(axis=1) <= allowed).all())
 
 
 def arrives_anyway(solution: GridSolution) -> bool:

@@ -147,7 +147,7 @@ class Rounds:
         self.iteration.standard = replace(self.iteration.standard, tolerance=tolerance, loose=loose)
 
     def _watched(self) -> Array:
-        return watched_states(self.iteration.solution)  # type: ignore[arg-type]
+        return watched_states(self.iteration.solution.model)
 
     def _concluded(self, snapshot: Snapshot) -> Snapshot:
         iteration, solution, warnings = self.iteration, self.iteration.solution, self.context.warnings

@@ -7,6 +7,7 @@ import numpy as np
 from dpcli.expr.graph import evaluate, ordered
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model
+from dpcli.model.stiffness import too_long_steps
 from dpcli.model.thinness import thin_regions
 from dpcli.solvers.solution import Solution
 from dpcli.trajectory.rollout import AVERAGED_STEPS, MOST_STEPS, RUNNING, VIOLATION, Episodes, expected_steps, roll_out
@@ -92,7 +93,7 @@ def assess(solution: Solution, threads: int | None = None) -> Assessment:
         )
         if edge == "extend" and beyond
     ]
-    warnings += thin_regions(model)
+    warnings += thin_regions(model) + too_long_steps(model)
     if cut.any():
         warnings.append(f"a simulated path had neither ended nor settled after {MOST_STEPS:,} steps, and was cut there")
     unknown = np.zeros(len(value), bool)
@@ -109,7 +110,7 @@ def assess(solution: Solution, threads: int | None = None) -> Assessment:
             warnings.append(f"the simulated path from {place} breaks a constraint at step {runs.steps[i]}")
         elif gap > DISAGREEMENT * max(abs(value[i]), abs(simulated[i])) + noise + _rounding(model):
             shown = f"value {problem.sign * value[i]:.6g} and simulated {problem.sign * simulated[i] + 0.0:.6g}"
-            warnings.append(f"at {place}, {shown} disagree by more than 5%; {_likely_cause(model)}")
+            warnings.append(f"at {place}, {shown} disagree by more than 5%; {_likely_cause(solution)}")
     if (np.isinf(value) | np.isinf(simulated)).any() and _ends_on_a_point(model):
         warnings.append(
             "final asks a continuous state for one exact value, which a table can meet only by luck; allow a range, "
@@ -126,10 +127,15 @@ def _rounding(model: Model) -> float:
     return 1e-9 * (float(np.sort(np.nan_to_num(costs, posinf=0))[len(costs) // 2]) or 1)
 
 
-def _likely_cause(model: Model) -> str:
-    if model.problem.criterion == "average" and model.noises:
+def _likely_cause(solution: Solution) -> str:
+    problem = solution.model.problem
+    if problem.criterion == "average" and solution.model.noises:
         return f"{AVERAGED_STEPS:,} simulated steps may be too few to show the long run"
-    return "a finer grid may help" if model.problem.dimensions else "the simulation may have missed a rare event"
+    if not problem.dimensions:
+        return "the simulation may have missed a rare event"
+    return {"grid": "a finer grid may help", "lqr": "the local model does not reach this far"}.get(
+        solution.kind, "more states may help"
+    )
 
 
 def _ends_on_a_point(model: Model) -> bool:

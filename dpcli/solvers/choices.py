@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dpcli.bellman.choices import is_continuous
 from dpcli.bellman.low_ends import singular, sticky
-from dpcli.bellman.search import is_continuous
 from dpcli.expr.graph import ONE, ZERO, evaluate
 from dpcli.expr.interval import bounds
 from dpcli.jit.trace import F32, F64

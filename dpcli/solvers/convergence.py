@@ -62,9 +62,11 @@ class Convergence:
     resumed: int = 0
     """The sweep that windows count from."""
     scale: float = 0.0
+    small: float = 0.0
+    """A size that nine in ten of the values exceed."""
     error: float = math.inf
     estimate: float = 0.0
-    """Of the error at a typical node and at the starts, once that has been enough to stop."""
+    """Of the error at the starts, where something other than `error` ended the iteration."""
     target: float = 0.0
     shift: float = 0.0
     share_done: float = 0.0
@@ -90,14 +92,16 @@ class Convergence:
     def measure(self, starts: Array, sample: Array) -> None:
         """The scale is the smaller of the values' size and their spread, which a constant in the cost leaves alone."""
         sizes = np.sort(np.abs(sample)) if len(sample) else np.zeros(1)
-        # Beside a singular end a few values dwarf all the others.
+        # A penalty or a singular end can make some values dwarf all that matter.
         typical = float(min(sizes.mean(), 100 * sizes[len(sizes) * 3 // 4] or math.inf))
         spread = 4 * float(np.abs(sample - sample.mean()).mean()) if len(sample) else 0.0
-        self.scale = max(min(typical, np.abs(starts).max(initial=0) or typical), 1e-3 * typical)
+        self.small = float(sizes[sizes > 0][np.count_nonzero(sizes) // 10]) if sizes[-1] > 0 else 0.0
+        self.scale = max(min(typical, np.abs(starts).max(initial=0) or typical), 1e-3 * self.small)
         self.scale = max(min(self.scale, spread), 1e-5 * self.scale)
 
     def judge(self, standard: Standard, sweep: int, change: Change, starts: Array, largest: float) -> str | None:
-        """After a search: "converged", "unbounded", "drifting" (only away from the starts), "stuck", or None."""
+        """After a search: "converged", "unbounded", "drifting" (only away from the starts), "rounded" (the changes
+        are rounding errors), "stuck" (they are larger, and no longer shrink), or None."""
         if not math.isfinite(change.residual):
             return "unbounded"
         now = [sweep, change.mean, *starts.tolist()]
@@ -109,7 +113,7 @@ class Convergence:
 
         memory = max(self._memory(), self.least_memory)
         if standard.average:
-            self.scale, self.error, self.shift = max(abs(middle), 1e-3 * self.scale), size + rounding, middle
+            self.scale, self.error, self.shift = max(abs(middle), 1e-3 * self.small), size + rounding, middle
         elif bound < 1:
             self.error = (standard.lag * bound * size + rounding) / (1 - bound)
             self.shift, memory = bound / (1 - bound) * middle * standard.shifts, min(memory, 1 / (1 - bound))
@@ -125,8 +129,11 @@ class Convergence:
         if gap <= 1:
             return "converged"
         self.share_done = max(self.share_done, 1 - math.log(min(gap, 1e30)) / math.log(self.first_gap))
-        if size <= 4 * rounding and (rounding < self.target or _are_still(now[2:], past, standard.epsilon)):
-            return "stuck"
+        if size <= 4 * rounding:
+            still = _are_still(now[2:], past, standard.epsilon)
+            if still or rounding < self.target or standard.shifts or standard.average:
+                self.estimate = 0.0 if still else self.error
+                return "rounded"
         sweep, watched = sweep - self.resumed, size if standard.shifts or standard.average else change.mean
         total, count, last, rise = self.tally
         self.tally = [total + watched, count + 1, watched, max(rise, watched - last) if count else 0.0]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.bellman.search import is_continuous
+from dpcli.bellman.choices import is_continuous
 from dpcli.expr.graph import Node, apply, clip, element, where
 from dpcli.model.step import Model
 from dpcli.solvers.choices import value_bounds

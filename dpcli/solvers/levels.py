@@ -131,7 +131,9 @@ class Levels:
                     continue
                 if isinstance(self.iteration, Stationary) and self.iteration.wants_trial:
                     trial = self._solution_of(self.iteration)
-                    self.iteration.note_trial(best_trial(trial)[0], float(trial.values(watched_states(trial)).sum()))
+                    self.iteration.note_trial(
+                        best_trial(trial)[0], float(trial.values(watched_states(trial.model)).sum())
+                    )
                 yield self._snapshot(residual)
 
     def _opened(
@@ -202,7 +204,7 @@ class Levels:
         if iteration.ending == "unbounded":
             return replace(snapshot, verdict=self._unbounded_verdict()) if self.level >= 0 else snapshot
         solution = self._solution = self._solution_of(iteration)
-        self.starts.append(solution.values(watched_states(solution)).copy())
+        self.starts.append(solution.values(watched_states(solution.model)).copy())
         self.sizes.append(grid.shape)
         if self.level < 0:
             return snapshot
@@ -250,7 +252,7 @@ class Levels:
             while not iteration.ending:
                 iteration.sweep()
             solution = self._solution_of(iteration)
-            values.append(solution.values(watched_states(solution)).copy())
+            values.append(solution.values(watched_states(solution.model)).copy())
         with np.errstate(invalid="ignore"):
             return STUDENT_95 * np.std(values, axis=0, ddof=1)
 

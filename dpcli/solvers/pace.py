@@ -9,7 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from dpcli.bellman.search import Effort, is_even
+from dpcli.bellman.choices import is_even
+from dpcli.bellman.search import Effort
 from dpcli.expr.graph import ONE
 from dpcli.jit.trace import F64
 from dpcli.solvers.choices import LARGE, Recipe, continuous_actions, scan_points, scanned_plans

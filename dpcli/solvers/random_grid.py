@@ -192,7 +192,7 @@ def _errors(fine: RandomGridSolution, rough: RandomGridSolution, bound: float) -
 
 def _scales(solution: RandomGridSolution) -> tuple[Array, Array]:
     """The values at the watched states, and the sizes that their errors are measured against."""
-    values = solution.values(watched_states(solution))  # type: ignore[arg-type]
+    values = solution.values(watched_states(solution.model))
     sizes = np.abs(solution.tables[0, 0])
     typical = float(np.median(sizes) or sizes.max() or 1)
     if not len(solution.model.problem.starts):

@@ -99,7 +99,7 @@ class Stationary:
         """What the iteration adds to the error at the starts. An unproved bound is mostly that of a few nodes."""
         if self.convergence.error <= self.convergence.target:
             return self.error
-        return self.convergence.estimate if self.pace.recipe.random else 0.0
+        return self.convergence.estimate if self.pace.recipe.random or self.ending == "rounded" else 0.0
 
     @property
     def tries(self) -> float:
@@ -207,7 +207,8 @@ class Stationary:
         probed, feasible = self.rounds.read(self.rounds.probes)
         starts, sample = np.where(feasible, probed, 0)[:count], probed[count:][feasible[count:]]
         if not progress.skipped:
-            self.convergence.measure(starts, sample)
+            level = probed[feasible][:1].sum() * self.standard.average  # relative values have no zero of their own
+            self.convergence.measure(starts - level, sample - level)
         if progress.settling:
             return None if np.isfinite(change.residual) else "unbounded"
         if self.pace.focuses and count:
@@ -238,6 +239,9 @@ class Stationary:
         progress, standard = self.progress, self.standard
         exact = standard.loose is None and standard.epsilon < 1e-10 and np.isfinite(progress.middle)
         drifts = ending == "stuck" if standard.average else exact and ending in ("unbounded", "drifting")
+        settings = self.tables.scheme.settings  # a rest is a way out, and a cubic reading has a floor
+        anchored = settings.near_rest and settings.interpolation == "cubic" and standard.epsilon < 1e-10
+        drifts = drifts or (anchored and ending == "unbounded" and self.pace.final and np.isfinite(progress.middle))
         if not drifts or progress.skipped:
             return False
         if progress.damping:
@@ -269,7 +273,7 @@ class Stationary:
             self.progress.ending = "policy settled"
 
     def verdict(self, warnings: list[str]) -> Literal["converged", "limit"]:
-        standard, stalled = self.standard, self.ending in ("stuck", "drifting") and not self.standard.average
+        standard, stalled = self.standard, self.ending in ("rounded", "stuck", "drifting") and not self.standard.average
         restless = self.ending == "stuck" and stalled and self.progress.mean > 0.01 * self._scale_of_a_sweep
         if self.ending == "exhausted" or (restless and not standard.tolerance):
             warnings.append(

@@ -7,12 +7,12 @@ the value and the policy's real cost.
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.solvers.accuracy import CAUTIONS
+from dpcli.solvers.accuracy import CAUTIONS, real_gaps, richardson
 from dpcli.solvers.choices import growth
 from dpcli.solvers.error_scale import error_scales
 from dpcli.solvers.trie_iteration import TrieIteration
 from dpcli.solvers.trie_solution import TrieSolution
-from dpcli.trajectory.rollout import STOP, VIOLATION, roll_out
+from dpcli.trajectory.rollout import VIOLATION, roll_out
 
 History = list[tuple[int, list[float]]]
 """For each round that is done: its states, and its values at the starts."""
@@ -65,9 +65,8 @@ def extrapolated_errors(solution: TrieSolution, history: History) -> Array:
     factor = 2.0  # the states went where the error was, so they gain as much in any dimension as they do in two
     with np.errstate(all="ignore"):
         changes = np.abs(np.diff(values[-3:], axis=0))
-        ratio = np.nan_to_num(np.clip(changes[0] / changes[-1], factor**0.7, factor**order), nan=factor)
         luck = np.where(np.isfinite(changes[0]), changes[0], 0) / factor ** (2 * order + 1)
-        errors = np.maximum(changes[-1] / (ratio - 1), luck)
+        errors = np.maximum(richardson(changes[0], changes[-1], factor, 0.7, order), luck)
     return np.where(np.isfinite(errors), errors, np.inf)
 
 
@@ -90,7 +89,5 @@ def tuned_gaps(solution: TrieSolution, values: Array) -> Array:
         if min(each[0] for each in tried) == 0:
             break
     _, _, tuning["decisions"], runs = min(tried, key=lambda each: each[:2])
-    a_step = np.abs(runs.cost) / np.maximum(runs.steps, 1) * (runs.ended == STOP)  # no cells settle the last one
-    beyond = np.maximum(np.abs(runs.cost - values[feasible]) - a_step, 0)
-    gaps[feasible] = np.where(runs.ended == VIOLATION, np.inf, beyond)
+    gaps[feasible] = real_gaps(runs, values[feasible])
     return gaps

@@ -59,7 +59,7 @@ class TrieIteration:
             shifts=False,
             loose=ROUGH,
         )
-        self._backup, self._watched = solution.scheme.backup(solution.threads), watched_states(solution)  # type: ignore[arg-type]
+        self._backup, self._watched = solution.scheme.backup(solution.threads), watched_states(solution.model)
         self._ghosts: tuple[Array, Array, Callable[[Array], Array]] | None = None
 
     def sweep(self) -> float:

@@ -19,7 +19,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dpcli.bellman.search import is_continuous
+from dpcli.bellman.choices import is_continuous
 from dpcli.expr.operations import Array
 from dpcli.solvers.trie_iteration import TrieIteration
 from dpcli.sweep.lookup import SWITCH

@@ -30,7 +30,7 @@ STRIDE_CELLS = 3.5
 """The cells that a long step crosses on a 128 x 128 grid; more with more states, whose grids are coarser."""
 STRIDE_ERROR = 0.1
 """In cells: how far off a long step of the integrator may land, at nine states in ten."""
-REST_CELLS, REST_MISMATCH = 4, 0.2
+MOST_RESTS, REST_CELLS, REST_MISMATCH = 8, 4, 0.2
 
 
 def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]:
@@ -46,29 +46,15 @@ def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]
         or (floor := value_bounds(model)[0]) == -np.inf
     ):
         return [], settings
-    from dpcli.trajectory.rest import find_rest, find_rests
+    from dpcli.trajectory.rest import distinct_rests
 
     rests: list[Rest] = []
-    for rest in find_rests(model, _cheap_and_apart(model)):
+    for rest in distinct_rests(model):
         apart = (_cells_apart(first_grid(model), known.state[:, None], rest.state[:, None])[0] for known in rests)
-        if math.isclose(rest.value, floor, rel_tol=1e-9) and min(apart, default=1) > 0.5:
-            rests.append((rests and find_rest(model, rest.state[:, None])) or rest)
+        if math.isclose(rest.value, floor, rel_tol=1e-9) and min(apart, default=1) > 0.5 and len(rests) < MOST_RESTS:
+            rests.append(rest)
     # Where there are several there may be more, and those are free only if the table may dip between its nodes.
     return rests, replace(settings, near_rest=bool(rests), dips=len(rests) > 1)
-
-
-def _cheap_and_apart(model: Model) -> Array:
-    """Guesses at rests: the origin, and sampled states that are cheap to idle at and far from one another."""
-    problem, states = model.problem, _states(model)
-    idle = {name: float(np.clip(0, *model.ranges[name])) for name in problem.action_names}
-    costs = evaluate([model.motion.cost], model.samples | idle)[0]
-    low, high = problem.ranges
-    cheap = states[:, np.argsort(costs)[:32]].T
-    guesses = [np.clip(0, low, high), (low + high) / 2, cheap[0]]
-    while len(guesses) < 8:
-        distances = np.abs((cheap[:, None] - np.array(guesses)) / (high - low + 1e-300)).max(axis=2).min(axis=1)
-        guesses.append(cheap[distances.argmax()])
-    return np.array(guesses).T
 
 
 def tuning_for(scheme: Scheme, grid: Grid, rests: list["Rest"]) -> dict[str, Any]:

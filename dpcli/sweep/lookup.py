@@ -2,7 +2,7 @@
 
 import math
 
-from dpcli.bellman.search import Choices
+from dpcli.bellman.choices import Choices
 from dpcli.jit.flow import Variable, branch
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.lanes import Lane, maximum, number, select

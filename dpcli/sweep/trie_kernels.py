@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.bellman.choices import Choices
 from dpcli.bellman.expectation import Expectation, Product, Row
 from dpcli.bellman.grid_future import handed_over
-from dpcli.bellman.search import Choices
 from dpcli.bellman.segment import Segment, outlook
 from dpcli.expr.operations import Array
 from dpcli.jit.flow import Variable, branch, loop

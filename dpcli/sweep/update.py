@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.bellman.choices import Choices
 from dpcli.bellman.grid_future import Fresh, GridFuture
-from dpcli.bellman.search import Choices, Found, search
+from dpcli.bellman.limits import repaired
+from dpcli.bellman.search import Found, search
 from dpcli.bellman.segment import STRIDE, Future, Outlook, Segment, outlook, reported_names
 from dpcli.expr.graph import ZERO
 from dpcli.expr.operations import Array
@@ -49,9 +51,19 @@ def decide(
         buffer("policy").shifted(scalar("plane", I64) * k - scalar("shard", I64)) for k in range(count * segment.pieces)
     ]
     lengths = buffer("lengths", I8).shifted(-scalar("shard", I64)) if segment.length == "ladder" else None
+    names = model.problem.action_names
+    repairs = repaired(model, tuple(name for name, each in zip(names, choices, strict=True) if each.continuous))
+
+    def repair(plan: list[Lane]) -> list[Lane]:
+        if not repairs:
+            return plan
+        pieces = (dict(zip(names, plan[first:], strict=False)) for first in range(0, len(plan), count))
+        return [action for piece in pieces for action in on_lanes(repairs, with_slack(values | piece))]
+
     found = search(
         choices * segment.pieces,
         lambda plan, length: outlook(segment, future, values, plan, length, checked),
+        repair,
         [plane.load(block) for plane in planes],
         number(lengths.load(block)) if lengths else number(0),
         key,

@@ -10,7 +10,7 @@ from itertools import count
 
 import numpy as np
 
-from dpcli.bellman.search import is_continuous
+from dpcli.bellman.choices import is_continuous
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model

@@ -8,7 +8,7 @@ import numpy as np
 from dpcli.expr.derive import Taylor
 from dpcli.expr.graph import Node, evaluate, substitute, variable
 from dpcli.expr.operations import Array
-from dpcli.model.margins import DOUBLE_SLACK, SLACK
+from dpcli.model.margins import DOUBLE_SLACK, SLACK, sample_points
 from dpcli.model.step import Model
 from dpcli.tables.local_models import periods, shortest
 
@@ -54,9 +54,8 @@ class SteadySearch:
 
     def scattered_states(self) -> Array:
         """Some states from all over the ranges, and the cheapest of many, which may lie in a narrow dip."""
-        points = np.random.default_rng(0).uniform(
-            self.low[: self.n], self.high[: self.n], (MOST_SCANNED // self.n, self.n)
-        )
+        samples = sample_points(self.model.problem, MOST_SCANNED // self.n)
+        points = np.array([samples[name] for name in self.names[: self.n]]).T
         actions = np.tile(self.first_points(points[:1].T)[0, self.n :], (len(points), 1))
         costs = self.evaluated(self.in_box[-1:], np.hstack([points, actions]))[:, 0]
         return np.vstack([points[:SCATTERED], points[np.argsort(costs)[:4]]]).T
