@@ -187,11 +187,7 @@ def test_a_fixed_charge_for_any_order():
         criterion: average
         starts: [{stock: 0}]
         """)
-    found = start(result)
-    assert found["value"] == approx(3.5, rel=0.002)
-    # The best order empties the shelf exactly, which no table resolves. The loss must at least be owned up to.
-    assert found["simulated"] - 3.5 <= min(1.01 * found["error_estimate"], 0.11)
-    assert found["simulated"] < 3.5 * 1.01 or any("accuracy is not met" in warning for warning in result.warnings)
+    meets(result, 3.5)
 
 
 def test_doing_nothing_is_found_inside_a_range_of_actions():

@@ -120,6 +120,11 @@ def for_uses(
     return at_nodes(noise, *_crowded(*gauss(gaussian, count or [13, 7, 5, 3][by_share]), crowded), guarded)
 
 
+def finely(noise: Noise, uses: Sequence[Node], count: int) -> Outcomes:
+    """A rule that is the same at every state, and assumes little of what it averages."""
+    return at_nodes(noise, *_crowded(*evenly(is_gaussian(noise), count), _has_a_tail(noise, uses)), guarded=True)
+
+
 def _has_a_tail(noise: Noise, uses: Sequence[Node]) -> bool:
     """Whether some function of this uniform noise alone has an infinite slope at an end of its range."""
     if noise.distribution != "uniform" or not all(end.is_constant for end in noise.parameters.values()):

@@ -12,30 +12,27 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from dpcli.bellman.quadrature import JUMPS, Outcomes, at_nodes, evenly, exact
+from dpcli.bellman.quadrature import JUMPS, Outcomes, exact, finely
 from dpcli.expr.graph import ONE, ZERO, Node, apply, evaluate, fold, ordered, variable
 from dpcli.expr.interval import bounds, is_integer
 from dpcli.expr.linear import inputs, slope, summed, terms
 from dpcli.expr.operations import Array
-from dpcli.jit.threads import run_all
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
-from dpcli.model.sampling import is_discrete, is_gaussian
+from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model, Motion, edge_margin, inside
 from dpcli.spec.problem import OUTCOME, Noise, Points, State
 from dpcli.tables.grid import Axis, Grid
 
 SHARED = "#shared"
-SMOOTH_OUTCOMES = 96
+SMOOTH_OUTCOMES, ROUGH_OUTCOMES = 96, 768
+"""The second is for a value that jumps, since the cost does."""
 MOST_ENTRIES = 2e7
 BAND_ROWS = 48
-PIECE = 1 << 16
-"""Entries in one matrix product. It does not depend on the threads, and so neither do the bits."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +68,13 @@ class SharedAxis:
         cells = min(max(last - first, own.cells), 3 * own.cells)
         return Axis(State(SHARED, "continuous", *ends, ("clip", "clip")), Points(cells + 1))
 
+    @property
+    def outcome_count(self) -> int:
+        return math.prod(each.count for each in self.outcomes)
+
     def band_width(self, grid: Grid) -> int:
         """About how many entries of V an entry of W is made from."""
-        return min(grid.shape[self.position], BAND_ROWS + math.prod(each.count for each in self.outcomes))
+        return min(grid.shape[self.position], BAND_ROWS + self.outcome_count)
 
     def landings(self, axis: Axis, step: int) -> tuple[Array, ...]:
         """By y and outcome: the next value, its probability, whether it binds, the cost and the edge's margin."""
@@ -152,11 +153,10 @@ def _try_axis(
     noisy = summed({part: weight for part, weight in cost.items() if part.uses(names)})
     if noisy is not ZERO and (model.stopped is not ZERO or not motion.discount.is_constant or not motion.discount.data):
         return None
-    lists = [
-        exact(model, n) if is_discrete(n) else at_nodes(n, *evenly(is_gaussian(n), SMOOTH_OUTCOMES), guarded=True)
-        for n in own
-    ]
-    graphs = _regrouped([motion.moved[position], noisy], names)
+    rough = len(own) == 1 and any(node.op in JUMPS and node.uses([state.name]) for node in ordered([motion.cost]))
+    uses, count = [motion.moved[position], noisy], ROUGH_OUTCOMES if rough else SMOOTH_OUTCOMES
+    lists = [exact(model, noise) if is_discrete(noise) else finely(noise, uses, count) for noise in own]
+    graphs = _regrouped(uses, names)
     graphs += [node for each in lists for node in (each.value, each.probability, each.binding)]
     found = {part for part in inputs(graphs, [*names, OUTCOME]) if part.names - {"step", SLACK.data}}
     if all(part.names <= {state.name, "step"} for part in found):
@@ -178,7 +178,7 @@ def _try_axis(
     outcomes = tuple(Outcomes(each.name, each.count, *graphs[2 + 3 * k : 5 + 3 * k]) for k, each in enumerate(lists))
     shared = SharedAxis(model, position, quantity, graphs[0], graphs[1], outcomes)
     axis, steps = shared.axis(grid), 1 if shared.timeless else problem.horizon or problem.period or 1
-    if axis.count * math.prod(each.count for each in outcomes) * steps > MOST_ENTRIES:
+    if axis.count * shared.outcome_count * steps > MOST_ENTRIES:
         return None
     for step in range(steps):
         following, chance, binds, charge, margin = shared.landings(axis, step)
@@ -206,79 +206,3 @@ def share_out(
             )
             axes.append(found[0])
     return motion, tuple(axes)
-
-
-class Averager:
-    """Turns tables over the states into tables over the shared quantities, with NumPy or CuPy as `xp`."""
-
-    def __init__(
-        self, shared: Sequence[SharedAxis], grid: Grid, cubic: bool, xp: Any = np, threads: int | None = 1
-    ) -> None:
-        self._threads = threads if xp is np and grid.size >= PIECE else 1
-        self._shared, self._source, self._cubic, self._xp = shared, grid, cubic, xp
-        axes = list(grid.axes)
-        for each in shared:
-            axes[each.position] = each.axis(grid)
-        self.grid = Grid(tuple(axes))
-        self._operator = lru_cache(maxsize=400 * len(shared))(self._build)
-
-    def _build(
-        self, each: SharedAxis, step: int, dtype: Any
-    ) -> tuple[list[tuple[slice, slice, Any]], Any, Array, Array]:
-        own, axis = self._source.axes[each.position], self.grid.axes[each.position]
-        following, chance, binds, cost, _ = each.landings(axis, step)
-        chance = chance / chance.sum(axis=1, keepdims=True)
-        columns, weights = (
-            np.concatenate(part, axis=1) for part in zip(*own.stencil(following, self._cubic), strict=True)
-        )
-        weights, bands = weights * np.tile(chance, weights.shape[1] // chance.shape[1]), []
-        for first in range(0, axis.count, BAND_ROWS):  # dense bands keep the work in BLAS
-            rows = slice(first, first + BAND_ROWS)
-            low, width, height = columns[rows].min(), np.ptp(columns[rows]) + 1, len(columns[rows])
-            places = np.arange(height)[:, None] * width + columns[rows] - low
-            band = np.bincount(places.ravel(), weights[rows].ravel(), height * width).reshape(height, width)
-            bands.append((rows, slice(low, low + width), self._xp.asarray(band.astype(dtype))))
-        mean_cost = (chance * cost).sum(axis=1) / (each.model.discount.data if each.cost is not ZERO else 1)
-        return bands, self._xp.asarray(mean_cost.astype(dtype)), following, binds
-
-    def _each(self, table: Any, step: int, along: Any) -> Any:
-        shape = list(self._source.shape)
-        for each in self._shared:
-            k = each.position
-            cube = table.reshape(math.prod(shape[:k]), shape[k], -1)
-            shape[k] = self.grid.shape[k]
-            table = self._xp.empty((len(cube), shape[k], cube.shape[2]), table.dtype)
-            along(each, cube, table, *self._operator(each, 0 if each.timeless else step, table.dtype))
-        return table.ravel()
-
-    def values(self, table: Any, step: int, sign: int = 1) -> Any:
-        """`table` holds costs times `sign`, and so does the result."""
-
-        def along(each: SharedAxis, cube: Any, out: Any, bands: Any, cost: Any, *_: Any) -> None:
-            def product_of(part: slice, rows: slice, columns: slice, band: Any) -> None:
-                if cube.shape[2] == 1:
-                    self._xp.matmul(cube[part, columns, 0], band.T, out=out[part, rows, 0])
-                else:
-                    self._xp.matmul(band, cube[part, columns], out=out[part, rows])
-                if each.cost is not ZERO:
-                    out[part, rows] += sign * cost[rows, None]
-
-            height = max(1, PIECE // (cube.shape[2] * min(out.shape[1], BAND_ROWS))) if self._xp is np else len(cube)
-            parts = [slice(first, first + height) for first in range(0, len(cube), height)]
-            run_all([partial(product_of, part, *band) for part in parts for band in bands], self._threads)
-
-        return self._each(table, step, along)
-
-    def margins(self, table: Any, step: int) -> Any:
-        xp = self._xp
-
-        def along(
-            each: SharedAxis, cube: Any, out: Any, _bands: Any, _cost: Any, following: Array, binds: Array
-        ) -> None:
-            out[:] = -1
-            for outcome in np.flatnonzero(binds.any(axis=0)):
-                stencil = self._source.axes[each.position].stencil(following[:, outcome])
-                reached = sum(cube[:, xp.asarray(nodes)] * xp.asarray(weights[:, None]) for nodes, weights in stencil)
-                xp.maximum(out, xp.where(xp.asarray(binds[:, outcome, None]), reached, -1).astype(out.dtype), out=out)
-
-        return self._each(table, step, along)

@@ -60,6 +60,7 @@ def estimate_errors(
             left = richardson(earlier, latest, factor, 2 if order > 1 else 0.8, order)
             # Two grids can agree by luck, above all when the change has just turned round.
             luck = earlier / (factor if jumps else np.where(steady, factor ** (order + 2), factor**3))
+            luck = np.where(latest > factor * earlier, latest, luck)  # changes that grow are not yet converging
             errors = np.where(np.isfinite(earlier), np.fmax(np.where(steady, left, errors), luck), errors)
     return np.where(np.isfinite(errors), errors, np.inf) + bound
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from dpcli.bellman.search import Effort
+from dpcli.bellman.shared import MOST_ENTRIES
 from dpcli.expr.graph import ordered
 from dpcli.model.step import Model
 from dpcli.solvers.choices import MOST_REFINED, Recipe, continuous_actions, free_axes, scanned_plans
@@ -144,6 +145,7 @@ def may_refine(scheme: Scheme, finer: Grid, tries: float, legs: int, device: Cpu
     return (
         finer.size <= MOST_REFINED
         and max(finer.shape) <= MOST_ALONG_AN_AXIS[min(len(finer.continuous), 3) - 1]
+        and all(each.axis(finer).count * each.outcome_count <= MOST_ENTRIES / 4 for each in scheme.shared)
         and seconds <= (PATIENT_SECONDS if wanted else UNASKED_SECONDS)
         and (memory < SURELY_FITS or memory < device.free_bytes() / 2)
     )

@@ -10,8 +10,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from dpcli.bellman.averager import Averager
 from dpcli.bellman.search import Effort
-from dpcli.bellman.shared import Averager
 from dpcli.expr.operations import Array
 from dpcli.jit.kernel import Kernel, cpu_target
 from dpcli.jit.trace import F64

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.bellman.averager import Averager
 from dpcli.bellman.search import Effort
-from dpcli.bellman.shared import Averager
 from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
 from dpcli.jit.kernel import Kernel

@@ -107,6 +107,7 @@ def roll_out(
         return first_step + taken if problem.horizon else (first_step + taken) % (problem.period or 1)
 
     taken, running, warm_up = 0, plant.count, np.zeros((2, plant.count))
+    midway: Array | None = None
     while running and taken < limit:
         step, before = clock(taken), states.copy() if record else states
         if generator and running < plant.count:  # chance can leave a few episodes running long after the rest
@@ -125,6 +126,12 @@ def roll_out(
             running = 0
         if average and stated is None and taken == cycles:
             warm_up = ledger[[COST, STEPS]] * (ledger[ENDED] == RUNNING)
+        if average and stated is None and not generator and taken == 3 * cycles:
+            midway = ledger[COST].copy()
+        if midway is not None and taken == limit and 5 * limit <= MOST_STEPS:
+            first, second = midway - warm_up[0], ledger[COST] - midway
+            if (np.abs(first - second) > 0.1 * np.abs(second)).any():  # the way to the long run is longer than that
+                cycles, limit, warm_up = limit, 5 * limit, ledger[[COST, STEPS]] * (ledger[ENDED] == RUNNING)
     if running:
         plant.advance(clock(taken), moving=False)
     cost = (ledger[COST] - warm_up[0]) / np.maximum(ledger[STEPS] - warm_up[1], 1) if average else ledger[COST]

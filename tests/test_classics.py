@@ -1,0 +1,78 @@
+"""Each problem of data/classics.yaml must be answered well, and its error must be owned up to."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+from pytest import approx
+from solving import solve, start
+
+CASES = yaml.load((Path(__file__).parent / "data" / "classics.yaml").read_text(), yaml.CSafeLoader)
+BY_NAME = {case["name"]: case for case in CASES}
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, id=case["name"], marks=[] if case.get("quick") else pytest.mark.slow) for case in CASES]
+)
+def test_a_classic_with_default_settings(case):
+    result = solve(case["spec"], status=case.get("status", "converged"))
+    if "value" in case:
+        found, known = start(result), case["value"]
+        assert abs(found["value"] - known) <= 3 * found["error_estimate"] + 1e-4 * abs(known) + 1e-12
+        assert found["value"] == approx(known, rel=0.06 if case.get("coarse") else 0.02)
+        if not (result.problem.criterion == "average" and result.problem.noises):  # else it may mix too slowly
+            assert found["simulated"] == approx(known, abs=0.02 * abs(known) + 4 * found.get("simulated_error", 0))
+
+
+def test_a_singular_end_on_a_stated_even_grid():
+    for utility, known in (("log(c)", -79.4061), ("-1 / c", -((1 - 0.95**0.5) ** -2))):
+        found = start(solve(BY_NAME["cake_log"]["spec"], {"grid.w": 201, "reward.running": utility}))
+        assert [found["value"], found["simulated"]] == approx([known, known], rel=0.005)
+
+
+def test_solving_for_a_policy_that_never_arrives_finds_no_value():
+    solve(BY_NAME["jugs_impossible"]["spec"], method="policy-iteration", status="unbounded")
+
+
+def test_value_iteration_leaps_over_a_very_long_tail():
+    case = BY_NAME["upgrade_discounted"]
+    result = solve(case["spec"], method="value-iteration")
+    assert start(result)["value"] == approx(case["value"], rel=1e-5)
+    assert len(result.history) < 5000
+
+
+def test_a_kinked_rest_is_found_beside_a_smooth_one():
+    result = solve("""
+        system: {dt: 0.1, states: {x: {range: [-3, 3]}}, actions: {u: {range: [-1, 1]}}, derivatives: {x: u}}
+        cost: {running: "min((x + 1)^2, abs(x - 1)) + u^2"}
+        starts: [{x: 1.5}]
+        """)
+    assert start(result)["value"] == approx(4 / 3 * 0.5**1.5, rel=0.015)
+
+
+def test_a_step_too_long_for_the_integrator_is_named():
+    spec = """
+        system:
+          dt: 0.05
+          states: {i: {range: [-2, 2]}}
+          actions: {u: {range: [-1, 1]}}
+          derivatives: {i: rate * (u - i)}
+        cost: {running: i^2 + u^2}
+        starts: [{i: 0.01}]
+        """
+    for rate, named in ((100, True), (5, False)):
+        warnings = solve(spec, {"parameters": {"rate": rate}}, method="lqr").warnings
+        assert any("dt is too long for rk4 to follow i" in warning for warning in warnings) == named
+
+
+def test_values_that_never_settle_end_as_a_limit(monkeypatch):
+    monkeypatch.setattr("dpcli.solvers.pace.FINAL_SWEEPS", ((0, 1), (5, 5)))
+    result = solve("pendulum", {"grid": {"theta": 40, "omega": 41}}, levels=1, status="limit")
+    assert "had not settled" in result.warnings[0]
+
+
+def test_a_very_costly_grid_ends_once_its_policy_stops_improving(monkeypatch):
+    monkeypatch.setattr("dpcli.solvers.pace.VERY_COSTLY", 0)
+    result = solve("pendulum", {"grid": {"theta": 64, "omega": 65}}, levels=1, initial_value="100")
+    assert "real cost stopped improving" in result.warnings[0]
+    assert start(result)["simulated"] == approx(5.634, rel=0.03)
