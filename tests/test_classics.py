@@ -72,7 +72,7 @@ def test_values_that_never_settle_end_as_a_limit(monkeypatch):
 
 
 def test_a_very_costly_grid_ends_once_its_policy_stops_improving(monkeypatch):
-    monkeypatch.setattr("dpcli.solvers.pace.VERY_COSTLY", 0)
+    monkeypatch.setattr("dpcli.solvers.pace.VERY_COSTLY", ((0, 1), (1, 1)))
     result = solve("pendulum", {"grid": {"theta": 64, "omega": 65}}, levels=1, initial_value="100")
     assert "real cost stopped improving" in result.warnings[0]
     assert start(result)["simulated"] == approx(5.634, rel=0.03)

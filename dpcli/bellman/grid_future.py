@@ -8,7 +8,7 @@ from dpcli.bellman.low_ends import singular
 from dpcli.jit import maths
 from dpcli.jit.flow import Variable, branch, loop
 from dpcli.jit.graph import on_lanes
-from dpcli.jit.lanes import BITS, Lane, clamp, is_finite, maximum, number, select
+from dpcli.jit.lanes import BITS, Lane, clamp, is_finite, maximum, minimum, number, select
 from dpcli.jit.memory import buffer, scalar
 from dpcli.jit.trace import BOOL, F64, I32
 from dpcli.model.step import Model
@@ -26,23 +26,30 @@ class Fresh:
 
 
 def handed_over(model: Model, point: list[Lane], read: Lane) -> Lane:
-    """From the rim of a ball around each rest to most of the way in, the table fades into a quadratic. A row of
-    "rests" holds the value, the state, the ball's inverse radius along each axis, and the Hessian."""
+    """From the rim of a ball around each rest to most of the way in, the table fades into a quadratic. Further out it
+    is capped by the bound of the rest's funnel. A row of "rests" holds the value, that bound's four numbers, the state,
+    the ball's inverse radius along each axis, and the Hessian."""
     value, size = Variable(read), len(point)
     with loop(scalar("rest count", I32)) as rest:
-        centre = buffer("rests", F64).shifted(rest * (size * (2 + size) + 1) + 1)
-        scales, hessian, away, depth = centre.shifted(size), centre.shifted(2 * size), list[Lane](), number(0)
+        row = buffer("rests", F64).shifted(rest * (5 + size * (2 + size)))
+        (own, spare, level, bend, reach), centre = (row[k] for k in range(5)), row.shifted(5)
+        scales, hessian, away = centre.shifted(size), centre.shifted(2 * size), list[Lane]()
+        depth = distance = number(0)
         for k, (state, x) in enumerate(zip(model.problem.states, point, strict=True)):
             half = (state.high - state.low) / 2
             away.append(maths.wrap(x - centre[k], number(-half), number(half)) if state.wraps else x - centre[k])
-            depth = depth + (away[k] * scales[k]) * (away[k] * scales[k])
-        with branch(depth < 1):
-            quadratic, share = centre[-1], clamp(1.5 - 1.5 * depth, 0, 1)
+            depth += (away[k] * scales[k]) * (away[k] * scales[k])
+            distance += away[k] * away[k] * (0.25 / half**2)
+        with branch((depth < 1) | (distance < reach * reach)):
+            quadratic, share = number(0), clamp(1.5 - 1.5 * depth, 0, 1)
             for i, x in enumerate(away):
                 quadratic += x * sum(
                     (hessian[i * size + j] * away[j] for j in range(i)), 0.5 * hessian[i * size + i] * x
                 )
-            value.set(value.get() + share * share * (3 - 2 * share) * (quadratic - value.get()), where=depth < 1)
+            bound = own + spare * quadratic + bend * distance * distance * distance
+            value.set(minimum(bound, value.get()), where=(quadratic <= level) & (distance < reach * reach))
+            blend = share * share * (3 - 2 * share)
+            value.set(value.get() + blend * (own + quadratic - value.get()), where=depth < 1)
     return value.get()
 
 

@@ -49,8 +49,8 @@ class Standard:
     """The share of the scale that the mean error may be, where that is enough."""
     lag: float = 1.0
     """How much larger the bound is made by tables that lag behind the sweep."""
-    contracts: bool = False
-    """Whether every sweep is sure to bring the table nearer to its fixed point, so that only rounding can stall it."""
+    exact: bool = False
+    """Whether the backup is monotone and tries every action. Under a discount only rounding can then stall it."""
     one_way: bool = False
     """Whether values that pass their fixed point would stay there, held by a cycle that costs nothing."""
 
@@ -141,7 +141,7 @@ class Convergence:
             total, count, _, rise = self.tally
             self.windows.append([sweep, total / count, 8 * rise / count, *now[2:]])
             self.tally = [0.0, 0, 0.0, 0.0]
-            may_stall = len(self.windows) >= 4 and sweep >= standard.patience and not standard.contracts
+            may_stall = len(self.windows) >= 4 and sweep >= standard.patience and not (standard.exact and bound < 1)
             return self._stalled(standard) if may_stall else None
         return None
 

@@ -23,9 +23,10 @@ Kind = Literal["search", "near", "random", "evaluate"]
 
 NEAR = 1
 LOCAL_SHARE = 0.75
-VERY_COSTLY = 50
+VERY_COSTLY = (4, 50), (0.85, 1.0)
 """A finer grid lowers all values by nearly one amount, which takes hundreds of sweeps to spread from the goal and
-hardly changes the policy; on a grid of this `costliness` that is not worth waiting for."""
+hardly changes the policy. By `costliness`: the share of their value that the starts must really cost for that not to
+be worth waiting for."""
 COARSE_SWEEPS = (-2.5, -1.5, 0, 1, 2), (2000, 300, 250, 150, 60)
 """The most sweeps on a grid that is not final, by the logarithm of its `costliness`."""
 FINAL_SWEEPS = (-2.5, -1, 0), (50_000, 3000, 1000)
@@ -146,10 +147,11 @@ class Pace:
         return float(np.interp(weight, *FINAL_SWEEPS)) if capped else np.inf
 
     @cached_property
-    def judged_by_policy(self) -> bool:
-        """Whether the iteration also ends once the policy's real cost has stopped improving."""
-        slow = self.final and costliness(self.grid) > VERY_COSTLY and self.scheme.settings.strides
-        return slow and not self.standard.tolerance and len(self.scheme.model.problem.starts) > 0
+    def promise_to_keep(self) -> float:
+        """The `VERY_COSTLY` share, if the iteration may end once the policy has stopped improving; otherwise 0."""
+        able = self.final and self.scheme.settings.strides and not self.standard.tolerance
+        able = able and len(self.scheme.model.problem.starts) > 0
+        return able * float(np.interp(costliness(self.grid), *VERY_COSTLY, left=0))
 
     @property
     def _automatic(self) -> bool:

@@ -18,6 +18,7 @@ COSTLY = 5e6
 """Nodes times corners from which a sweep takes long enough for an early stop to matter."""
 MOST_BLUR = 0.12
 LEAST_SWEEPS = 50
+"""On a new grid values first rise, as its coarse policy is mended. A sweep costs less on a grid that is not final."""
 
 
 def costliness(grid: Grid) -> float:
@@ -49,12 +50,14 @@ def standard_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, blur: 
         epsilon=float(np.finfo(NUMPY_TYPES[settings.real]).eps),
         nodes=grid.size,
         patience=2 * sum(grid.shape) if problem.stops else 0,
-        least_sweeps=int(min(LEAST_SWEEPS, 2 / (1 - bound + 1e-9))) if early else 0,
+        least_sweeps=int(min(LEAST_SWEEPS * (1 if final or costliness(grid) < 1 else 2), 2 / (1 - bound + 1e-9)))
+        if early
+        else 0,
         average=problem.criterion == "average",
         shifts=endless and model.discount.is_constant and bound < 1 and synchronous,
         loose=None if loose is None else max(loose, lost_in_blur),
         lag=1 / bound if problem.period and bound else 1.0,
-        contracts=bound < 1 and not _is_inexact(scheme, grid, recipe),
+        exact=not _is_inexact(scheme, grid, recipe),
         one_way=has_free_cycles(model) and model.cost_range[0] < 0 and not grid.continuous,
     )
 
@@ -70,7 +73,7 @@ def _loose_share(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, blur: 
     model, textbook = scheme.model, scheme.settings.textbook
     if not final:  # with noise or a textbook scheme the next grid differs so little that this one's error shows
         return min(ROUGH, max(0.1 * blur, FINE)) if textbook else EXACT if model.noises else ROUGH
-    if model.problem.options.tolerance is not None or not _is_inexact(scheme, grid, recipe):
+    if model.problem.options.tolerance is not None or (textbook and not _is_inexact(scheme, grid, recipe)):
         return None
     rough = (costliness(grid) >= 1 and not textbook) or (recipe.random and continuous_actions(model) > 0)
     return ROUGH if rough else 10 * FINE

@@ -231,13 +231,17 @@ class Stationary:
         self.window, done = next_window(
             self.window, values, watched, starts, sweeps, self.standard, self.convergence.scale
         )
-        return done
+        return done and progress.sweep >= self.standard.least_sweeps
 
     def _looks_further(self, ending: str | None) -> bool:
         """A steady drift can still end: at a dear way out, or at a dear way into states with a lower long-run cost. So
         before believing it, damp it, which evens out cycles, and then skip far ahead."""
         progress, standard = self.progress, self.standard
-        exact = standard.loose is None and standard.epsilon < 1e-10 and np.isfinite(progress.middle)
+        exact = (
+            (standard.loose is None or (standard.exact and self.pace.final))
+            and standard.epsilon < 1e-10
+            and np.isfinite(progress.middle)
+        )
         drifts = ending == "stuck" if standard.average else exact and ending in ("unbounded", "drifting")
         settings = self.tables.scheme.settings  # a rest is a way out, and a cubic reading has a floor
         anchored = settings.near_rest and settings.interpolation == "cubic" and standard.epsilon < 1e-10
@@ -263,12 +267,13 @@ class Stationary:
     @property
     def wants_trial(self) -> bool:
         due = self.progress.sweep % TRIAL_EVERY == 0 and self.progress.sweep >= self.standard.least_sweeps / 2
-        slow = self.pace.judged_by_policy and self.tables.device.name == "cpu"
+        slow = self.pace.promise_to_keep > 0 and self.tables.device.name == "cpu"
         return slow and due and not (self.ending or self.progress.settling)
 
     def note_trial(self, real_cost: float, promised: float) -> None:
         """End if two trials in a row gained next to nothing, and the policy keeps the table's promise."""
         trials = self.progress.trials = [*self.progress.trials[-2:], real_cost]
+        promised -= (1 - self.pace.promise_to_keep) * abs(promised)
         if len(trials) == 3 and trials[0] - TRIAL_GAIN * abs(trials[0]) <= real_cost <= promised:
             self.progress.ending = "policy settled"
 

@@ -31,6 +31,8 @@ STRIDE_CELLS = 3.5
 STRIDE_ERROR = 0.1
 """In cells: how far off a long step of the integrator may land, at nine states in ten."""
 MOST_RESTS, REST_CELLS, REST_MISMATCH = 8, 4, 0.2
+FUNNEL_DIMENSIONS = 3
+"""With fewer states a grid is fine enough to show the way into a rest."""
 
 
 def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]:
@@ -46,13 +48,15 @@ def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]
         or (floor := value_bounds(model)[0]) == -np.inf
     ):
         return [], settings
+    from dpcli.trajectory.funnel import funnel_of
     from dpcli.trajectory.rest import distinct_rests
 
     rests: list[Rest] = []
     for rest in distinct_rests(model):
         apart = (_cells_apart(first_grid(model), known.state[:, None], rest.state[:, None])[0] for known in rests)
         if math.isclose(rest.value, floor, rel_tol=1e-9) and min(apart, default=1) > 0.5 and len(rests) < MOST_RESTS:
-            rests.append(rest)
+            local = rest.local if problem.dimensions >= FUNNEL_DIMENSIONS else None
+            rests.append(replace(rest, funnel=funnel_of(local)) if local else rest)
     # Where there are several there may be more, and those are free only if the table may dip between its nodes.
     return rests, replace(settings, near_rest=bool(rests), dips=len(rests) > 1)
 
@@ -167,7 +171,7 @@ def _rest_region(model: Model, grid: Grid, rest: "Rest") -> list[float]:
     widths, local, problem = np.array([axis.width for axis in grid.axes]), rest.local, model.problem
 
     def ball(radius: float, hessian: Array) -> list[float]:
-        return np.concatenate([[rest.value], rest.state, 1 / (radius * widths), hessian.ravel()]).tolist()
+        return np.concatenate([[rest.value], rest.funnel, rest.state, 1 / (radius * widths), hessian.ravel()]).tolist()
 
     if local:
         low, high = problem.ranges[..., None]

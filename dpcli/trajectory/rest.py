@@ -5,7 +5,8 @@ found by Newton's method within the ranges. Without a discount its cost must als
 Gauss-Newton looks for f(x, u) = x and c = 0. The model solves the Riccati equation for the Hessian of c + b p'f.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -73,6 +74,15 @@ class LocalModel:
         return np.clip(self.action[:, None] + self.gain @ self.offsets(states), *action_limits(self.model, states))
 
 
+class Funnel(NamedTuple):
+    """The bound that `funnel` describes. With no reach there is none."""
+
+    spare: float = 0.0
+    level: float = 0.0
+    bend: float = 0.0
+    reach: float = 0.0
+
+
 @dataclass(frozen=True)
 class Rest:
     """`value` is the cost of staying for ever or, under `criterion: average`, for one step."""
@@ -81,6 +91,7 @@ class Rest:
     action: Array
     value: float
     local: LocalModel | None
+    funnel: Funnel = field(default_factory=Funnel)
 
 
 def can_rest(model: Model) -> bool:
