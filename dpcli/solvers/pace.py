@@ -97,7 +97,7 @@ class Pace:
         if not self._automatic:
             return self.recipe.evaluations
         tries = (self._near_plans if self.searches_near else self._plans) + 9 * continuous_actions(model)
-        an_evaluation = self._work * (1 + self._averaging / 4) + LAUNCH_NODES
+        an_evaluation = self._work * (1 + self._averaging) + LAUNCH_NODES
         return min(self.recipe.evaluations, int(3 + 1.5 * tries * self._work / an_evaluation))
 
     @cached_property
