@@ -15,7 +15,7 @@ from dpcli.solvers.error_scale import error_scales
 from dpcli.solvers.grid_solution import GridSolution
 from dpcli.trajectory.rollout import STOP, VIOLATION, Episodes, roll_out
 
-LOOK_AHEADS, TRIAL_SEGMENTS = (0.2, 0.5, 1.0, 1.5), 400
+LOOK_AHEADS, TRIAL_SEGMENTS = (0.2, 0.35, 0.5, 0.75, 1.0, 1.25, 1.5), 200
 CAUTIONS = (0.01, 0.1, 0.5, 1.0)
 """How far the policy's view of a margin moves from the interpolated one toward the worst node of the cell."""
 

@@ -265,6 +265,8 @@ class Levels:
             solution = self._solution_of(self._opened(0, self.iteration, final=True))
         else:
             solution = self._solution or self._solution_of(self.iteration)
+        if solution is not self._solution and self.iteration.ending != "unbounded":
+            tune_policy(solution)
         self.context.choices |= self._choices(max(self.level, 0), solution.tuning)
         return solution
 

@@ -76,7 +76,9 @@ def _loose_share(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, blur: 
     if model.problem.options.tolerance is not None or (textbook and not _is_inexact(scheme, grid, recipe)):
         return None
     rough = (costliness(grid) >= 1 and not textbook) or (recipe.random and continuous_actions(model) > 0)
-    return ROUGH if rough else 10 * FINE
+    # With nothing to hold the values, a slight drift that never ends must not pass for the last of the error.
+    held = discount_bound(model) < 1 or model.problem.stops or model.noises or scheme.settings.near_rest
+    return ROUGH if rough and held else 10 * FINE
 
 
 def _lost_in_blur(scheme: Scheme, grid: Grid, final: bool, blur: float) -> float:
