@@ -14,7 +14,7 @@ PROBLEMS = Path(__file__).parent.parent / "problems"
 
 
 def solve(spec, changes=None, *, status="converged", context=None, **solver):
-    """`spec` is a dict, YAML text or the name of an example. Other keywords are options of the solver."""
+    """`spec` is a dict, a path, YAML text or the name of an example. Other keywords are options of the solver."""
     if isinstance(spec, str):
         spec = yaml.safe_load(spec) if "\n" in spec else PROBLEMS / f"{spec}.yaml"
     changes = (changes or {}) | {f"solver.{name}": value for name, value in solver.items()}

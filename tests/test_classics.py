@@ -14,8 +14,9 @@ BY_NAME = {case["name"]: case for case in CASES}
 @pytest.mark.parametrize(
     "case", [pytest.param(case, id=case["name"], marks=[] if case.get("quick") else pytest.mark.slow) for case in CASES]
 )
-def test_a_classic_with_default_settings(case):
-    result = solve(case["spec"], status=case.get("status", "converged"))
+def test_a_classic_with_default_settings(case, tmp_path):
+    (file := tmp_path / "classic.yaml").write_text(case["spec"])
+    result = solve(file, status=case.get("status", "converged"))
     if "value" in case:
         found, known = start(result), case["value"]
         assert abs(found["value"] - known) <= 3 * found["error_estimate"] + 1e-4 * abs(known) + 1e-12

@@ -104,7 +104,7 @@ class Pace:
     def krylov_after(self) -> float:
         """The sweeps after which a policy's values are solved for. That pays soon where values diffuse. Where they
         are carried along paths it pays only for the slow tail that a discount near 1 leaves."""
-        diffuses = bool(self.scheme.model.noises) or not self.grid.continuous or self.standard.average
+        diffuses = bool(self.scheme.model.noises) or self.standard.average
         able = self.evaluations and self.scheme.settings.real == F64 and not self.adaptive
         if not (able and (diffuses or self.standard.bound < 1)):
             return np.inf

@@ -67,8 +67,8 @@ class Krylov:
 
     due: float
     """The sweep from which it may be tried next."""
-    budget: int
-    """The sweeps that a try may take."""
+    least_budget: int
+    """A try may take this many sweeps, or as many as have been made."""
     worked: bool = False
     sweeps: int = 0
     """That its tries have taken."""
@@ -76,14 +76,14 @@ class Krylov:
     def evaluate(self, rounds: Rounds, standard: Standard, sweep: int, switches: dict[str, Any]) -> float | None:
         """Move the values to the present policy's own. Returns how many sweeps' worth of their present change that
         was, or None if the budget ran out and they are as they were. Tries are spaced so that failing costs little."""
-        equation = _PolicyEquation(rounds, standard, switches)
+        equation, budget = _PolicyEquation(rounds, standard, switches), max(self.least_budget, sweep)
         try:
-            correction = equation.solve(self.budget)
+            correction = equation.solve(budget)
         finally:
             equation.put_back()
         self.sweeps += equation.sweeps
         if correction is None:
-            self.due, self.budget = sweep + equation.sweeps, 2 * self.budget
+            self.due = sweep + max(equation.sweeps, sweep // 2)
             return None
         self.due, self.worked = sweep + max(equation.sweeps // 8, 2 * LEAP_EVERY), True
         if standard.one_way:

@@ -8,6 +8,7 @@ actions and so a contraction.
 The average criterion is relative value iteration, damped so that a periodic chain converges too.
 """
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -153,7 +154,8 @@ class Stationary:
             "backward": in_place and progress.sweep % 2,
             "salt": hash((self.salt, progress.sweep)) & 0x7FFFFFFF,
             "margins move": progress.settling,
-            "per unit": 2.0**10 / (progress.mean or 1e-3 * self.convergence.scale or 1e-3),
+            # A power of two, so that a steady change is rounded the same way every time.
+            "per unit": 2.0 ** (11 - math.frexp(progress.mean or 1e-3 * self.convergence.scale or 1e-3)[1]),
             "calm below": max(CALM * progress.mean, 1e-30) if self.pace.adaptive else 0,
             "focus": np.inf if progress.focus is None else progress.focus,
             "damping": progress.damping,
