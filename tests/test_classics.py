@@ -2,10 +2,17 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from pytest import approx
-from solving import solve, start
+from solving import PROBLEMS, solve, start
+
+from dpcli.model.step import Model
+from dpcli.spec.load import load_problem
+from dpcli.trajectory.funnel import funnel_of
+from dpcli.trajectory.rest import bounded, distinct_rests
+from dpcli.trajectory.rollout import roll_out
 
 CASES = yaml.load((Path(__file__).parent / "data" / "classics.yaml").read_text(), yaml.CSafeLoader)
 BY_NAME = {case["name"]: case for case in CASES}
@@ -77,3 +84,24 @@ def test_a_very_costly_grid_ends_once_its_policy_stops_improving(monkeypatch):
     result = solve("pendulum", {"grid": {"theta": 64, "omega": 65}}, levels=1, initial_value="100")
     assert "real cost stopped improving" in result.warnings[0]
     assert start(result)["simulated"] == approx(5.634, rel=0.03)
+
+
+def test_a_start_that_rests_between_the_nodes_gets_under_way():
+    result = solve("pendulum", {"grid": {"theta": 30, "omega": 30}})
+    assert start(result)["simulated"] == approx(5.634, rel=0.1)
+
+
+def test_the_funnel_bounds_what_the_local_policy_costs():
+    model = Model(load_problem(PROBLEMS / "two_link.yaml", {"system.actions.tau1.range": [-3, 3]}))
+    local = distinct_rests(model)[0].local
+    funnel, (low, high) = funnel_of(local), model.problem.ranges
+    stiffness, axes = np.linalg.eigh(local.hessian * np.outer(high - low, high - low))
+    generator = np.random.default_rng(0)
+    shares = axes @ (generator.normal(size=(4, 500)) / stiffness[:, None] ** generator.uniform(0, 0.5, 500))
+    radii = generator.uniform(0, funnel.reach / 2, 500)
+    states = shares / np.linalg.norm(shares, axis=0) * radii * (high - low)[:, None]
+    bound = funnel.spare * local.values(states) + funnel.bend * radii**6
+    inside = local.values(states) <= funnel.level
+    real = roll_out(model, bounded(model, lambda x, _: local.actions(x)), states, steps=400).cost
+    assert inside.sum() > 100
+    assert (real <= bound)[inside].mean() > 0.98

@@ -4,6 +4,8 @@ The estimate is Richardson's: if the change from one grid to the next shrinks by
 d is d / (r - 1). Without noise, the gap between the value and the policy's real cost is an error too.
 """
 
+from typing import Any
+
 import numpy as np
 
 from dpcli.bellman.quadrature import JUMPS
@@ -114,24 +116,32 @@ def tune_policy(solution: GridSolution) -> None:
 def _choose_look_ahead(solution: GridSolution) -> None:
     """A policy decides anew at every step, so a short look ahead is right, unless the table is too rough to trust up
     close. Where solving took long anyway, the real cost from the starts decides."""
-    if solution.scheme.settings.strides:
-        solution.tuning["look ahead"] = LOOK_AHEADS[0]
-        if solution.size >= LARGE and len(solution.model.problem.starts):
-            solution.tuning["look ahead"] = best_trial(solution)[1]
+    if not solution.scheme.settings.strides:
+        return
+    if solution.size >= LARGE and len(solution.model.problem.starts):
+        solution.tuning |= best_trial(solution)[1]
+    else:
+        _look_ahead(solution, LOOK_AHEADS[0])
 
 
-def best_trial(solution: GridSolution) -> tuple[float, float]:
-    """For a scheme of long steps: the least real cost, summed over the starts, and the look ahead that gives it."""
+def _look_ahead(solution: GridSolution, share: float) -> dict[str, Any]:
+    solution.tuning["look ahead"] = share
+    solution.tuning["escapes"] = bool(solution.stalls(watched_states(solution.model))[1].any())
+    return {key: solution.tuning[key] for key in ("look ahead", "escapes")}
+
+
+def best_trial(solution: GridSolution) -> tuple[float, dict[str, Any]]:
+    """For a scheme of long steps: the least real cost, summed over the starts, and the way of deciding that has it."""
     model, tuning, trials = solution.model, solution.tuning, []
     steps = int(TRIAL_SEGMENTS * tuning["longest"] * tuning["stride most"])
     for share in LOOK_AHEADS:
-        tuning["look ahead"] = share
+        manner = _look_ahead(solution, share)
         runs = roll_out(
             model, solution.controller("auto"), model.problem.starts.T, steps=steps, threads=solution.threads
         )
         cost = np.where(runs.ended == VIOLATION, np.inf, runs.cost + runs.weight * solution.guess(runs.final))
-        trials.append((float(cost.sum()), share))
-    return min(trials)
+        trials.append((float(cost.sum()), manner))
+    return min(trials, key=lambda trial: trial[0])
 
 
 def _choose_caution(solution: GridSolution) -> None:

@@ -33,9 +33,8 @@ class Stored:
     sign: int = 1
 
     def typical_value(self) -> float:
-        return float(
-            np.median(np.abs(self.values[0, :: max(1, self.grid.size // 997)] if self.gain is None else self.gain))
-        )
+        sample = self.values[0, :: max(1, self.grid.size // 997)] if self.gain is None else self.gain.ravel()
+        return float(np.sort(np.abs(sample))[len(sample) // 2])
 
 
 @contextmanager

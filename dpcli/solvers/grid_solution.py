@@ -12,6 +12,7 @@ import numpy as np
 
 from dpcli.bellman.averager import Averager
 from dpcli.bellman.search import Effort
+from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.jit.kernel import Kernel, cpu_target
 from dpcli.jit.trace import F64
@@ -28,6 +29,9 @@ from dpcli.sweep.scheme import Scheme, Settings
 from dpcli.sweep.tables import step_arguments
 from dpcli.sweep.update import Faults, update_kernel
 from dpcli.trajectory.rollout import Controller
+
+STALLED = 0.9
+"""The share of a segment's cost that is spent for nothing."""
 
 
 @dataclass(eq=False)
@@ -93,11 +97,33 @@ class GridSolution(Solution):
     def controller(self, policy: str | None = None) -> Controller:
         how = policy or self.model.problem.options.policy
         if how == "auto" and self.grid.continuous:
-            return self._decider.actions
+            return self._escaping if self.tuning.get("escapes") else self._decider.actions
         how = "nearest" if how == "auto" else how
         if how not in self._readers:
             self._readers[how] = self._policy_reader(how)
         return self._readers[how]
+
+    def stalls(self, states: Array) -> tuple[Array, Array]:
+        """For a scheme of long steps: the best actions, and where even they lead no lower. That happens at a resting
+        place between the nodes, around which a coarse table is flat."""
+        problem, manner = self.model.problem, for_decisions(self.tuning)
+        actions, q = self._decider.best(states)
+        names = (*problem.state_names, *problem.action_names)
+        rate = evaluate([problem.running], dict(zip(names, (*states, *actions), strict=True)))[0]
+        longest = problem.dt * manner["longest"] * manner["stride most"]
+        value = self.guess(states)
+        return actions, (q - value > STALLED * np.abs(rate) * longest) & (value > self._next_to_least)
+
+    @cached_property
+    def _next_to_least(self) -> float:
+        """From a lower value there is nowhere to go."""
+        floor = self.tuning.get("floor")
+        return np.inf if floor is None else floor + 0.01 * (self.stored.typical_value() - floor)
+
+    def _escaping(self, states: Array, step: int) -> Array:
+        """The nodes know the way out."""
+        actions, stalled = self.stalls(states)
+        return np.where(stalled, self.controller("nearest")(states, step), actions) if stalled.any() else actions
 
     def _policy_reader(self, how: str) -> Controller:
         kernel, policy = Kernel(lambda block: read_policy(self.scheme, how, block)), self.stored.policy
@@ -182,6 +208,11 @@ class _Decider:
         self._points.run()
         self._faults.check()
         return arrays
+
+    def best(self, states: Array) -> tuple[Array, Array]:
+        """The actions, and the cost of the segment that they begin."""
+        found = self._run(states, 0, None)
+        return found["policy"], found["after"][0]
 
     def actions(self, states: Array, step: int) -> Array:
         return self._run(states, step, None)["policy"][: len(self._scheme.model.problem.actions)]
