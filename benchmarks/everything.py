@@ -22,6 +22,9 @@ CALL = """
 import sys, time, numpy as np, dpcli
 folder, count = sys.argv[1], int(sys.argv[2])
 run, states = dpcli.load(folder), np.random.default_rng(0).uniform(-2, 2, (count, 2))
+spec, out = folder + "/problem.yaml", folder + "-out"
+def grid(states):
+    return {{"grid": dict.fromkeys("xv", max(round(len(states) ** 0.5), 16))}}
 def call(states):
     {}
 call(states[:2])
@@ -38,8 +41,12 @@ CALLS = {
     "run.action, one by one": (1000, "for state in states: run.action(state)"),
     "run.q": (100_000, "run.q(states, [0.5])"),
     "run.simulate": (100, "run.simulate(states, steps=100)"),
+    "dpcli.solve": (10_000, "dpcli.solve(spec, set=grid(states), output=out, force=True)"),
+    "dpcli.check": (10_000, "dpcli.check(spec, set=grid(states))"),
+    "dpcli.compare": (10_000, "dpcli.compare(run, spec, set=grid(states), output=out + str(time.time_ns()))"),
     "dpcli.load": (10, "for state in states: dpcli.load(folder).value(state)"),
 }
+ON_RUNS = {"dpcli.export": "dpcli.export(run, 'c', out + '.c')", "dpcli.write_report": "dpcli.write_report(run)"}
 
 
 @dataclass(frozen=True)
@@ -124,13 +131,21 @@ def uses(folder: Path) -> Iterator[Feature]:
     )
     for to in ("csv", "npz", "python", "c"):
         yield Feature(f"dp export --to {to}", "10,000 states", partial(export, to))
+    for name, code in ON_RUNS.items():
+        yield Feature(
+            name, "10,000 states", lambda k, code=code: timed(sys.executable, "-c", CALL.format(code), saved(k), 2)
+        )
+    for command in ("examples", "schema"):
+        yield Feature(
+            f"dp {command}", "one size", lambda _, command=command: timed(sys.executable, "-m", "dpcli", command)
+        )
     for name, (count, code) in CALLS.items():
         yield Feature(name, f"{count:,} states", partial(call, count, code))
 
 
 def work_seconds(timing: Timing) -> float:
     """The sweeps of a solve, a Python call alone, or else the whole process."""
-    result = timing.json
+    result = timing.json if timing.output[0] in "{0123456789" else {}
     if isinstance(result, float):
         return result
     return result["seconds"]["solve"] if "sweeps" in result else timing.seconds

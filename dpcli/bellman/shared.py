@@ -22,9 +22,10 @@ from dpcli.expr.graph import ONE, ZERO, Node, apply, evaluate, fold, ordered, va
 from dpcli.expr.interval import bounds, is_integer
 from dpcli.expr.linear import inputs, slope, summed, terms
 from dpcli.expr.operations import Array
+from dpcli.model.edges import edge_margin, inside
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.sampling import is_discrete
-from dpcli.model.step import Model, Motion, edge_margin, inside
+from dpcli.model.step import Model, Motion
 from dpcli.spec.problem import OUTCOME, Noise, Points, State
 from dpcli.tables.grid import Axis, Grid
 

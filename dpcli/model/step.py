@@ -23,13 +23,13 @@ from dpcli.expr.graph import (
     constant,
     element,
     fold,
-    rank,
     substitute,
     variable,
     where,
 )
 from dpcli.expr.interval import bounds, is_integer
-from dpcli.model.margins import SLACK, bounded, margin_of, sample_points, worst_of
+from dpcli.model.edges import edge_margin, inside, position_in_list, snapped, wrapped
+from dpcli.model.margins import SLACK, margin_of, sample_points, worst_of
 from dpcli.spec.problem import OUTCOME, Action, Noise, Problem, State, Stop
 from dpcli.spec.ranges import HUGE, Ranges, variable_ranges
 
@@ -169,7 +169,7 @@ class Model:
             when, *values = self._at(moved, [self.timed(node) for node in (event.when, *event.assignments.values())])
             assigned = dict(zip(event.assignments, values, strict=True))
             moved = [
-                where(when, _wrapped(state, assigned[state.name]), x) if state.name in assigned else x
+                where(when, wrapped(state, assigned[state.name]), x) if state.name in assigned else x
                 for state, x in zip(problem.states, moved, strict=True)
             ]
         moved = [snapped(state, x) for state, x in zip(problem.states, moved, strict=True)]
@@ -211,7 +211,7 @@ class Model:
 
         def stage(share: float, slopes: Sequence[Node]) -> list[Node]:
             shifted = {
-                s.name: _wrapped(s, variable(s.name) + h * share * k) for s, k in zip(flowing, slopes, strict=False)
+                s.name: wrapped(s, variable(s.name) + h * share * k) for s, k in zip(flowing, slopes, strict=False)
             }
             return substitute(lenient, shifted | {"time": STEP * problem.dt + h * share})
 
@@ -225,7 +225,7 @@ class Model:
             changes = [h * rate for rate in changes]
         new = {state.name: variable(state.name) + change for state, change in zip(flowing, changes, strict=False)}
         new |= {name: self.timed(node) for name, node in problem.next.items()}
-        moved = [_wrapped(state, new.get(state.name, variable(f"#{state.name}"))) for state in problem.states]
+        moved = [wrapped(state, new.get(state.name, variable(f"#{state.name}"))) for state in problem.states]
         cost = changes[-1] + self.timed(problem.per_step)
         return moved, cost if problem.sign > 0 else -cost
 
@@ -249,54 +249,6 @@ def _first_that_holds(stops: Sequence[Stop]) -> Node:
     for stop in reversed(stops[:-1]):
         cost = where(stop.when, stop.value, cost)
     return cost
-
-
-def _wrapped(state: State, x: Node) -> Node:
-    if not state.wraps:
-        return x
-    if state.kind == "integer":
-        return apply("wrap", x, state.low - 0.5, state.high + 0.5)
-    return apply("wrap", x, state.low, state.high)
-
-
-def position_in_list(state: State, x: Node) -> Node:
-    """The position, in file order, of the listed value nearest to x."""
-    assert state.values is not None
-    order = np.argsort(state.values)
-    if np.array_equal(state.values, np.arange(len(order))):
-        return apply("min", apply("max", apply("round", x), 0), len(order) - 1)
-    position = apply("round", rank(x, state.values[order]))
-    return position if np.all(np.diff(order) > 0) else element(order, position)
-
-
-def snapped(state: State, x: Node) -> Node:
-    """x on the nearest value that a discrete state can take, or NaN if it misses by more than rounding."""
-    if state.kind == "continuous" or state.transition is not None or x is variable(state.name):
-        return x
-    if state.values is None:
-        nearest, scale = apply("round", x), 1.0
-    else:
-        nearest, scale = element(state.values, position_in_list(state, x)), max(abs(state.low), abs(state.high))
-    return where(apply("le", apply("abs", x - nearest), SLACK * (8 * scale) + 1e-6 * scale), nearest, np.nan)
-
-
-def inside(state: State, x: Node) -> Node:
-    """x saturated at the ends that clip, and at those that forbid, which rounding may overstep."""
-    if state.kind == "listed":
-        return x
-    for op, edge, end in zip(("max", "min"), state.edges, (state.low, state.high), strict=True):
-        x = apply(op, x, end) if edge in ("clip", "forbid") else x
-    return x
-
-
-def edge_margin(state: State, x: Node) -> Node:
-    beyond = [gap for gap, edge in zip((state.low - x, x - state.high), state.edges, strict=True) if edge == "forbid"]
-    if state.kind == "listed" or not beyond:
-        return constant(-1)
-    excess = combine("max", beyond, -1)
-    if state.kind == "integer":
-        return where(apply("le", excess, 0), -1, 1)
-    return bounded(excess * (1 / (state.high - state.low)))
 
 
 def _chain_noise(state: State) -> Noise:

@@ -95,7 +95,7 @@ def solve(
     def solving_seconds() -> float:
         return earlier + time.perf_counter() - began - (CompileClock.seconds - compiled)
 
-    stack = ExitStack()
+    stack, explained = ExitStack(), False
     try:
         snapshots = method_module(options.method).solve(Model(problem), context)
         for snapshot in stack.enter_context(closing(snapshots)):
@@ -109,6 +109,7 @@ def solve(
             spent = len(result.history) >= (options.max_sweeps or math.inf)
             if snapshot.verdict or spent or time.perf_counter() - began >= (options.max_seconds or math.inf):
                 result.status, result.solution = snapshot.verdict or "limit", snapshot.solution()
+                explained = snapshot.verdict == "limit" and bool(result.warnings)
                 break
         stack.close()
         result.seconds["solve"] = solving_seconds()
@@ -122,7 +123,7 @@ def solve(
         result.warnings.append(str(failure))
     finally:
         stack.close()
-    if result.status in REMEDIES:
+    if result.status in REMEDIES and not explained:
         result.warnings.append(REMEDIES[result.status])
     result.method = context.choices.pop("method", options.method)
     result.device = "gpu" if context.device == "gpu" else "cpu"

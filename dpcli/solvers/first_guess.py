@@ -55,7 +55,7 @@ def first_guess(tables: Tables, earlier: Solution | None) -> None:
     elif options.initial_value is not None:
         tables.fill(values, model.timed(options.initial_value) * problem.sign)
     else:
-        if level := np.clip(0, *value_bounds(model)):
+        if not tables.scheme.settings.textbook and (level := np.clip(0, *value_bounds(model))):
             values[:] = level
         return
     parts = [values[part] for part in slabs([(0, grid.size)])]

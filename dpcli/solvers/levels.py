@@ -129,9 +129,9 @@ class Levels:
                     self.iteration = self._opened(0, None)  # the stated grid may never meet that state
                     self.level = self.lowest = 0
                     continue
-                if isinstance(self.iteration, Stationary) and self.iteration.wants_trial:
+                if isinstance(self.iteration, Stationary) and self.iteration.referee.wants_trial:
                     trial = self._solution_of(self.iteration)
-                    self.iteration.note_trial(
+                    self.iteration.referee.note_trial(
                         best_trial(trial)[0], float(trial.values(watched_states(trial.model)).sum())
                     )
                 yield self._snapshot(residual)

@@ -25,10 +25,6 @@ def costliness(grid: Grid) -> float:
     return grid.size * 2 ** len(grid.continuous) / COSTLY
 
 
-def sweeps_in_place(scheme: Scheme) -> bool:
-    return scheme.settings.in_place and not scheme.shared
-
-
 def has_free_cycles(model: Model) -> bool:
     """Whether a run might go on for ever at no cost. Bellman's equation then has many solutions."""
     undiscounted = discount_bound(model) == 1 and model.problem.criterion == "total"
@@ -43,7 +39,7 @@ def standard_for(scheme: Scheme, grid: Grid, recipe: Recipe, final: bool, blur: 
     loose, lost_in_blur = _loose_share(scheme, grid, recipe, final, blur), _lost_in_blur(scheme, grid, final, blur)
     early = costliness(grid) >= 1 or (loose is not None and lost_in_blur > loose)
     endless = not (problem.stops or settings.near_rest or settings.strides) and settings.length == "step"
-    synchronous = not sweeps_in_place(scheme) and problem.options.schedule != "adaptive"
+    synchronous = not scheme.in_place and problem.options.schedule != "adaptive"
     return Standard(
         tolerance=problem.options.tolerance,
         bound=bound,

@@ -64,7 +64,7 @@ def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]
 def tuning_for(scheme: Scheme, grid: Grid, rests: list["Rest"]) -> dict[str, Any]:
     model, settings = scheme.model, scheme.settings
     tuning: dict[str, Any] = {"longest": max(settings.longest, 1), "shortest": 1}
-    floor = value_bounds(model)[0]
+    floor = min(value_bounds(model)[0], 0 if settings.textbook else np.inf)  # a textbook table starts from 0
     if floor > -np.inf and model.problem.criterion == "total" and all(s.cost is ZERO for s in scheme.shared):
         tuning["floor"] = floor
     speed = 1.0

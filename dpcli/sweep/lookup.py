@@ -5,10 +5,11 @@ import math
 from dpcli.bellman.choices import Choices
 from dpcli.jit.flow import Variable, branch
 from dpcli.jit.graph import on_lanes
-from dpcli.jit.lanes import Lane, maximum, number, select
+from dpcli.jit.lanes import maximum, number, select
 from dpcli.jit.memory import Block, buffer, scalar, total
 from dpcli.jit.trace import BOOL, I32, I64
 from dpcli.model.transition import with_slack
+from dpcli.sweep.points import point_of, row_of
 from dpcli.sweep.scheme import Scheme
 from dpcli.tables.interpolation import extremes, interpolate
 
@@ -16,16 +17,10 @@ SWITCH = 0.25
 """Stored actions further apart than this share of their range lie across a switching curve, and are not blended."""
 
 
-def _point(scheme: Scheme, block: Block) -> tuple[list[Lane], dict[str, Lane]]:
-    names = scheme.model.problem.state_names
-    point = [buffer("states").shifted(scalar("plane", I64) * k).load(block) for k in range(len(names))]
-    return point, dict(zip(names, point, strict=True)) | {"step": scalar("step")}
-
-
 def read_values(scheme: Scheme, block: Block) -> None:
     """Into "out": the value, infinite where infeasible, and whether the cell straddles the feasible set's boundary."""
     model, how, stored = scheme.model, scheme.settings.interpolation, scheme.settings.real
-    point, values = _point(scheme, block)
+    point, values = point_of(scheme.model, block)
     cell = scheme.nodes.locate(point, curved=how == "cubic")
     value = maximum(
         scalar("floor"),
@@ -46,13 +41,13 @@ def read_values(scheme: Scheme, block: Block) -> None:
     stops, barred = stopped.to(BOOL), own_margin > slack
     out, unsure = buffer("out"), doubtful.get() & ~stops & ~barred & block.active
     out.store(block, select(stops, stop_cost, select(fails.get() | barred, math.inf, value)))
-    out.shifted(scalar("plane", I64)).store(block, number(unsure))
+    row_of("out", 1).store(block, number(unsure))
     total("doubtful", "sum", number(unsure))
 
 
 def read_policy(scheme: Scheme, how: str, block: Block) -> None:
     """Into "out": the stored actions, read as `how` says and held to their bounds at the state."""
-    point, values = _point(scheme, block)
+    point, values = point_of(scheme.model, block)
     cell = scheme.nodes.locate(point, curved=how == "cubic", packed=False)
     for k, action in enumerate(scheme.model.problem.actions):
         fetch = buffer("policy", scheme.settings.real).shifted(scalar("action stride", I64) * k).run
@@ -61,4 +56,4 @@ def read_policy(scheme: Scheme, how: str, block: Block) -> None:
             least, greatest = extremes(fetch, cell)
             blended = interpolate(fetch, cell, "cubic" if how == "cubic" else "multilinear")
             chosen = select(greatest - least <= SWITCH * (choices.high - choices.low), blended, chosen)
-        buffer("out").shifted(scalar("plane", I64) * k).store(block, choices.inside(chosen))
+        row_of("out", k).store(block, choices.inside(chosen))

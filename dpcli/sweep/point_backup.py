@@ -9,25 +9,12 @@ from dpcli.bellman.search import Effort
 from dpcli.bellman.segment import Future, Segment
 from dpcli.expr.operations import Array
 from dpcli.jit.kernel import Kernel
-from dpcli.jit.lanes import Lane, maximum, number
-from dpcli.jit.memory import Block, Buffer, buffer, scalar
-from dpcli.jit.trace import I64
+from dpcli.jit.lanes import maximum
+from dpcli.jit.memory import Block
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
-from dpcli.sweep.points import PointKernel
+from dpcli.sweep.points import PointKernel, point_of, row_of
 from dpcli.sweep.update import Faults, decide
-
-
-def row_of(name: str, position: Lane | int, kind: str | None = None) -> Buffer:
-    """One row of an array that has a column for each point."""
-    return buffer(name, kind).shifted(scalar("plane", I64) * number(position, I64))
-
-
-def point_of(model: Model, block: Block) -> tuple[list[Lane], dict[str, Lane]]:
-    """A block's states, in order and by name."""
-    names = model.problem.state_names
-    point = [row_of("states", k).load(block) for k in range(len(names))]
-    return point, dict(zip(names, point, strict=True)) | {"step": scalar("step")}
 
 
 def back_up(segment: Segment, future: Future, block: Block) -> None:

@@ -6,7 +6,23 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.jit.kernel import Kernel
+from dpcli.jit.lanes import Lane, number
+from dpcli.jit.memory import Block, Buffer, buffer, scalar
 from dpcli.jit.threads import run_shared
+from dpcli.jit.trace import I64
+from dpcli.model.step import Model
+
+
+def row_of(name: str, position: Lane | int, kind: str | None = None) -> Buffer:
+    """One row of an array that has a column for each point."""
+    return buffer(name, kind).shifted(scalar("plane", I64) * number(position, I64))
+
+
+def point_of(model: Model, block: Block) -> tuple[list[Lane], dict[str, Lane]]:
+    """A block's states, in order and by name."""
+    names = model.problem.state_names
+    point = [row_of("states", k).load(block) for k in range(len(names))]
+    return point, dict(zip(names, point, strict=True)) | {"step": scalar("step")}
 
 
 class PointKernel:

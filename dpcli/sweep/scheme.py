@@ -99,6 +99,11 @@ class Scheme:
         return len(self.model.problem.actions) * self.settings.pieces
 
     @property
+    def in_place(self) -> bool:
+        """A shared expectation is taken of the whole last sweep."""
+        return self.settings.in_place and not self.shared
+
+    @property
     def slack(self) -> float:
         return SINGLE_SLACK if self.settings.real == F32 else DOUBLE_SLACK
 
@@ -112,7 +117,7 @@ class Scheme:
             )
         chosen = {"interpolation": settings.interpolation} if self.grid.continuous else {}
         chosen |= {"segment": segment[settings.length], "precision": "single" if settings.real == F32 else "double"}
-        chosen["schedule"] = "in-place" if settings.in_place else "synchronous"
+        chosen["schedule"] = "in-place" if self.in_place else "synchronous"
         if self.model.noises:
             rule = settings.expectation if isinstance(expectation, Paths) else "quadrature"
             shared = ", ".join(each.state.name for each in self.shared)

@@ -259,7 +259,7 @@ class Tables:
     def restore(self, facts: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
         self.margins_active, self.unfinished = facts["margins active"], facts["unfinished"]
         self._totals = facts["totals"]
-        if facts["tile"] != self.tile:  # saved on a machine with other cores
+        if facts["tile"] != self.tile and self.scheme.settings.in_place:  # saved on a machine with other cores
             self.abandon_backup()
         if "earlier" in arrays:
             self.make_earlier()

@@ -21,7 +21,8 @@ from dpcli.jit.threads import run_shared
 from dpcli.jit.trace import BOOL, F64, I32, I64
 from dpcli.model.transition import slack, with_slack
 from dpcli.sweep.lookup import SWITCH
-from dpcli.sweep.point_backup import Backup, back_up, point_of, row_of
+from dpcli.sweep.point_backup import Backup, back_up
+from dpcli.sweep.points import point_of, row_of
 from dpcli.sweep.update import Faults
 from dpcli.tables.grid import Grid
 from dpcli.tables.interpolation import extremes, interpolate

@@ -29,6 +29,7 @@ from dpcli.model.diagnosis import diagnose
 from dpcli.model.step import Model
 from dpcli.model.transition import slack, with_slack
 from dpcli.sweep.ghosts import barely_failing, on_a_singular_end
+from dpcli.sweep.points import row_of
 from dpcli.sweep.scheme import Scheme
 
 SETTLING_SWEEPS = 50
@@ -126,7 +127,7 @@ def _update(scheme: Scheme, walk: Block) -> None:
         state = [Variable(0) for _ in model.problem.states]
         with branch(at_points):
             for k, x in enumerate(state):
-                x.set(buffer("states").shifted(scalar("plane", I64) * k).load(block))
+                x.set(row_of("states", k).load(block))
         with branch(~at_points):
             for x, node in zip(state, scheme.nodes.node(scheme.nodes.digits(block.start)), strict=True):
                 x.set(node)

@@ -13,7 +13,7 @@ from dpcli.jit.graph import last_at_or_below, on_lanes
 from dpcli.jit.lanes import Lane, clamp, floor, lane_numbers, maximum, minimum, number, select
 from dpcli.jit.memory import buffer, scalar
 from dpcli.jit.trace import ACTIVE, BOOL, I32, I64, NUMPY_TYPES
-from dpcli.model.step import position_in_list
+from dpcli.model.edges import position_in_list
 from dpcli.tables.grid import Axis, Grid
 
 

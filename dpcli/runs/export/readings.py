@@ -12,7 +12,8 @@ import numpy as np
 
 from dpcli.expr.graph import Node, Operand, apply, clip, combine, rank, variable, where
 from dpcli.expr.source import lookup
-from dpcli.model.step import STEP, position_in_list
+from dpcli.model.edges import position_in_list
+from dpcli.model.step import STEP
 from dpcli.runs.export.storage import Storage
 from dpcli.sweep.lookup import SWITCH
 from dpcli.tables.grid import Axis, Grid

@@ -1,0 +1,55 @@
+"""A state's edge rules and its discrete values, as graphs of where a step has put it."""
+
+import numpy as np
+
+from dpcli.expr.graph import Node, apply, combine, constant, element, rank, variable, where
+from dpcli.model.margins import SLACK, bounded
+from dpcli.spec.problem import State
+
+
+def wrapped(state: State, x: Node) -> Node:
+    if not state.wraps:
+        return x
+    if state.kind == "integer":
+        return apply("wrap", x, state.low - 0.5, state.high + 0.5)
+    return apply("wrap", x, state.low, state.high)
+
+
+def position_in_list(state: State, x: Node) -> Node:
+    """The position, in file order, of the listed value nearest to x."""
+    assert state.values is not None
+    order = np.argsort(state.values)
+    if np.array_equal(state.values, np.arange(len(order))):
+        return apply("min", apply("max", apply("round", x), 0), len(order) - 1)
+    position = apply("round", rank(x, state.values[order]))
+    return position if np.all(np.diff(order) > 0) else element(order, position)
+
+
+def snapped(state: State, x: Node) -> Node:
+    """x on the nearest value that a discrete state can take, or NaN if it misses by more than rounding."""
+    if state.kind == "continuous" or state.transition is not None or x is variable(state.name):
+        return x
+    if state.values is None:
+        nearest, scale = apply("round", x), 1.0
+    else:
+        nearest, scale = element(state.values, position_in_list(state, x)), max(abs(state.low), abs(state.high))
+    return where(apply("le", apply("abs", x - nearest), SLACK * (8 * scale) + 1e-6 * scale), nearest, np.nan)
+
+
+def inside(state: State, x: Node) -> Node:
+    """x saturated at the ends that clip, and at those that forbid, which rounding may overstep."""
+    if state.kind == "listed":
+        return x
+    for op, edge, end in zip(("max", "min"), state.edges, (state.low, state.high), strict=True):
+        x = apply(op, x, end) if edge in ("clip", "forbid") else x
+    return x
+
+
+def edge_margin(state: State, x: Node) -> Node:
+    beyond = [gap for gap, edge in zip((state.low - x, x - state.high), state.edges, strict=True) if edge == "forbid"]
+    if state.kind == "listed" or not beyond:
+        return constant(-1)
+    excess = combine("max", beyond, -1)
+    if state.kind == "integer":
+        return where(apply("le", excess, 0), -1, 1)
+    return bounded(excess * (1 / (state.high - state.low)))
