@@ -11,6 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 from timing import HERE, dp, show
 
@@ -34,15 +35,23 @@ def variant_of(run: dict[str, Any]) -> str:
     return re.sub(r"grid=\{.*\}", f"{torques[1]} x {torques[1]}" if torques else "continuous", label).strip()
 
 
+def curves_of(runs: list[dict[str, Any]]) -> Curves:
+    curves: Curves = defaultdict(list)
+    for run in runs:
+        seconds = np.loadtxt(Path(run["run"], "history.csv"), delimiter=",", skiprows=1, ndmin=2)[-1, 1]
+        point = float(seconds), run["starts"][0]["value"], run["starts"][0]["simulated"]
+        curves[variant_of(run)].append(point)
+        show(variant_of(run), run["sweeps"], *point)
+    return curves
+
+
 def draw(curves: Curves, file: Path) -> None:
     figure = Figure(figsize=(8, 2.8), layout="constrained")
     for column, (axes, title) in enumerate(zip(figure.subplots(1, 2), ("value", "real cost"), strict=True), 1):
         for variant, points in curves.items():
             axes.plot([point[0] for point in points], [point[column] for point in points], "o-", label=variant)
-        axes.set(xscale="log", yscale="log", xlabel="seconds solving", title=f"{title} from hanging down")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter("{x:g}")
-            axis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "235" else "")
+        wide = max(point[column] for points in curves.values() for point in points) > 500
+        axes.set(yscale="log" if wide else "linear", xlabel="seconds of sweeps", title=f"{title} from hanging down")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False, fontsize="small")
     figure.savefig(file, dpi=100, metadata={"Software": None})
 
@@ -61,9 +70,5 @@ if __name__ == "__main__":
     for name in arguments.studies:
         text = f"{common} {STUDIES[name]} --vary solver.max_seconds={arguments.seconds} -o {arguments.o}/{name}"
         print(f"\ndp {text.replace('GRID', grid)}")
-        curves: Curves = defaultdict(list)
-        for run in dp(*shlex.split(text.replace("GRID", grid))).json["runs"]:
-            point = run["seconds"]["solve"], run["starts"][0]["value"], run["starts"][0]["simulated"]
-            curves[variant_of(run)].append(point)
-            show(variant_of(run), run["sweeps"], *point)
-        draw(curves, arguments.figures / f"study-{name}.png")
+        runs = dp(*shlex.split(text.replace("GRID", grid))).json["runs"]
+        draw(curves_of(runs), arguments.figures / f"study-{name}.png")

@@ -17,7 +17,8 @@ from dpcli.solvers.error_scale import error_scales
 from dpcli.solvers.grid_solution import GridSolution
 from dpcli.trajectory.rollout import STOP, VIOLATION, Episodes, roll_out
 
-LOOK_AHEADS, TRIAL_SEGMENTS = (0.2, 0.35, 0.5, 0.75, 1.0, 1.25, 1.5), 200
+LOOK_AHEADS = (0.2, 0.35, 0.5, 0.75, 1.0, 1.25, 1.5)
+STAGES, STAGE_SEGMENTS = 20, 10
 CAUTIONS = (0.01, 0.1, 0.5, 1.0)
 """How far the policy's view of a margin moves from the interpolated one toward the worst node of the cell."""
 
@@ -132,16 +133,27 @@ def _look_ahead(solution: GridSolution, share: float) -> dict[str, Any]:
 
 def best_trial(solution: GridSolution) -> tuple[float, dict[str, Any]]:
     """For a scheme of long steps: the least real cost, summed over the starts, and the way of deciding that has it."""
-    model, tuning, trials = solution.model, solution.tuning, []
-    steps = int(TRIAL_SEGMENTS * tuning["longest"] * tuning["stride most"])
+    best: tuple[float, dict[str, Any]] = np.inf, _look_ahead(solution, LOOK_AHEADS[0])
     for share in LOOK_AHEADS:
         manner = _look_ahead(solution, share)
-        runs = roll_out(
-            model, solution.controller("auto"), model.problem.starts.T, steps=steps, threads=solution.threads
-        )
-        cost = np.where(runs.ended == VIOLATION, np.inf, runs.cost + runs.weight * solution.guess(runs.final))
-        trials.append((float(cost.sum()), manner))
-    return min(trials, key=lambda trial: trial[0])
+        if (cost := _trial(solution, best[0])) < best[0]:
+            best = cost, manner
+    return best
+
+
+def _trial(solution: GridSolution, to_beat: float) -> float:
+    """In stages, so as to end once next to nothing is left to spend, or too much has been."""
+    model, tuning, states = solution.model, solution.tuning, solution.model.problem.starts.T
+    steps, spent, weight = int(STAGE_SEGMENTS * tuning["longest"] * tuning["stride most"]), 0.0, np.ones(1)
+    for _ in range(STAGES):
+        runs = roll_out(model, solution.controller("auto"), states, steps=steps, threads=solution.threads)
+        if (runs.ended == VIOLATION).any():
+            return np.inf
+        states, spent, weight = runs.final, spent + float((weight * runs.cost).sum()), weight * runs.weight
+        left = weight * solution.guess(states)
+        if np.abs(left).sum() < 1e-3 * abs(spent) or (model.cost_range[0] >= 0 and spent > to_beat):
+            break
+    return spent + float(left.sum())
 
 
 def _choose_caution(solution: GridSolution) -> None:

@@ -62,7 +62,7 @@ def _with_what_is_left(solution: Solution, runs: Episodes) -> tuple[Array, Array
     """The table prices the rest of a run that was cut short. Also returns which runs were cut with all of it still to
     come. One that has spent nothing may be idling for ever by choice, and gets nothing."""
     problem, running = solution.model.problem, runs.ended == RUNNING
-    if problem.criterion != "total" or runs.weight is None or not running.any():
+    if problem.criterion != "total" or not running.any():
         return runs.cost, np.zeros_like(running)
     cut = running & (runs.weight == 1)
     priced = running & ~(cut & (runs.cost == 0) & bool(problem.actions))

@@ -65,7 +65,7 @@ class Episodes:
     greatest: Array
     """With `least`, the range that each state variable covered, over all episodes."""
     paths: Paths | None
-    weight: Array | None = None
+    weight: Array
     """The discount that what comes after `final` would carry."""
 
 
