@@ -35,7 +35,8 @@ def solve(ranks: int, problem: str, grid: dict[str, int], folder: Path) -> dict:
     )
     if done.returncode not in (0, 3):
         sys.exit(done.stdout.decode())
-    return json.loads(done.stdout) | {"wall": time.perf_counter() - began}
+    wall, history = time.perf_counter() - began, np.loadtxt(folder / "history.csv", delimiter=",", skiprows=1)
+    return json.loads(done.stdout) | {"wall": wall, "sweeping": history[-1, 1]}
 
 
 def time_an_exchange() -> None:
@@ -68,9 +69,9 @@ def main() -> None:
         one, many = (solve(n, options.problem, grid, Path(folder, str(n))) for n in (1, options.ranks))
         values, others = (np.load(Path(folder, str(n), "value.npy")) for n in (1, options.ranks))
         run = dpcli.load(Path(folder, "1"))
-        nanoseconds = 1e9 * one["seconds"]["solve"] / run.history["states"].sum()
+        nanoseconds = 1e9 * one["sweeping"] / run.history["states"].sum()
     print(f"{options.problem}, {one['states']:,} states, {one['sweeps']} sweeps; same bits: {(values == others).all()}")
-    for label, read in {"solving": lambda s: s["seconds"]["solve"], "whole command": lambda s: s["wall"]}.items():
+    for label, read in {"sweeping": lambda s: s["sweeping"], "whole command": lambda s: s["wall"]}.items():
         times = f"1 rank {read(one):.1f} s, {options.ranks} ranks {read(many):.1f} s"
         print(f"{label}: {times}, {read(one) / read(many):.2f} times faster")
     rate = float(subprocess.check_output([MPIEXEC, "-n", "2", sys.executable, __file__, "--exchange"]))
