@@ -8,7 +8,9 @@ import yaml
 from pytest import approx
 from solving import PROBLEMS, solve, start
 
+import dpcli
 from dpcli.model.step import Model
+from dpcli.solvers.solution import Context
 from dpcli.spec.load import load_problem
 from dpcli.trajectory.funnel import funnel_of
 from dpcli.trajectory.rest import bounded, distinct_rests
@@ -105,3 +107,33 @@ def test_the_funnel_bounds_what_the_local_policy_costs():
     real = roll_out(model, bounded(model, lambda x, _: local.actions(x)), states, steps=400).cost
     assert inside.sum() > 100
     assert (real <= bound)[inside].mean() > 0.98
+
+
+def test_values_lost_in_rounding_are_not_called_converged():
+    result = solve(BY_NAME["bigm_mdp"]["spec"], precision="single", status="limit")
+    assert "the error stopped falling" in result.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["ruin_prob", "mm1_heavy", "dispatch"])
+def test_the_shortcuts_and_the_simplex_give_the_same_bits_on_any_threads(name):
+    one, three = (solve(BY_NAME[name]["spec"], context=Context(threads=count)) for count in (1, 3))
+    assert np.array_equal(one.solution.stored.values, three.solution.stored.values)
+
+
+def test_a_solve_resumed_around_its_linear_solves_ends_with_the_same_bits(tmp_path):
+    (file := tmp_path / "queue.yaml").write_text(BY_NAME["mm1_heavy"]["spec"])
+    whole = dpcli.solve(file, output=tmp_path / "whole", report=False)
+    cut = {"solver.max_sweeps": whole.summary["sweeps"] - 3}
+    assert dpcli.solve(file, set=cut, output=tmp_path / "cut", report=False).status == "limit"
+    dpcli.solve(file, output=tmp_path / "cut", resume=True, report=False)
+    assert (tmp_path / "cut/value.npy").read_bytes() == (tmp_path / "whole/value.npy").read_bytes()
+
+
+def test_a_crowded_grid_is_saved_whole(tmp_path):
+    (file := tmp_path / "cake.yaml").write_text(BY_NAME["cake_log"]["spec"])
+    solved = dpcli.solve(file, output=tmp_path / "run", report=False).summary["starts"][0]
+    nodes, run = np.load(tmp_path / "run/axes.npz")["w"], dpcli.load(tmp_path / "run")
+    assert nodes[1] < 1e-3 * (nodes[-1] - nodes[-2])
+    assert run.value([1.0]) == solved["value"]
+    assert run.action([0.01])[0] == approx(0.05 * 0.01, rel=0.02)
+    assert run.value([0.0]) == -np.inf

@@ -175,9 +175,9 @@ class Referee:
             )
         elif ending == "drifting" and self.drifting().any():
             warnings.append("from some states, though not the starts, the total is unbounded; their value is infinite")
-        elif stalled and standard.tolerance:
+        elif stalled and (standard.tolerance or self.convergence.estimate > 0.01 * self.convergence.scale):
             warnings.append(
-                f"the error stopped falling at {self.error:.3g}, above solver.tolerance: rounding or cubic "
+                f"the error stopped falling at {self.error:.3g}, above the tolerance: rounding or cubic "
                 "interpolation allows no less; try precision: double or interpolation: multilinear"
             )
             return "limit"
