@@ -267,3 +267,23 @@ def test_the_sampling_error_is_of_the_size_of_the_real_error():
     found = [start(solve("lqg", changes, method="monte-carlo", samples=16, seed=seed)) for seed in range(6)]
     assert all(abs(one["value"] - exact) <= 3 * one["error_estimate"] for one in found), (exact, found)
     assert all(0 < one["sampling_error"] <= one["error_estimate"] for one in found)
+
+
+def test_a_shared_expectation_with_far_apart_outcomes():
+    """Its matrix is then held by rows, not in dense bands."""
+    result = solve("""
+        system:
+          states:
+            side: {values: [1, 2, 3]}
+            x: {range: [0, 2999], integer: true, edge: clip}
+          noise: {jump: {values: [-1200, 1500], probabilities: [0.25, 0.75]}}
+          next: {side: side, x: x + jump}
+        cost: {terminal: side * x^2}
+        horizon: 2
+        """)
+    x = np.arange(3000)
+    expected = x**2.0
+    for _ in range(2):
+        expected = 0.25 * expected[np.maximum(x - 1200, 0)] + 0.75 * expected[np.minimum(x + 1500, 2999)]
+    assert "once a sweep along x" in result.choices["expectation"]
+    assert values(result, [np.full(3000, 3), x]) == approx(3 * expected)

@@ -46,7 +46,8 @@ class Averager:
         for first in range(0, axis.count, BAND_ROWS):  # dense bands keep the work in BLAS
             rows = slice(first, first + BAND_ROWS)
             low, width, height = columns[rows].min(), np.ptp(columns[rows]) + 1, len(columns[rows])
-            if width > MOSTLY_EMPTY * columns.shape[1]:  # on a fine grid it would grow as the square of the nodes
+            # Mostly empty bands would grow as the square of the nodes.
+            if width > MOSTLY_EMPTY * (height + columns.shape[1]):
                 bands.append((rows, self._xp.asarray(columns[rows]), self._xp.asarray(weights[rows].astype(dtype))))
                 continue
             places = np.arange(height)[:, None] * width + columns[rows] - low
@@ -71,8 +72,9 @@ class Averager:
         def along(each: SharedAxis, cube: Any, out: Any, bands: Any, cost: Any, *_: Any) -> None:
             def product_of(part: slice, rows: slice, columns: Any, band: Any) -> None:
                 if not isinstance(columns, slice):
-                    for first in range(*part.indices(len(cube))):
-                        out[first, rows] = self._xp.matmul(band[:, None], cube[first][columns])[:, 0]
+                    count, (begin, end, _) = max(1, 16 * PIECE // (band.size * cube.shape[2])), part.indices(len(cube))
+                    for few in (slice(first, min(first + count, end)) for first in range(begin, end, count)):
+                        out[few, rows] = self._xp.matmul(band[:, None], cube[few][:, columns])[:, :, 0]
                 elif cube.shape[2] == 1:
                     self._xp.matmul(cube[part, columns, 0], band.T, out=out[part, rows, 0])
                 else:

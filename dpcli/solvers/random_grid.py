@@ -59,10 +59,10 @@ class RandomGridSolution(Solution):
 
     kind = "random-grid"
 
-    def __init__(self, model: Model, count: int, threads: int | None = None) -> None:
+    def __init__(self, model: Model, count: int, threads: int | None = None, layout: Array | None = None) -> None:
         kernel, covariance, rows = _compiled(model)
         problem, self.model, self.size = model.problem, model, count
-        self.lattice = Lattice(covariance, count, problem.options.seed)
+        self.lattice = Lattice(covariance, count, problem.options.seed, layout)
         self._backup = Backup(model, kernel.copy(), threads)
         self._backup.bind(self.lattice.arguments, KEEP)
         low, high = problem.ranges
@@ -102,16 +102,17 @@ class RandomGridSolution(Solution):
         return lambda states, step: self.backup(states, step, self.search)[1]
 
     def save(self, folder: Path) -> dict[str, Any]:
-        np.savez(folder / "random_grid.npz", states=self.points.T, tables=self.tables)
+        np.savez(folder / "random_grid.npz", states=self.points.T, tables=self.tables, layout=self.lattice.layout)
         return {"states": self.size}
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
         shape = (model.problem.horizon or 1, 2, "states")
-        tables = shaped_arrays(folder / "random_grid.npz", tables=shape)["tables"]
+        saved = shaped_arrays(folder / "random_grid.npz", tables=shape, layout=(2, len(model.problem.states)))
+        tables = saved["tables"]
         if tables.shape[-1] != settings["states"]:
             raise ValueError(f"random_grid.npz has {tables.shape[-1]} states, unlike summary.json")
-        solution = cls(model, tables.shape[-1])
+        solution = cls(model, tables.shape[-1], layout=saved["layout"])
         solution.tables[:] = tables
         return solution
 

@@ -24,9 +24,9 @@ TRIES = 48
 
 
 class Lattice:
-    """`covariance` is that of the density, in shares of the ranges."""
+    """`covariance` is that of the density, in shares of the ranges. `layout` is that of a saved lattice."""
 
-    def __init__(self, covariance: Array, count: int, seed: int) -> None:
+    def __init__(self, covariance: Array, count: int, seed: int, layout: Array | None = None) -> None:
         n, generator = len(covariance), np.random.default_rng(seed)
         heights, widths = np.linalg.eigvalsh(covariance).clip(0), np.append(0, np.geomspace(1e-9, 1, 2000))
         enough = np.sqrt(heights + widths[:, None] ** 2).prod(axis=1) >= _cover(count) ** n / count
@@ -37,7 +37,9 @@ class Lattice:
         shift, tries = generator.random(n), generator.integers(count, size=(TRIES if n > 1 else 1, n))
         tries[:, 0] = 1
         strides = max(tries, key=lambda z: self._lengths(_steps(z, count)[1 : count // 2 + 1]).min(initial=np.inf))
-        steps = _steps(strides, count)
+        self.layout = np.array([shift, strides]) if layout is None else layout
+        """The shift, and z."""
+        shift, steps = self.layout[0], _steps(self.layout[1], count)
         self.shares = (shift + steps) % 1
         basis, basis_numbers = self._basis(steps)
         near = self._reached(steps, float(np.linalg.norm(self._lengths(basis))) / 2)
