@@ -154,6 +154,9 @@ def test_a_stopped_rank_ends_the_job_and_any_number_of_ranks_resume_it(stop, vic
             time.sleep(0.005)
         for child in psutil.Process(started.pid).children(recursive=True):
             if child.environ().get("PMI_RANK", child.environ().get("PMIX_RANK")) in victims:
+                if stop == "SIGKILL":  # killed in mid-transfer, it is rank 0 and not the launcher that tells of it
+                    child.suspend()
+                    time.sleep(0.3)
                 child.send_signal(getattr(signal, stop))
         told = started.communicate(timeout=60)[0]
     assert started.returncode and ("signal 9" if stop == "SIGKILL" else "--resume") in told
