@@ -13,7 +13,6 @@ import numpy as np
 from dpcli.bellman.limits import is_plain_bound, limits
 from dpcli.expr.graph import Node, apply, clip, constant, evaluate, substitute, where
 from dpcli.expr.linear import slope
-from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
 
 FAR_WIDER, HALVINGS = 8, 64
@@ -29,8 +28,8 @@ class Span:
 
 @lru_cache(maxsize=8)
 def span_to_try(model: Model, position: int) -> Span:
-    stated = low, high = model.action_bounds[position]
-    name, (least, most) = model.problem.action_names[position], stated
+    least, most = low, high = model.action_bounds[position]
+    name = model.problem.action_names[position]
     for limit in limits(model):
         if name in limit.excess.names and is_plain_bound(model, limit) and (rise := slope(limit.excess, name)):
             edge = clip(-substitute([limit.excess], {name: 0})[0] / rise, low, high)
@@ -50,8 +49,7 @@ def _sensible(model: Model, position: int) -> Span | None:
     if not (driven and low.is_constant and high.is_constant):
         return None
     idle = {each: float(np.clip(0, *model.ranges[each])) for each in problem.action_names}
-    values = dict.fromkeys(model.noise_names, 0.0) | {key: x[:32] for key, x in model.samples.items()}
-    values |= idle | {SLACK.data: DOUBLE_SLACK}
+    values = model.few_samples() | idle
     widths, ends = np.array([state.high - state.low for state in driven])[:, None, None], []
     unmoved = np.array(evaluate(list(driven.values()), values))[:, None]
     for end in (low.data, high.data):

@@ -12,6 +12,7 @@ import numpy as np
 from dpcli.bellman.crossings import solutions
 from dpcli.expr.graph import ONE, ZERO, Node, apply, clip, evaluate, substitute, variable, where
 from dpcli.expr.linear import slope
+from dpcli.model.edges import oversteps
 from dpcli.model.step import STEP, Model
 
 MOST_REPAIRS = 24
@@ -36,8 +37,7 @@ def limits(model: Model) -> list[Limit]:
         landed = dict(zip(problem.state_names, model.before_events, strict=True))
         for state in problem.states:
             if state.kind == "continuous" and state.name in problem.next:
-                gaps = state.low - landed[state.name], landed[state.name] - state.high
-                found += [Limit(gap) for gap, edge in zip(gaps, state.edges, strict=True) if edge == "forbid"]
+                found += map(Limit, oversteps(state, landed[state.name]))
         for limit in (limit for condition in problem.final for limit in _stated(model, condition)):
             excess = substitute([limit.excess], landed | {"step": STEP + 1})[0]
             found.append(Limit(excess, limit.exact, apply("eq", STEP + 1, problem.horizon or 0)))

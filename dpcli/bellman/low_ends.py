@@ -7,7 +7,6 @@ import numpy as np
 from dpcli.bellman.action_spans import span_to_try
 from dpcli.expr.graph import Node, evaluate
 from dpcli.expr.operations import Array
-from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
 from dpcli.spec.problem import State
 
@@ -47,8 +46,7 @@ def _with_ends(model: Model) -> list[State]:
 
 def _beside(model: Model, state: State, share: float, graph: Node) -> Array:
     """`graph` at sampled states this share of the range above the end, under low, middling and high actions."""
-    values = dict.fromkeys(model.noise_names, 0.0) | {name: x[:32] for name, x in model.samples.items()}
-    values |= {state.name: state.low + share * (state.high - state.low), SLACK.data: DOUBLE_SLACK}
+    values = model.few_samples() | {state.name: state.low + share * (state.high - state.low)}
     for position, action in enumerate(model.problem.actions):
         if action.kind == "continuous":
             span = span_to_try(model, position)

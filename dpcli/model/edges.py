@@ -45,8 +45,13 @@ def inside(state: State, x: Node) -> Node:
     return x
 
 
+def oversteps(state: State, x: Node) -> list[Node]:
+    """How far x lies beyond each end that forbids."""
+    return [gap for gap, edge in zip((state.low - x, x - state.high), state.edges, strict=True) if edge == "forbid"]
+
+
 def edge_margin(state: State, x: Node) -> Node:
-    beyond = [gap for gap, edge in zip((state.low - x, x - state.high), state.edges, strict=True) if edge == "forbid"]
+    beyond = oversteps(state, x)
     if state.kind == "listed" or not beyond:
         return constant(-1)
     excess = combine("max", beyond, -1)

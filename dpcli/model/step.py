@@ -28,8 +28,9 @@ from dpcli.expr.graph import (
     where,
 )
 from dpcli.expr.interval import bounds, is_integer
+from dpcli.expr.operations import Array
 from dpcli.model.edges import edge_margin, inside, position_in_list, snapped, wrapped
-from dpcli.model.margins import SLACK, margin_of, sample_points, worst_of
+from dpcli.model.margins import DOUBLE_SLACK, SLACK, margin_of, sample_points, worst_of
 from dpcli.spec.problem import OUTCOME, Action, Noise, Problem, State, Stop
 from dpcli.spec.ranges import HUGE, Ranges, variable_ranges
 
@@ -136,6 +137,16 @@ class Model:
     def ranges(self) -> dict[str, tuple[float, float]]:
         """Bounds on every variable inside the table. An unbounded noise counts as merely huge."""
         return variable_ranges(self.problem, at_end=False) | dict.fromkeys(self.problem.noise_names, (-HUGE, HUGE))
+
+    @cached_property
+    def sampled_states(self) -> Array:
+        """Those of `samples`, one row a variable."""
+        return np.array([self.samples[name] for name in self.problem.state_names])
+
+    def few_samples(self) -> dict[str, Array | float]:
+        """All that a graph of the step needs, at few enough points to be crossed with other trials."""
+        own = {name: values[:32] for name, values in self.samples.items()}
+        return {**dict.fromkeys(self.noise_names, 0.0), **own, SLACK.data: DOUBLE_SLACK}
 
     @cached_property
     def cost_range(self) -> tuple[float, float]:

@@ -28,7 +28,7 @@ def watched_states(model: Model) -> Array:
     problem = model.problem
     if len(problem.starts):
         return problem.starts.T
-    return np.array([model.samples[name][:16] for name in problem.state_names])
+    return model.sampled_states[:, :16]
 
 
 def richardson(earlier: Array, latest: Array, factor: float, least_order: float, most_order: float) -> Array:
@@ -165,8 +165,7 @@ def _choose_caution(solution: GridSolution) -> None:
     solution.tuning["caution"] = CAUTIONS[0]
     if model.noises:
         return
-    others = np.array([model.samples[name][:23] for name in problem.state_names])
-    others = solution.grid.states(solution.grid.nearest(others))
+    others = solution.grid.states(solution.grid.nearest(model.sampled_states[:, :23]))
     states = np.concatenate([problem.starts.T, others[:, np.isfinite(solution.values(others))]], axis=1)
     faults = []
     for caution in CAUTIONS:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -103,6 +104,7 @@ def lowest_level(model: Model) -> int:
     return level
 
 
+@lru_cache(maxsize=8)
 def discount_bound(model: Model) -> float:
     """The most that one sweep's discount can be: one step's, or a whole period's."""
     problem = model.problem

@@ -28,6 +28,7 @@ from dpcli.sweep.points import PointKernel
 from dpcli.sweep.scheme import Scheme, Settings
 from dpcli.sweep.tables import step_arguments
 from dpcli.sweep.update import Faults, update_kernel
+from dpcli.trajectory.lookahead import named
 from dpcli.trajectory.rollout import Controller
 
 STALLED = 0.9
@@ -108,8 +109,7 @@ class GridSolution(Solution):
         place between the nodes, around which a coarse table is flat."""
         problem, manner = self.model.problem, for_decisions(self.tuning)
         actions, q = self._decider.best(states)
-        names = (*problem.state_names, *problem.action_names)
-        rate = evaluate([problem.running], dict(zip(names, (*states, *actions), strict=True)))[0]
+        rate = evaluate([problem.running], named(self.model, states, actions))[0]
         longest = problem.dt * manner["longest"] * manner["stride most"]
         value = self.guess(states)
         return actions, (q - value > STALLED * np.abs(rate) * longest) & (value > self._next_to_least)

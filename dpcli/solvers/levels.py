@@ -94,7 +94,7 @@ class Levels:
 
     def plan(self) -> Plan:
         grid = first_grid(self.model)
-        tuning = tuning_for(self.scheme, grid, self.rest)
+        tuning = tuning_for(self.scheme, grid, [])
         seconds = seconds_on_one_core(self.scheme, grid, self.recipe, tuning["longest"]) / self.device.cores
         memory = int(HEADROOM * grid.size * bytes_a_node(self.scheme)[1])
         return Plan(grid.size, memory, 0.5 + seconds, self._choices(0, tuning))

@@ -48,15 +48,13 @@ def with_rest(model: Model, settings: Settings) -> tuple[list["Rest"], Settings]
         or (floor := value_bounds(model)[0]) == -np.inf
     ):
         return [], settings
-    from dpcli.trajectory.funnel import funnel_of
     from dpcli.trajectory.rest import distinct_rests
 
     rests: list[Rest] = []
     for rest in distinct_rests(model):
         apart = (_cells_apart(first_grid(model), known.state[:, None], rest.state[:, None])[0] for known in rests)
         if math.isclose(rest.value, floor, rel_tol=1e-9) and min(apart, default=1) > 0.5 and len(rests) < MOST_RESTS:
-            local = rest.local if problem.dimensions >= FUNNEL_DIMENSIONS else None
-            rests.append(replace(rest, funnel=funnel_of(local)) if local else rest)
+            rests.append(rest)
     # Where there are several there may be more, and those are free only if the table may dip between its nodes.
     return rests, replace(settings, near_rest=bool(rests), dips=len(rests) > 1)
 
@@ -71,7 +69,7 @@ def tuning_for(scheme: Scheme, grid: Grid, rests: list["Rest"]) -> dict[str, Any
     if grid.continuous and not model.problem.horizon:
         values = model.samples | {noise.name: 0.0 for noise in model.noises if noise.name not in model.samples}
         moved = np.array(evaluate(model.motion.moved, values | {SLACK.data: DOUBLE_SLACK}))
-        speed = _middle(_cells_apart(grid, _states(model), moved)) + 1e-6
+        speed = _middle(_cells_apart(grid, model.sampled_states, moved)) + 1e-6
         if model.discount is ONE and model.can_fail:
             costs = np.abs(evaluate([model.motion.cost], values)[0])
             tuning["ghost penalty"] = float(costs[np.isfinite(costs)].sum() / len(costs) * max(GHOST_CELLS / speed, 1))
@@ -117,10 +115,6 @@ def _middle(distances: Array) -> float:
     return float(np.sort(np.nan_to_num(distances))[len(distances) // 2])
 
 
-def _states(model: Model) -> Array:
-    return np.array([model.samples[name] for name in model.problem.state_names])
-
-
 def _next(scheme: Scheme, values: dict[str, Any], stride: Any = 1.0) -> Array:
     return np.array(evaluate(scheme.segment.motion.moved, values | {SLACK.data: DOUBLE_SLACK, STRIDE: stride}))
 
@@ -137,7 +131,7 @@ def _cells_apart(grid: Grid, here: Array, there: Array) -> Array:
 
 def _strides(scheme: Scheme, grid: Grid) -> dict[str, Any]:
     model = scheme.model
-    problem, here = model.problem, _states(model)
+    problem, here = model.problem, model.sampled_states
     middle = {name: sum(model.ranges[name]) / 2 for name in problem.action_names}
     drifted = _next(scheme, model.samples | middle)
     authority = _middle(_cells_apart(grid, drifted, _next(scheme, model.samples)) * 0.3) ** 2 + 1e-12
@@ -168,14 +162,17 @@ def _strides(scheme: Scheme, grid: Grid) -> dict[str, Any]:
 def _rest_region(model: Model, grid: Grid, rest: "Rest") -> list[float]:
     """The largest ball, up to a few cells, on which the quadratic model keeps Bellman's equation and every bound.
     With no such model, the value is flat within about half a cell of the rest state."""
+    from dpcli.trajectory.funnel import Funnel, funnel_of
+
     widths, local, problem = np.array([axis.width for axis in grid.axes]), rest.local, model.problem
+    funnel = funnel_of(local) if local and problem.dimensions >= FUNNEL_DIMENSIONS else Funnel()
 
     def ball(radius: float, hessian: Array) -> list[float]:
-        return np.concatenate([[rest.value], rest.funnel, rest.state, 1 / (radius * widths), hessian.ravel()]).tolist()
+        return np.concatenate([[rest.value], funnel, rest.state, 1 / (radius * widths), hessian.ravel()]).tolist()
 
     if local:
         low, high = problem.ranges[..., None]
-        rays = (_states(model)[:, :64] - (low + high) / 2) / (high - low)
+        rays = (model.sampled_states[:, :64] - (low + high) / 2) / (high - low)
         rays *= widths[:, None] / np.linalg.norm(rays, axis=0)
         radii = REST_CELLS * 0.8 ** np.arange(24)
         states = rest.state[:, None] + (rays[:, None] * radii[:, None]).reshape(len(rays), -1)

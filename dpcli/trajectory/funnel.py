@@ -10,12 +10,14 @@ The last term pays for the valley's curving away from its tangent. The three num
 """
 
 import math
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.model.margins import sample_points
-from dpcli.trajectory.rest import Funnel, LocalModel, bounded
+from dpcli.trajectory.rest import LocalModel, bounded
 from dpcli.trajectory.rollout import VIOLATION, roll_out
 
 SPARE = 1.3
@@ -24,6 +26,16 @@ RADII = 0.25 * 0.75 ** np.arange(7)
 LEVELS = 0.5 ** np.arange(14)
 
 
+class Funnel(NamedTuple):
+    """With no reach there is no bound."""
+
+    spare: float = 0.0
+    level: float = 0.0
+    bend: float = 0.0
+    reach: float = 0.0
+
+
+@lru_cache(maxsize=8)
 def funnel_of(local: LocalModel) -> Funnel:
     problem = local.model.problem
     low, high = problem.ranges

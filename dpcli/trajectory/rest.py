@@ -5,8 +5,7 @@ found by Newton's method within the ranges. Without a discount its cost must als
 Gauss-Newton looks for f(x, u) = x and c = 0. The model solves the Riccati equation for the Hessian of c + b p'f.
 """
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -41,7 +40,7 @@ def bounded(model: Model, controller: Controller) -> Controller:
     return lambda states, step: np.clip(controller(states, step), *action_limits(model, states, step))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LocalModel:
     """With d = x - state: the value is value + gradient'd + d'hessian d / 2, and the action is action + gain d."""
 
@@ -74,15 +73,6 @@ class LocalModel:
         return np.clip(self.action[:, None] + self.gain @ self.offsets(states), *action_limits(self.model, states))
 
 
-class Funnel(NamedTuple):
-    """The bound that `funnel` describes. With no reach there is none."""
-
-    spare: float = 0.0
-    level: float = 0.0
-    bend: float = 0.0
-    reach: float = 0.0
-
-
 @dataclass(frozen=True)
 class Rest:
     """`value` is the cost of staying for ever or, under `criterion: average`, for one step."""
@@ -91,7 +81,6 @@ class Rest:
     action: Array
     value: float
     local: LocalModel | None
-    funnel: Funnel = field(default_factory=Funnel)
 
 
 def can_rest(model: Model) -> bool:

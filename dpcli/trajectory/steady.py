@@ -48,7 +48,7 @@ class SteadySearch:
 
     def cheap_states(self) -> Array:
         problem = self.model.problem
-        sampled = np.array([self.model.samples[name] for name in problem.state_names])[:, np.argsort(self.costs)[:5]]
+        sampled = self.model.sampled_states[:, np.argsort(self.costs)[:5]]
         low, high = self.low[: self.n], self.high[: self.n]
         return np.column_stack([np.clip(0, low, high), (low + high) / 2, sampled, problem.starts[:1].T])
 

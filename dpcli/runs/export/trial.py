@@ -44,7 +44,7 @@ class Trial:
         problem = run.problem
         self._run, self.starts = run, problem.starts.T
         if not len(problem.starts):
-            spread = np.array([run.model.samples[name] for name in problem.state_names])
+            spread = run.model.sampled_states
             self.starts = spread[:, np.isfinite(run.solution.values(spread))][:, :STAND_INS]
             warnings.append("the file lists no starts, so the costs are from states spread over the ranges")
         self._episodes = max(run.summary["simulation"]["episodes"], 1)
