@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from dpcli.solvers import driver
+from dpcli.methods import driver
 from dpcli.spec.load import load_problem
 
 PROBLEM = Path(__file__).parents[1] / "problems" / "car_on_hill.yaml"

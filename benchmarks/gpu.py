@@ -18,17 +18,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from dpcli.bellman.search import Effort
+from dpcli.grid.devices import Gpu
+from dpcli.grid.operator import Tables
+from dpcli.grid.scheme import Scheme
+from dpcli.grid.settings import first_grid, settings_for
+from dpcli.grid.sizes import slabs
 from dpcli.jit.gpu import MOST_REGISTERS
 from dpcli.jit.trace import F32
+from dpcli.methods import random_actions
 from dpcli.model.step import Model
 from dpcli.runs.examples import find_spec
-from dpcli.solvers import random_actions
-from dpcli.solvers.choices import first_grid, settings_for
 from dpcli.spec.load import load_problem
-from dpcli.sweep.devices import Gpu
-from dpcli.sweep.scheme import Scheme
-from dpcli.sweep.sizes import slabs
-from dpcli.sweep.tables import Tables
 
 ROOT = Path(__file__).parent.parent
 TEXTBOOK = {"solver.interpolation": "multilinear", "solver.segment": 1, "solver.precision": "single"}
@@ -187,7 +187,7 @@ def huge(side: int | None) -> bool:
 def tests(side: int | None) -> bool:
     Gpu()  # or the tests would pass by skipping
     return not subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-m", "", "tests/test_gpu.py"], cwd=ROOT
+        [sys.executable, "-m", "pytest", "-q", "-m", "", "tests/grid/test_gpu.py"], cwd=ROOT
     ).returncode
 
 

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+from dpcli.iterate.solution import Context
+from dpcli.methods import driver
 from dpcli.model.step import Model
-from dpcli.solvers import driver
-from dpcli.solvers.solution import Context
+from dpcli.simulate.rollout import ENDINGS, roll_out
 from dpcli.spec.load import load_problem
 from dpcli.trajectory import ddp
-from dpcli.trajectory.rest import find_rest
-from dpcli.trajectory.rollout import ENDINGS, roll_out
+from dpcli.trajectory.equilibrium import find_equilibrium
 from dpcli.trajectory.seeds import Landing, disturbed, points_of, wander
 
 PROBLEMS = Path(__file__).parent.parent / "problems"
@@ -36,7 +36,7 @@ CASES = {
 
 def direct_costs(model: Model, count: int, seed: int, threads: int | None) -> np.ndarray:
     """Optimize `count` paths of 5 to 10 seconds, each from smooth random torques, and bring each to rest."""
-    rest, generator, start = find_rest(model), np.random.default_rng(seed), model.problem.starts[0]
+    rest, generator, start = find_equilibrium(model), np.random.default_rng(seed), model.problem.starts[0]
     assert rest and rest.local
     optimizer, shape = ddp.Optimizer(model, 20, threads=threads), (len(rest.action), count)
     landing, longest = Landing(optimizer, rest.local), round(10 / model.problem.dt)

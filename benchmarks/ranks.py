@@ -40,7 +40,7 @@ def solve(ranks: int, problem: str, grid: dict[str, int], folder: Path) -> dict:
 
 
 def time_an_exchange() -> None:
-    from dpcli.sweep.ranks import Ranks
+    from dpcli.grid.mpi.ranks import Ranks
 
     ranks, (sent, received) = Ranks([]), np.ones((2, EXCHANGED), np.uint8)
     seconds = []

@@ -8,8 +8,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from dpcli.comparison.outcome import Comparison
 from dpcli.expr.parse import shown
-from dpcli.runs.comparison import Comparison
+from dpcli.iterate.solution import Context
+from dpcli.methods import driver
+from dpcli.methods.assessment import Assessment
 from dpcli.runs.examples import Spec, find_spec
 from dpcli.runs.folders import find_run, refusal
 from dpcli.runs.progress import progress_bar
@@ -17,9 +20,6 @@ from dpcli.runs.run import Run
 from dpcli.runs.saving import REPORT
 from dpcli.runs.solving import Destination, solve_and_save
 from dpcli.runs.summary import to_json
-from dpcli.solvers import driver
-from dpcli.solvers.assessment import Assessment
-from dpcli.solvers.solution import Context
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import load_problem
 from dpcli.spec.problem import Problem
@@ -89,9 +89,10 @@ def export(
     run: str | Path | Run, to: str, path: str | Path, *, policy: str | None = None, dtype: str = "float"
 ) -> dict[str, Any]:
     """Write a run as csv, npz, python or c, and return facts about what was written."""
-    from dpcli.runs import export as exporting
 
-    return exporting.export(load(run), to, Path(path), policy, dtype)
+    from dpcli import exports
+
+    return exports.export(load(run), to, Path(path), policy, dtype)
 
 
 def compare(
@@ -111,8 +112,8 @@ def compare(
 ) -> Comparison:
     """Measure runs, summaries and problems against the first. Each problem is solved once for every method, every
     combination of `vary` and every seed. `max_regression` is a share, as "1%", or an amount."""
-    from dpcli.runs.candidates import gather
-    from dpcli.runs.judging import Thresholds, judge, require_same_starts, write_junit
+    from dpcli.comparison.candidates import gather
+    from dpcli.comparison.judging import Thresholds, judge, require_same_starts, write_junit
 
     thresholds, folder = Thresholds.read(max_regression, max_slowdown), None if output is None else Path(output)
     if folder and folder.exists() and any(folder.iterdir()) and not (force and (folder / COMPARISON).is_file()):

@@ -1,16 +1,14 @@
 """Short ways for tests to solve a problem in memory."""
 
-from pathlib import Path
-
 import numpy as np
 import yaml
+from folders import PROBLEMS
 from pytest import approx
 
-from dpcli.solvers import driver
-from dpcli.solvers.solution import Context
+from dpcli.iterate.solution import Context
+from dpcli.methods import driver
+from dpcli.methods.registry import solution_class
 from dpcli.spec.load import load_problem
-
-PROBLEMS = Path(__file__).parent.parent / "problems"
 
 
 def solve(spec, changes=None, *, status="converged", context=None, **solver):
@@ -38,3 +36,13 @@ def meets(result, best, within=0.01):
     assert found["value"] == approx(best, rel=within), (best, found)
     noise = 4 * found.get("simulated_error", 0)
     assert found["simulated"] == approx(best, abs=within * abs(best) + noise), (best, found)
+
+
+def by_random_states(name, changes=None, **options):
+    return load_problem(
+        PROBLEMS / f"{name}.yaml", {"solver": {"method": "random-states", **options}, **(changes or {})}
+    )
+
+
+def reloaded(solution, folder):
+    return solution_class(solution.kind).load(solution.model, folder, solution.save(folder))

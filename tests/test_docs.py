@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 import yaml
+from folders import ROOT
 
 import dpcli
 from dpcli.cli.app import run
 
-ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}
 QUICK = ("README.md", "tutorial.md")
 BLOCK = re.compile(r"(?:as `(\S+\.yaml)`:\n\n)?^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)

@@ -3,11 +3,10 @@
 import ast
 import re
 from importlib.util import resolve_name
-from pathlib import Path
 
 import pytest
+from folders import ROOT
 
-ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "dpcli"
 LAYERS = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), re.MULTILINE)
 

@@ -5,13 +5,11 @@ import os
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
+from folders import ROOT
 
 import dpcli
-
-ROOT = Path(__file__).parent.parent
 
 
 def run(*command, cwd):

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dpcli.bellman.limits import is_plain_bound, limits
+from dpcli.bellman.action_constraints import is_plain_bound, limits
 from dpcli.expr.graph import Node, apply, clip, constant, evaluate, substitute, where
 from dpcli.expr.linear import slope
 from dpcli.model.step import Model

@@ -1,8 +1,8 @@
 """A local optimizer along each continuous action in turn. A round tries a step either way, then the vertex of the
 parabola through the three costs, or the point where the margin reaches zero or is least."""
 
-from dpcli.bellman.choices import Choices
-from dpcli.bellman.segment import Outlook
+from dpcli.bellman.action_values import ActionValues
+from dpcli.bellman.segment import QValue
 from dpcli.jit.flow import Variable, branch
 from dpcli.jit.lanes import Lane, clamp, maximum, minimum, select
 from dpcli.jit.memory import scalar
@@ -10,12 +10,12 @@ from dpcli.model.transition import slack
 
 
 class Polisher:
-    def __init__(self, choices: list[Choices], smooth: list[int]) -> None:
+    def __init__(self, choices: list[ActionValues], smooth: list[int]) -> None:
         self.choices, self.smooth = choices, smooth
         self.steps = {k: Variable(scalar("reach") * (choices[k].most - choices[k].least)) for k in smooth}
         self.places, self.values, self.margins = ([Variable(0) for _ in range(3)] for _ in range(3))
 
-    def propose(self, count: Lane, trial: list[Variable], plan: list[Variable], best: Outlook) -> None:
+    def propose(self, count: Lane, trial: list[Variable], plan: list[Variable], best: QValue) -> None:
         visit = count / 3
         phase, turn = count - visit * 3, visit - visit / len(self.smooth) * len(self.smooth)
 
@@ -49,7 +49,7 @@ class Polisher:
             if k in self.smooth:
                 self.steps[k].set(next_step.get(), where=mine)
 
-    def observe(self, count: Lane, ahead: Outlook) -> None:
+    def observe(self, count: Lane, ahead: QValue) -> None:
         phase = count - count / 3 * 3
         for slot in (1, 2):
             self.values[slot].set(ahead.value, where=phase == slot - 1)

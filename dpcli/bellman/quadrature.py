@@ -18,7 +18,7 @@ import numpy as np
 
 from dpcli.bellman.crossings import solutions
 from dpcli.expr.graph import ONE, ZERO, Node, apply, clip, constant, element, evaluate, ordered, variable, where
-from dpcli.expr.operations import COMPARISONS, Array
+from dpcli.expr.operations import COMPARISONS, JUMPS, KINKS, Array
 from dpcli.model.sampling import as_listed, continuous_value, is_discrete, is_gaussian
 from dpcli.model.step import Model
 from dpcli.spec.problem import OUTCOME, Noise
@@ -28,9 +28,7 @@ FAR_DEVIATIONS = 6.0
 RIM = 1e-12
 """A uniform draw stays this far inside its range, where a logarithm of it is finite."""
 MOST_CUTS = 6
-JUMPS = (*COMPARISONS, "sign", "floor", "ceil", "round", "mod")
 STEEP = ("log", "log10", "pow", "sqrt", "div", "tan", "asin", "acos")
-KINKS = ("min", "max", "abs", "table")
 
 
 @dataclass(frozen=True)

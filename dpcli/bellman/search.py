@@ -14,9 +14,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dpcli.bellman.choices import Choices
+from dpcli.bellman.action_values import ActionValues
 from dpcli.bellman.polish import Polisher
-from dpcli.bellman.segment import Best, Outlook
+from dpcli.bellman.segment import Best, QValue
 from dpcli.bellman.simplex import Simplex
 from dpcli.jit import maths
 from dpcli.jit.flow import Variable, branch, repeat
@@ -47,13 +47,13 @@ class Effort:
 
 @dataclass(frozen=True)
 class Found:
-    outlook: Outlook
+    outlook: QValue
     plan: list[Lane]
     safest: Lane
     """The least margin of any plan that was tried."""
 
 
-Judge = Callable[[list[Lane], Lane], tuple[Outlook, Lane]]
+Judge = Callable[[list[Lane], Lane], tuple[QValue, Lane]]
 """A plan and its segment's length (0: still to be chosen) to its outlook and the least margin on its way."""
 
 
@@ -62,7 +62,7 @@ Repair = Callable[[list[Lane]], list[Lane]]
 
 
 def search(
-    choices: list[Choices], judge: Judge, repair: Repair, kept: list[Lane], kept_length: Lane, key: Lane | None
+    choices: list[ActionValues], judge: Judge, repair: Repair, kept: list[Lane], kept_length: Lane, key: Lane | None
 ) -> Found:
     """`key` seeds the random plans; None leaves their code out."""
     keep, scanning = scalar("keep", I32), scalar("scan", I32) > 0
@@ -130,11 +130,11 @@ def search(
     found = best.get()
     margin = select(empty, 1, found.margin)
     return Found(
-        Outlook(found.value, margin, found.length), [value.get() for value in plan], select(empty, 1, safest.get())
+        QValue(found.value, margin, found.length), [value.get() for value in plan], select(empty, 1, safest.get())
     )
 
 
-def _draw(choices: list[Choices], trial: list[Variable], plan: list[Variable], key: Lane, count: Lane) -> None:
+def _draw(choices: list[ActionValues], trial: list[Variable], plan: list[Variable], key: Lane, count: Lane) -> None:
     stream = count * (len(choices) + 1)
     pick, share = maths.uniform(key, stream), scalar("local")
     local = pick < share

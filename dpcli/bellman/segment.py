@@ -35,7 +35,7 @@ TIE = 1e-14
 """In double precision, costs that differ by a smaller share are equal."""
 
 
-class Future(Protocol):
+class Continuation(Protocol):
     """A value function as the backup sees it."""
 
     def read(self, point: list[Lane]) -> tuple[Lane, Lane]:
@@ -65,7 +65,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class QValue:
     value: Lane
     margin: Lane
     length: Lane
@@ -75,7 +75,7 @@ def violation(margin: Lane) -> Lane:
     return maximum(margin - slack(), 0)
 
 
-def improves(new: Outlook, old: Outlook) -> Lane:
+def improves(new: QValue, old: QValue) -> Lane:
     """Feasibility first, then cost. What came first wins a tie, so that tied actions cannot cycle."""
     cheaper = new.value + (TIE * abs(new.value) if ACTIVE.get().target.real == F64 else 0) < old.value
     if new.margin.literal is not None:
@@ -91,10 +91,10 @@ class Best:
     def __init__(self) -> None:
         self._parts = Variable(float("inf")), Variable(float("inf")), Variable(1)
 
-    def get(self) -> Outlook:
-        return Outlook(*(part.get() for part in self._parts))
+    def get(self) -> QValue:
+        return QValue(*(part.get() for part in self._parts))
 
-    def offer(self, new: Outlook, allowed: Lane | bool = True) -> Lane:
+    def offer(self, new: QValue, allowed: Lane | bool = True) -> Lane:
         wins = improves(new, self.get()) & allowed
         for part, value in zip(self._parts, (new.value, new.margin, new.length), strict=True):
             part.set(value, where=wins)
@@ -102,8 +102,8 @@ class Best:
 
 
 def outlook(
-    segment: Segment, future: Future, start: dict[str, Lane], plan: list[Lane], length: Lane, checked: Lane
-) -> tuple[Outlook, Lane]:
+    segment: Segment, future: Continuation, start: dict[str, Lane], plan: list[Lane], length: Lane, checked: Lane
+) -> tuple[QValue, Lane]:
     """Q, and the least margin met on the way. `start` holds the state, `step` and STRIDE. A positive `length` fixes a
     ladder's. A step that is not a number is reported in the lanes that are `checked`."""
     expectation = segment.expectation
@@ -124,7 +124,7 @@ def outlook(
         worst = select(unsound, 1, worst)
         checked = checked & (on_lanes([segment.model.quit_margin], with_slack(values))[0] <= slack())
     _report(segment.model, values | dict.fromkeys(segment.model.noise_names, number(0)), unsound & checked)
-    return Outlook(
+    return QValue(
         select(unsound | still.get() if segment.rests else unsound, 0, mean.get() / mass.get()), worst, number(1)
     ), worst
 
@@ -133,7 +133,7 @@ class _Path:
     """One row of the expectation, followed along the segment."""
 
     def __init__(
-        self, segment: Segment, future: Future, start: dict[str, Lane], plan: list[Lane], checked: Lane, row: Lane
+        self, segment: Segment, future: Continuation, start: dict[str, Lane], plan: list[Lane], checked: Lane, row: Lane
     ) -> None:
         self.segment, self.future, self.start, self.plan, self.checked, self.row = (
             segment,
@@ -147,7 +147,7 @@ class _Path:
         self.weight, self.binding, self.still = Variable(1), Variable(True, BOOL), Variable(False, BOOL)
         self.overstep = Variable(0)
 
-    def follow(self, length: Lane) -> tuple[Outlook, Lane]:
+    def follow(self, length: Lane) -> tuple[QValue, Lane]:
         origin = [self.start[name] for name in self.names]
         if self.segment.length == "step":
             taken = self._leg(origin, number(0, I32), self.checked)
@@ -198,7 +198,7 @@ class _Path:
         return (
             (found, safest.get())
             if self.segment.model.can_fail
-            else (Outlook(found.value, number(-1), found.length), number(-1))
+            else (QValue(found.value, number(-1), found.length), number(-1))
         )
 
     def _leg(self, state: list[Lane], leg: Lane, checked: Lane, going: Lane | bool = True) -> Transition:
@@ -218,7 +218,7 @@ class _Path:
         _report(segment.model, values, (taken.broken & ((row.weight > 0) | row.binding) | (row.weight < 0)) & checked)
         return taken
 
-    def _close(self, point: list[Lane], cost: Lane, weight: Lane, margin: Lane, ended: Lane, legs: Lane) -> Outlook:
+    def _close(self, point: list[Lane], cost: Lane, weight: Lane, margin: Lane, ended: Lane, legs: Lane) -> QValue:
         value, later = self.future.read(point)
         if self.segment.rests:
             still = (cost == 0) & ~ended
@@ -232,7 +232,7 @@ class _Path:
             self.overstep.get() > slack(), minimum(maximum(later, 0) + self.overstep.get(), MOST_OVERSTEP), later
         )
         worst = select(ended, margin, maximum(margin, later)) if self.segment.model.can_fail else number(-1)
-        return Outlook(select(ended, cost, cost + weight * value), worst, legs)
+        return QValue(select(ended, cost, cost + weight * value), worst, legs)
 
 
 def reported_names(model: Model) -> tuple[str, ...]:

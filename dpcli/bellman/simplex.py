@@ -5,7 +5,7 @@ It starts small, around the best plan so far, so that it is over in a few tries 
 Its vertices may leave the bounds; they are judged at the nearest plan inside. It ends when the vertices' costs agree.
 """
 
-from dpcli.bellman.segment import Outlook, improves, violation
+from dpcli.bellman.segment import QValue, improves, violation
 from dpcli.jit.flow import Variable, branch
 from dpcli.jit.lanes import Lane, number, select
 from dpcli.jit.trace import ACTIVE, BOOL, F32, I32
@@ -20,7 +20,7 @@ Vertex = list[Lane]
 
 
 def _better(first: Vertex, second: Vertex) -> Lane:
-    return improves(*(Outlook(vertex[0], vertex[1], number(1)) for vertex in (first, second)))
+    return improves(*(QValue(vertex[0], vertex[1], number(1)) for vertex in (first, second)))
 
 
 class Simplex:
@@ -37,7 +37,7 @@ class Simplex:
         for entry, value in zip(self._vertices[position], vertex, strict=True):
             entry.set(value, where=where)
 
-    def propose(self, count: Lane, plan: list[Lane], best: Outlook) -> list[Lane]:
+    def propose(self, count: Lane, plan: list[Lane], best: QValue) -> list[Lane]:
         """The first tries step away from `plan` along each axis. Vertices are kept sorted, best first."""
         size = len(self._widths)
         with branch(count == 0):
@@ -51,7 +51,7 @@ class Simplex:
             tried.set(select(count < size, first, centre + self._move.get() * (centre - corners[size][k])))
         return [tried.get() for tried in self._tried]
 
-    def observe(self, count: Lane, ahead: Outlook) -> None:
+    def observe(self, count: Lane, ahead: QValue) -> None:
         """A reflection that beats the best is kept and then tried twice as far. One that does not beat the second
         worst is followed by a contraction, which is kept whatever it costs: that takes the place of shrinking."""
         size, move = len(self._widths), self._move.get()

@@ -12,7 +12,7 @@ from dpcli.cli import options, output
 from dpcli.cli.output import number
 
 if TYPE_CHECKING:
-    from dpcli.runs.comparison import Comparison
+    from dpcli.comparison.outcome import Comparison
 
 
 def compare(

@@ -12,7 +12,7 @@ def run(arguments: Sequence[str], began: float | None = None) -> int:
     if next((os.environ[name] for name in SIZES if name in os.environ), None) == "1":
         return _alone(arguments, began)
     try:
-        from dpcli.sweep.ranks import Ranks
+        from dpcli.grid.mpi.ranks import Ranks
     except (ImportError, RuntimeError) as error:  # mpi4py raises the second if it finds no MPI library
         return _refuse(f"several ranks need mpi4py and an MPI library: pip install 'dpcli[mpi]' mpich ({error})")
     ranks = Ranks(arguments)
@@ -21,10 +21,10 @@ def run(arguments: Sequence[str], began: float | None = None) -> int:
     if not ranks.agree:
         return _alone(arguments, began)
     if ranks.rank:
-        from dpcli.sweep.spread import follow
+        from dpcli.grid.mpi.spread import follow
 
         return follow(ranks)
-    from dpcli.sweep.devices import RANKS
+    from dpcli.grid.devices import RANKS
 
     RANKS.set(ranks)
     code = 1

@@ -54,6 +54,8 @@ def _truth(test: Callable[..., Array]) -> Callable[..., Array]:
 
 COMPARISONS = ("lt", "le", "eq", "ne")
 CONDITIONS = (*COMPARISONS, "and", "or", "not")
+JUMPS = (*COMPARISONS, "sign", "floor", "ceil", "round", "mod")
+KINKS = ("min", "max", "abs", "table")
 
 OPERATIONS: dict[str, Callable[..., Array]] = {
     "add": np.add,

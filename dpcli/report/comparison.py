@@ -4,12 +4,12 @@ import math
 from pathlib import Path
 from typing import Any
 
+from dpcli.comparison.outcome import Comparison, Entry
 from dpcli.model.diagnosis import NotANumber
 from dpcli.report.atlas import MOST_NUMBERS
 from dpcli.report.differences import difference_atlas
 from dpcli.report.document import Markup, notices, number, section, table, tag, write_page
 from dpcli.report.verdict import badge, place
-from dpcli.runs.comparison import Comparison, Entry
 from dpcli.spec.errors import BadInput
 
 PAGE = "comparison.html"

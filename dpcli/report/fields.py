@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.exports.saved_tables import saved_tables
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.report.atlas import FEW, Reader, atlas, dimensions
 from dpcli.report.document import packed
 from dpcli.runs.run import Run
-from dpcli.runs.tables import saved_tables
 from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Action, State
 

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from dpcli.expr.operations import Array
+from dpcli.methods.assessment import Assessment
+from dpcli.model.circles import periods, shortest
 from dpcli.report.document import packed
 from dpcli.runs.run import Run
-from dpcli.solvers.assessment import Assessment
+from dpcli.simulate.plant import RUNNING, SETTLED, STOP, VIOLATION
+from dpcli.simulate.rollout import ENDINGS, Episodes, expected_steps, roll_out
 from dpcli.spec.errors import BadInput
-from dpcli.tables.local_models import periods, shortest
-from dpcli.trajectory.rollout import ENDINGS, RUNNING, SETTLED, STOP, VIOLATION, Episodes, expected_steps, roll_out
 
 MOST_STARTS = 8
 MOST_REFINED = 3

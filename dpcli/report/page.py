@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.methods.assessment import Assessment
 from dpcli.model.diagnosis import NotANumber
 from dpcli.report.document import Markup, facts, number, packed, section, tag, write_page
 from dpcli.report.fields import landmarks, levels, run_atlas
@@ -11,7 +12,6 @@ from dpcli.report.journeys import journeys
 from dpcli.report.verdict import verdict
 from dpcli.runs.run import Run
 from dpcli.runs.saving import REPORT
-from dpcli.solvers.assessment import Assessment
 from dpcli.spec.points import words_by_value
 
 MOST_SWEEPS = 1500

@@ -8,10 +8,10 @@ from dpcli.expr.graph import Node, constant, evaluate
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.model.step import Model
+from dpcli.simulate.rollout import Controller
 from dpcli.spec.errors import BadInput
 from dpcli.spec.points import on_listed, parse_expression, word_values
 from dpcli.spec.problem import Action, Problem
-from dpcli.trajectory.rollout import Controller
 
 
 def snapped(action: Action, given: Array) -> Array:

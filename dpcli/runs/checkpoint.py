@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.iterate.solution import Checkpoint, Snapshot
+from dpcli.methods.driver import Result
 from dpcli.runs.folders import CHECKPOINT, WORK, is_in_use, refusal
 from dpcli.runs.identity import differences
 from dpcli.runs.summary import FORMAT, SUMMARY, damaged
-from dpcli.solvers.driver import Result
-from dpcli.solvers.solution import Checkpoint, Snapshot
 from dpcli.spec.errors import BadInput
 
 INTERVAL_VARIABLE = "DP_CHECKPOINT_SECONDS"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dpcli.expr.graph import Node
-from dpcli.solvers.solution import Plan
+from dpcli.iterate.solution import Plan
 from dpcli.spec.problem import Action, Noise, Problem, State
 
 _SHOWN_VALUES = 8

@@ -13,9 +13,10 @@ from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
 from dpcli.runs.atomic import replacing
+from dpcli.simulate.plant import HORIZON, STOP
+from dpcli.simulate.rollout import Episodes
 from dpcli.spec.errors import BadInput, Fault
 from dpcli.spec.problem import Problem
-from dpcli.trajectory.rollout import HORIZON, STOP, Episodes
 
 LEADING = ("start", "episode", "step", "time")
 _CHUNK_ROWS = 8192

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+from dpcli.iterate.solution import Snapshot
+from dpcli.methods.driver import Result
 from dpcli.runs.solving import Watch
-from dpcli.solvers.driver import Result
-from dpcli.solvers.solution import Snapshot
 
 DELAY_SECONDS = 0.7
 """A solve that ends sooner shows no bar, and is spared the import of rich."""

@@ -15,18 +15,18 @@ from numpy.typing import ArrayLike
 
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
+from dpcli.iterate.solution import Solution
+from dpcli.methods.driver import HISTORY_COLUMNS
+from dpcli.methods.registry import solution_class
 from dpcli.model.step import Model
 from dpcli.runs.identity import differences, fingerprint
 from dpcli.runs.quick_check import QuickCheck
 from dpcli.runs.summary import SUMMARY, damaged, read_summary
-from dpcli.solvers.driver import HISTORY_COLUMNS
-from dpcli.solvers.registry import solution_class
-from dpcli.solvers.solution import Solution
+from dpcli.simulate.rollout import Controller
 from dpcli.spec.errors import BadInput, Fault
 from dpcli.spec.load import load_problem
 from dpcli.spec.points import as_rows, checked_columns, checked_states
 from dpcli.spec.problem import Problem
-from dpcli.trajectory.rollout import Controller
 
 if TYPE_CHECKING:
     from dpcli.runs.simulation import Simulation

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from dpcli import __version__
+from dpcli.methods.assessment import Assessment
+from dpcli.methods.driver import HISTORY_COLUMNS, Result
 from dpcli.runs.checkpoint import Checkpointer
 from dpcli.runs.folders import CHECKPOINT, Claim
 from dpcli.runs.run import HISTORY, Run
 from dpcli.runs.summary import FORMAT, SUMMARY, plain, read_summary, to_json
-from dpcli.solvers.assessment import Assessment
-from dpcli.solvers.driver import HISTORY_COLUMNS, Result
 from dpcli.spec.load import save_problem
 
 REPORT = "report.html"

@@ -16,10 +16,11 @@ from dpcli.expr.parse import shown
 from dpcli.model.step import Model
 from dpcli.runs.actions import written_controller
 from dpcli.runs.paths import path_columns, read_history, write_paths
+from dpcli.simulate.plant import VIOLATION
+from dpcli.simulate.rollout import ENDINGS, Controller, Episodes, expected_steps, roll_out
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import reload
 from dpcli.spec.points import checked_states
-from dpcli.trajectory.rollout import ENDINGS, VIOLATION, Controller, Episodes, expected_steps, roll_out
 
 if TYPE_CHECKING:
     from dpcli.runs.run import Run

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from dpcli.iterate.solution import Context, Snapshot
+from dpcli.methods import driver
 from dpcli.runs.checkpoint import Checkpointer, find_checkpoint, read_checkpoint
 from dpcli.runs.folders import CHECKPOINT, OUTPUTS, Claim, claim_folder, claim_next, numbered, refusal
 from dpcli.runs.identity import differences, fingerprint, machine
 from dpcli.runs.run import Run
 from dpcli.runs.saving import Reporter, save_run
 from dpcli.runs.summary import SUMMARY
-from dpcli.solvers import driver
-from dpcli.solvers.solution import Context, Snapshot
 from dpcli.spec.errors import BadInput
 from dpcli.spec.problem import Problem
 

@@ -27,6 +27,16 @@ class Points:
     power: float = 1.0
     values: Array | None = None
 
+    def between(self, low: float, high: float) -> Array:
+        """The points, both ends included."""
+        if self.values is not None:
+            return self.values
+        if self.spacing == "log":
+            return np.geomspace(low, high, self.count)
+        if self.spacing == "power":
+            return low + (high - low) * np.linspace(0, 1, self.count) ** self.power
+        return np.linspace(low, high, self.count)
+
 
 @dataclass(frozen=True, eq=False)
 class State:

@@ -18,9 +18,9 @@ from dpcli.jit.kernel import Kernel, cpu_target
 from dpcli.jit.threads import run_shared
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
-from dpcli.tables.local_models import Models
 from dpcli.trajectory.objective import IN_TAIL, Objective
 from dpcli.trajectory.passes import FOUND, TOLD, backward, forward, scratch_rows
+from dpcli.trajectory.quadratic_models import Models
 
 LEAST_DAMPING, MOST_DAMPING = 1e-6, 1e10
 BARRIER_LEVELS = 6

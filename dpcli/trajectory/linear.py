@@ -13,13 +13,12 @@ import numpy as np
 from dpcli.expr.derive import Taylor, degrees
 from dpcli.expr.graph import ONE, Node, apply, combine, evaluate, substitute
 from dpcli.expr.operations import Array
+from dpcli.model.circles import periods, shortest
+from dpcli.model.numpy_step import FIXED, action_limits, named
 from dpcli.model.step import Model
 from dpcli.spec.problem import OUTCOME, Noise, Problem
-from dpcli.tables.local_models import periods, shortest
-from dpcli.trajectory.lookahead import named
-from dpcli.trajectory.rest import LocalModel, action_limits, find_rest
+from dpcli.trajectory.equilibrium import LocalRegulator, find_equilibrium
 from dpcli.trajectory.riccati import minimised, natural_units, stationary
-from dpcli.trajectory.steady import FIXED
 
 MOST_BACKUPS = 200_000
 STEPS_AT_ONCE = 256
@@ -56,7 +55,7 @@ def moments(noise: Noise) -> tuple[Node, Node]:
     return mean, combine("add", [(value - mean) ** 2 * chance for value, chance in outcomes], 0)
 
 
-def equilibrium(model: Model) -> LocalModel | None:
+def equilibrium(model: Model) -> LocalRegulator | None:
     """The model at the rest of the problem without its noise, its clock and its stops."""
     problem = model.problem
     means = {noise.name: moments(noise)[0] for noise in model.noises}
@@ -80,7 +79,7 @@ def equilibrium(model: Model) -> LocalModel | None:
         horizon=None,
         period=None,
     )
-    rest = find_rest(Model(twin))
+    rest = find_equilibrium(Model(twin))
     return rest.local if rest else None
 
 
@@ -127,7 +126,7 @@ Verdict = Literal["converged", "unbounded", "limit"]
 class Expansion:
     """The problem expanded about `local`'s rest or, being linear-quadratic already, about any point."""
 
-    def __init__(self, model: Model, local: LocalModel | None = None) -> None:
+    def __init__(self, model: Model, local: LocalRegulator | None = None) -> None:
         problem = model.problem
         self.model, self.n, self.m = model, len(problem.states), len(problem.actions)
         self.state, self.action = (local.state, local.action) if local else _cheap_point(model)

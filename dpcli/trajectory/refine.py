@@ -10,16 +10,17 @@ from itertools import count
 
 import numpy as np
 
-from dpcli.bellman.choices import is_continuous
+from dpcli.bellman.action_values import is_continuous
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
+from dpcli.model.circles import periods, shortest
+from dpcli.model.numpy_step import named
 from dpcli.model.step import Model
-from dpcli.tables.local_models import periods, shortest
+from dpcli.simulate.plant import STOP, VIOLATION
+from dpcli.simulate.rollout import Controller, Episodes, roll_out
 from dpcli.trajectory.ddp import Optimizer, Path, Tail
-from dpcli.trajectory.lookahead import named
+from dpcli.trajectory.equilibrium import find_equilibrium
 from dpcli.trajectory.objective import AT_HORIZON, FIRST_STOP, IN_TAIL
-from dpcli.trajectory.rest import find_rest
-from dpcli.trajectory.rollout import STOP, VIOLATION, Controller, Episodes, roll_out
 from dpcli.trajectory.seeds import PIN, Landing, disturbed, pin, points_of, retimed, spent_before, tail_values, wander
 from dpcli.trajectory.splice import evolved, variation
 
@@ -104,7 +105,7 @@ class _Search:
         if problem.horizon or own.ended[0] == STOP:
             return
         cheapest = int(np.argmin(own.paths.costs[: own.steps[0], 0]))
-        rest = find_rest(model, states[[-1, cheapest]].T) or find_rest(model)
+        rest = find_equilibrium(model, states[[-1, cheapest]].T) or find_equilibrium(model)
         if rest:
             away = (shortest(states - rest.state, periods(problem)) / self.optimizer.spans[: self.n]) ** 2
             totals = np.abs(spent_before(model, own, 0)[0]) + abs(float(own.cost[0])) * 1e-9

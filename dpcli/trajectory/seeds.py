@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from dpcli.expr.operations import Array
+from dpcli.model.circles import periods, shortest
 from dpcli.model.step import Model
-from dpcli.tables.local_models import periods, shortest
+from dpcli.simulate.rollout import Controller, Episodes, bounded
 from dpcli.trajectory.ddp import Optimizer, Path, Tail
-from dpcli.trajectory.rest import LocalModel, bounded
-from dpcli.trajectory.rollout import Controller, Episodes
+from dpcli.trajectory.equilibrium import LocalRegulator
 
 PIN = 100
 """What it costs, in typical costs, to end a whole range away from where a path is pinned."""
@@ -67,7 +67,7 @@ class Landing:
     and a path is lengthened until it ends so near that neither the model's error nor the pin counts. Of several rests,
     a path makes for the one nearest to its end. `local` and `tail` are those of the first, which is the cheapest."""
 
-    def __init__(self, optimizer: Optimizer, *rests: LocalModel) -> None:
+    def __init__(self, optimizer: Optimizer, *rests: LocalRegulator) -> None:
         model, self.rests, self.local = rests[0].model, rests, rests[0]
         self.optimizer, self.circles, self._discount = optimizer, periods(model.problem), float(model.discount.data)
         self.tails = [Tail(rest.state, rest.value, rest.gradient, rest.hessian + pin(optimizer)) for rest in rests]

@@ -7,7 +7,7 @@ from itertools import chain, islice
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.tables.local_models import shortest
+from dpcli.model.circles import shortest
 from dpcli.trajectory.ddp import Path, Tail
 from dpcli.trajectory.seeds import Landing, pin, retimed, wander
 

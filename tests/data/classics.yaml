@@ -1,10 +1,9 @@
 # Textbook problems solved with default settings. Each answer was found without dp, as `source` says.
-# `quick` ones run with the default tests. A `coarse` one has a grid or a step too wide to come within 2%.
+# A `coarse` one has a grid or a step too wide to come within 2%.
 
 - name: cake_log
   value: -79.4060973
   source: closed form, log cake eating
-  quick: true
   spec: |
     system:
       states: {w: {range: [0, 1]}}
@@ -68,7 +67,6 @@
 - name: rust_bus
   value: 3253.44442
   source: best threshold policy by linear solves
-  quick: true
   spec: |
     system:
       states: {x: {range: [0, 89], integer: true, edge: clip}}
@@ -109,7 +107,6 @@
 - name: ruin_duration
   value: 250000.0
   source: 'fair walk: k(N-k)'
-  quick: true
   spec: |
     system:
       states: {x: {range: [0, 1000], integer: true}}
@@ -228,7 +225,6 @@
 - name: mm1_heavy
   value: 48.9798572
   source: truncated geometric mean, load 0.98
-  quick: true
   spec: |
     system:
       states: {n: {range: [0, 500], integer: true, edge: clip}}
@@ -467,7 +463,6 @@
 - name: sir
   value: 46.3412225
   source: direct shooting
-  quick: true
   spec: |
     system:
       dt: 1
@@ -519,7 +514,6 @@
 - name: sat_offset
   value: 1000012.26
   source: direct shooting plus the constant
-  quick: true
   spec: |
     system:
       dt: 0.1
@@ -571,7 +565,6 @@
 - name: ramsey_cont
   value: -23.318105
   source: 'starts at the steady state: u(c*) dt / (1 - discount)'
-  quick: true
   spec: |
     system:
       dt: 0.1
@@ -600,7 +593,6 @@
 - name: frozen_lake
   value: 0.823529412
   source: 'FrozenLake 4x4, chance of the goal: 14/17'
-  quick: true
   spec: |
     parameters:
       hole: [[0,0,0,0],[0,1,0,1],[0,0,0,1],[1,0,0,0]]
@@ -880,7 +872,6 @@
 - name: almgren_chriss
   value: 153761.426
   source: linear system; everything must be sold
-  quick: true
   spec: |
     system:
       states: {x: {range: [0, 1e6]}}
@@ -992,7 +983,6 @@
 - name: reach_continuous
   value: 1.0
   source: a goal worth 1, no step cost, no discount
-  quick: true
   spec: |
     system:
       dt: 0.1
@@ -1220,7 +1210,6 @@
 - name: sethi
   value: 6.8003485
   source: direct shooting
-  quick: true
   spec: |
     system:
       dt: 0.1
@@ -1273,7 +1262,6 @@
 - name: wide_action
   value: 1.00041658
   source: Riccati; bounds of a million stand for none
-  quick: true
   spec: |
     system:
       dt: 0.1
@@ -1314,7 +1302,6 @@
 - name: cramer_lundberg
   value: 0.0297948027
   source: 'ruin chance with exponential claims: (1 - R) exp(-R u)'
-  quick: true
   spec: |
     system:
       states: {u: {range: [0, 60], edge: clip}}
@@ -1327,7 +1314,6 @@
 - name: newsvendor_exp
   value: 299.573227
   source: 'exponential demand, h = 1, p = 19: h mean log(1 + p/h)'
-  quick: true
   spec: |
     system:
       states: {x: {range: [0, 1], edge: clip}}
@@ -1481,7 +1467,6 @@
 - name: wide_range_100
   value: 1.08343747
   source: direct shooting
-  quick: true
   spec: |
     system:
       dt: 0.1
@@ -1494,7 +1479,6 @@
 - name: cake_wide
   value: -9.48244641
   source: closed form; c is bounded by the range of w alone
-  quick: true
   spec: |
     system:
       states: {w: {range: [0, 1000]}}
@@ -1574,7 +1558,6 @@
 - name: logistic_seed
   value: 18.2079587
   source: time for logistic growth from 0.001 to 0.9
-  quick: true
   spec: |
     system:
       dt: 0.05
@@ -1677,7 +1660,6 @@
 - name: bigm_queue
   value: 82.41281
   source: as naor, with 1e9 for a queue that the best policy never reaches
-  quick: true
   spec: |
     system:
       states: {n: {range: [0, 200], integer: true, edge: clip}}
@@ -1719,7 +1701,6 @@
 - name: bigm_mdp
   value: 132.247557
   source: linear solve; the third state is never entered
-  quick: true
   spec: |
     system:
       states: {s: {values: [0, 1, 2], transition: [[0.9, 0.1, 0], [0.2, 0.8, 0], [0.01, 0, 0.99]]}}
@@ -1782,7 +1763,6 @@
 - name: shares_sum
   value: 5.45454545
   source: three shares that must sum to 1
-  quick: true
   spec: |
     system:
       states: {s: {range: [0, 10]}}
@@ -1796,7 +1776,6 @@
 - name: dispatch
   value: 8981.04
   source: equal marginal cost; supply must equal demand
-  quick: true
   spec: |
     system:
       states: {fuel: {range: [0, 5000]}}
@@ -1823,7 +1802,6 @@
 - name: disc_control
   value: 4.9
   source: speed limited to a disc
-  quick: true
   spec: |
     system:
       dt: 0.05
@@ -1865,7 +1843,6 @@
 - name: exp_cost
   value: 42.5057792
   source: full speed; the cost spans 20 orders
-  quick: true
   spec: |
     system:
       states: {x: {range: [0, 50], edge: clip}}
@@ -1889,7 +1866,6 @@
 - name: budget_two_goods
   value: 7.14748035
   source: Cobb-Douglas demand
-  quick: true
   spec: |
     system:
       states: {t: {range: [0, 10], integer: true}}
@@ -1915,7 +1891,6 @@
 - name: two_generators
   value: 177.633334
   source: a kink along a + b = demand
-  quick: true
   spec: |
     system:
       states: {t: {range: [0, 5], integer: true}}
@@ -1928,7 +1903,6 @@
 - name: valley
   value: 177.514991
   source: a narrow quadratic valley
-  quick: true
   spec: |
     system:
       states: {t: {range: [0, 5], integer: true}}

@@ -1,0 +1,1 @@
+"""Comparing runs, and holding them to thresholds."""

@@ -1,0 +1,152 @@
+"""Measuring each run of a comparison against the first, and holding it to the thresholds."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+from xml.etree import ElementTree
+
+from dpcli.comparison.outcome import Check, Comparison, Entry
+from dpcli.expr.parse import shown
+from dpcli.runs.identity import differences
+from dpcli.runs.summary import plain
+from dpcli.spec.errors import BadInput
+
+ROUNDING = 1e-9
+"""A difference below this share of a cost, or of 1, is none."""
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    regression: float | None = None
+    relative: bool = False
+    slowdown: float | None = None
+
+    @classmethod
+    def read(cls, regression: str | float | None, slowdown: float | None) -> Self:
+        if slowdown is not None and not slowdown > 0:
+            raise BadInput(f"--max-slowdown is a factor above 0, such as 2, not {slowdown}")
+        if regression is None:
+            return cls(slowdown=slowdown)
+        text = str(regression).strip()
+        try:
+            limit = float(text.removesuffix("%"))
+        except ValueError:
+            limit = math.nan
+        if not math.isfinite(limit):
+            raise BadInput(f"--max-regression is a share such as 1% or an amount such as 0.5, not {shown(text)}")
+        return cls(limit / 100 if text.endswith("%") else limit, text.endswith("%"), slowdown)
+
+
+def require_same_starts(starts: dict[str, list[dict[str, float]]], thresholds: Thresholds) -> None:
+    """`starts` holds the start states of each labelled run."""
+    (first, wanted), *others = starts.items()
+    if not wanted and thresholds.regression is not None:
+        raise BadInput(f"{first} has no starts, and --max-regression compares the cost from them")
+    for label, found in others:
+        if len(found) != len(wanted) or not all(map(_same_state, found, wanted)):
+            raise BadInput(f"{label} and {first} have different starts, so their costs cannot be compared")
+
+
+def _same_state(one: dict[str, float], other: dict[str, float]) -> bool:
+    return one.keys() == other.keys() and all(math.isclose(one[k], other[k], abs_tol=1e-12) for k in one)
+
+
+def judge(entries: list[Entry], thresholds: Thresholds, warnings: list[str]) -> Comparison:
+    comparison, baseline = Comparison(entries, warnings=warnings), entries[0]
+    _share_draws(entries, warnings)
+    for entry in entries:
+        status = entry.summary["status"]
+        comparison.checks.append(Check(entry.label, "status", status == "converged", f"the status is {status}"))
+        if entry is not baseline:
+            _measure(entry, baseline)
+            warnings += _caveats(entry, baseline)
+            comparison.checks += _checks(entry, thresholds)
+    return comparison
+
+
+def _share_draws(entries: list[Entry], warnings: list[str]) -> None:
+    """Simulate again each run that met other noise than the rest. A summary alone cannot be, so it sets the draws."""
+    noisy = [entry for entry in entries if entry.summary["simulation"]["episodes"] > 1]
+    for entry in noisy:
+        setter = next((other for other in noisy if not other.run), noisy[0])
+        draws = setter.summary["simulation"]
+        if entry.summary["simulation"] == draws:
+            continue
+        if not entry.run:
+            warnings.append(f"{entry.label} and {setter.label} met different noise, so part of their gap is chance")
+            continue
+        found = entry.run.simulate(seed=draws["seed"], episodes=draws["episodes"]).trajectories
+        starts = [
+            start
+            if start["simulated"] is None
+            else start
+            | {"simulated": new["cost"], "simulated_error": new["cost_error"], "violation_rate": new["violation_rate"]}
+            for start, new in zip(entry.summary["starts"], found, strict=True)
+        ]
+        entry.summary = entry.summary | plain({"starts": starts, "simulation": draws})
+
+
+def _costs(summary: dict[str, Any]) -> list[float]:
+    sign = 1 if summary["objective"] == "cost" else -1
+    return [math.inf if start["simulated"] is None else sign * start["simulated"] for start in summary["starts"]]
+
+
+def _measure(entry: Entry, baseline: Entry) -> None:
+    gaps, shares = [], []
+    for cost, base in zip(_costs(entry.summary), _costs(baseline.summary), strict=True):
+        gap = 0.0 if math.isclose(cost, base, rel_tol=ROUNDING, abs_tol=ROUNDING**2) else cost - base
+        gaps.append(gap)
+        shares.append(gap / abs(base) if 0 < abs(base) < math.inf else gap and math.copysign(math.inf, gap))
+    entry.regression, entry.relative_regression = max(gaps, default=0.0), max(shares, default=0.0)
+    entry.slowdown = max(entry.summary["seconds"]["solve"], 1e-9) / max(baseline.summary["seconds"]["solve"], 1e-9)
+
+
+def _caveats(entry: Entry, baseline: Entry) -> list[str]:
+    own, base, found = entry.summary, baseline.summary, []
+    if changed := differences(own["fingerprint"], base["fingerprint"], model_only=True):
+        found.append(f"{entry.label} is a different model from the baseline (it differs in {', '.join(changed)})")
+    here, there = (summary["machine"] | {"device": summary["device"]} for summary in (own, base))
+    if changed := [f"{key} {here[key]} against {there.get(key)}" for key in here if here[key] != there.get(key)]:
+        found.append(f"{entry.label} ran on a different machine from the baseline ({', '.join(changed)})")
+    rate, base_rate = (max((s.get("violation_rate") or 0 for s in run["starts"]), default=0) for run in (own, base))
+    if rate > base_rate:
+        found.append(
+            f"{entry.label} breaks a constraint in {rate:.2%} of episodes and the baseline in {base_rate:.2%}; "
+            "such an episode is cut short, which may flatter its cost"
+        )
+    return found
+
+
+def _checks(entry: Entry, limits: Thresholds) -> list[Check]:
+    checks = []
+    if limits.regression is not None:
+        found = entry.relative_regression if limits.relative else entry.regression
+        amount, limit = (f"{100 * x:.4g}%" if limits.relative else f"{x:.6g}" for x in (found, limits.regression))
+        passed = found <= limits.regression + ROUNDING * abs(limits.regression)
+        checks.append(Check(entry.label, "regression", passed, f"the regression is {amount}; the limit is {limit}"))
+    if limits.slowdown is not None:
+        message = f"the slowdown is {entry.slowdown:.3g} times; the limit is {limits.slowdown:g}"
+        checks.append(Check(entry.label, "slowdown", entry.slowdown <= limits.slowdown, message))
+    return checks
+
+
+def write_junit(comparison: Comparison, file: Path) -> None:
+    """One test case a check."""
+
+    def text(given: str) -> str:
+        return "".join(c if c.isprintable() else "?" for c in given)  # XML cannot hold control characters.
+
+    counts = {"tests": str(len(comparison.checks)), "failures": str(len(comparison.failures)), "errors": "0"}
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name="dp compare")
+    seconds = {entry.label: entry.summary["seconds"]["solve"] for entry in comparison.entries}
+    for check in comparison.checks:
+        time = f"{seconds[check.label] if check.kind == 'status' else 0:.3f}"
+        case = ElementTree.SubElement(suite, "testcase", classname=text(check.label), name=check.kind, time=time)
+        if not check.passed:
+            ElementTree.SubElement(case, "failure", message=text(check.message), type=check.kind)
+    ElementTree.SubElement(suite, "system-err").text = "\n".join(map(text, comparison.warnings))
+    ElementTree.indent(root)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)

@@ -1,0 +1,145 @@
+"""The controllers that a run could be exported as: one graph an action, over the states and the step."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dpcli.exports.readings import MOST_AXES, MOST_AXES_UNASKED, Cell
+from dpcli.exports.sampling import sampled_tables
+from dpcli.exports.storage import stored_as
+from dpcli.expr.graph import ZERO, Node, apply, clip, combine, constant, variable
+from dpcli.expr.operations import Array, Data
+from dpcli.expr.source import NEAREST, lookup
+from dpcli.grid.grid import Grid
+from dpcli.grid.solution import GridSolution
+from dpcli.local.regulator import LqrSolution
+from dpcli.local.solution import LocalSolution
+from dpcli.model.circles import periods
+from dpcli.model.step import STEP, Model
+from dpcli.runs.run import Run
+from dpcli.spec.errors import BadInput
+
+MOST_ENTRIES = 60_000_000
+CAUTIOUS_NODES = 3
+
+Designs = dict[str, list[Node]]
+
+
+def designs(run: Run, policy: str | None, dtype: str, single: bool, warnings: list[str]) -> Iterator[Designs]:
+    """Rounds of designs: a later round is for when all before it break a constraint. `single` says that they will be
+    computed in single precision."""
+    solution, rounds = run.solution, _tabled(run, policy or run.problem.options.policy, dtype, warnings)
+    if isinstance(solution, LqrSolution | LocalSolution):
+        if policy not in (None, "auto") or dtype != "float":
+            warnings.append("this solution is exported as its gains, in floats, so --policy and --dtype do nothing")
+        gains = {"gains": _gains(solution)} if isinstance(solution, LqrSolution) else {"local gains": _local(solution)}
+        rounds = iter([gains])
+    for found in rounds:
+        yield {how: [_bounded(run.model, k, u, single) for k, u in enumerate(chosen)] for how, chosen in found.items()}
+
+
+def _bounded(model: Model, position: int, chosen: Node, single: bool) -> Node:
+    action, (low, high) = model.problem.actions[position], model.action_bounds[position]
+    if action.kind == "listed":
+        return chosen
+    if action.kind == "integer":
+        return clip(chosen, apply("ceil", low - 1e-6), apply("floor", high + 1e-6))
+    if single:
+        low, high = _inwards(low, 1), _inwards(high, -1)
+    return clip(chosen, low, high)
+
+
+def _inwards(end: Node, direction: int) -> Node:
+    """Spending all of a stock that was rounded up to a float would overdraw the real one."""
+    if not end.is_constant:
+        return end + apply("abs", end) * (direction * 2.0**-22)
+    rounded = np.float32(end.data)
+    inside = direction * (float(rounded) - end.data) >= 0
+    return constant(float(rounded if inside else np.nextafter(rounded, np.float32(direction * np.inf))))
+
+
+def _tabled(run: Run, policy: str, dtype: str, warnings: list[str]) -> Iterator[Designs]:
+    problem, solution, timed = run.problem, run.solution, bool(run.problem.horizon or run.problem.period)
+    if isinstance(solution, GridSolution):
+        grid, table = solution.stored.grid, solution.stored.policy
+    else:
+        sampled = sampled_tables(run, warnings, for_control=True)
+        grid, table = sampled.grid, sampled.policy.swapaxes(1, 2)
+    count, cell = len(problem.actions), Cell(grid, timed)
+    if (entries := len(table) * grid.size * count) > MOST_ENTRIES:
+        size = f"{entries:,} actions, and the limit is {MOST_ENTRIES:,}"
+        raise BadInput(f"this controller would hold {size}; solve on a coarser grid, or use --to npz")
+
+    def read(table: Array, label: str) -> Designs:
+        found: Designs = {how: [] for how in _readings(run, grid, policy)}
+        for k, (action, (low, high)) in enumerate(zip(problem.actions, run.model.action_bounds, strict=True)):
+            storage = stored_as(problem, action, table[k] if timed else table[k, 0], dtype)
+            for how, chosen in found.items():
+                chosen.append(cell.read(storage, how if action.kind == "continuous" else "nearest", high - low))
+        return {label + how: chosen for how, chosen in found.items()}
+
+    table = table[:, :count].swapaxes(0, 1).reshape(count, len(table), *grid.shape)
+    yield read(table, "")
+    if policy == "auto" and isinstance(solution, GridSolution) and (margins := solution.stored.margins) is not None:
+        margins = margins[: table.shape[1]].reshape(table.shape[1:])
+        for _ in range(CAUTIOUS_NODES if grid.continuous else 0):
+            table, margins = _spread_caution(grid, table, margins, solution.scheme.slack)
+            yield read(table, "cautious ")
+
+
+def _spread_caution(grid: Grid, table: Array, margins: Array, slack: float) -> tuple[Array, Array]:
+    """The best path often runs along the edge of the feasible set, and reading between nodes can cross it. An
+    infeasible node stores its safest action, so its neighbours take that action, and turn back a node earlier."""
+    for k, axis in enumerate(grid.axes):
+        before, around = table, margins
+        for shift in (-1, 1) if axis.points else ():
+            beside = np.arange(axis.count) + shift
+            other = around.take(beside, k + 1, mode="wrap" if axis.state.wraps else "clip")
+            yields = (other > slack) & (margins <= slack)
+            taken = before.take(beside, k + 2, mode="wrap" if axis.state.wraps else "clip")
+            table, margins = np.where(yields, taken, table), np.where(yields, other, margins)
+    return table, margins
+
+
+def _readings(run: Run, grid: Grid, policy: str) -> list[str]:
+    """Simplest first. Unless asked to, none blends an action that `grid` restricts to some points."""
+    axes, problem = len(grid.continuous), run.problem
+    smooth = [action.name for action in problem.actions if action.kind == "continuous"]
+    if not axes or not smooth or (policy == "auto" and any(name in problem.grid for name in smooth)):
+        return ["nearest"]
+    if policy != "auto" and axes > MOST_AXES[policy]:
+        raise BadInput(f"a {policy} controller takes up to {MOST_AXES[policy]} continuous states, not {axes}")
+    return [how for how, most in MOST_AXES_UNASKED.items() if axes <= most] if policy == "auto" else [policy]
+
+
+def _offsets(model: Model, centre: Sequence[Node | float]) -> list[Node]:
+    """From `centre` to the state, the short way round."""
+    problem = model.problem
+    gaps = (variable(name) - at for name, at in zip(problem.state_names, centre, strict=True))
+    return [
+        gap - circle * apply("round", gap / circle) if circle else gap
+        for gap, circle in zip(gaps, periods(problem).tolist(), strict=True)
+    ]
+
+
+def _gains(solution: LqrSolution) -> list[Node]:
+    regulator = solution.regulator
+    gains: Array = regulator.gains
+    offsets = [constant(1), *_offsets(solution.model, regulator.state.tolist())]
+    step = apply("min", STEP, len(gains) - 1) if len(gains) > 1 else ZERO
+    return [
+        combine("add", [action, *(lookup(gains, step, k, j) * x for j, x in enumerate(offsets))], 0)
+        for k, action in enumerate(regulator.action.tolist())
+    ]
+
+
+def _local(solution: LocalSolution) -> list[Node]:
+    problem, models, units = solution.model.problem, solution.table.models, solution.table.nearest.units
+    scaled = (variable(name) * (1 / unit) for name, unit in zip(problem.state_names, units.tolist(), strict=True))
+    row = apply(NEAREST, *scaled, data=Data("#points", models.states / units, (periods(problem) / units,)))
+    offsets = _offsets(solution.model, [lookup(models.states, row, j) for j in range(len(units))])
+    return [
+        lookup(models.actions, row, k)
+        + combine("add", (lookup(models.gains, row, k, j) * x for j, x in enumerate(offsets)), 0)
+        for k in range(len(problem.actions))
+    ]

@@ -1,0 +1,35 @@
+"""A grid run's `value.npy` and `policy.npy`: the user's sign, with an infinite value and NaN where infeasible."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpcli.expr.operations import Array
+from dpcli.grid.grid import Grid
+from dpcli.grid.solution import GridSolution
+from dpcli.runs.run import Run
+from dpcli.runs.summary import damaged
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Each table has a first axis for the step, of length 1 where there is no horizon or period."""
+
+    grid: Grid
+    values: Array
+    """(steps, nodes), with one more step at a horizon or period."""
+    policy: Array
+    """(steps, nodes, actions)"""
+
+
+def saved_tables(run: Run) -> Tables | None:
+    """Memory-mapped, or None where the solution is no grid."""
+    if not isinstance(solution := run.solution, GridSolution):
+        return None
+    stored, count = solution.stored, len(run.problem.actions)
+    try:
+        values, policy = (np.asarray(np.load(run.folder / f"{name}.npy", "r")) for name in ("value", "policy"))
+        shape = len(stored.policy), stored.grid.size, count
+        return Tables(stored.grid, values.reshape(stored.values.shape), policy.reshape(shape))
+    except (OSError, ValueError, EOFError) as error:
+        raise damaged(run.folder, f"its tables cannot be read ({type(error).__name__}: {error})") from error

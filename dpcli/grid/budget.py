@@ -1,0 +1,151 @@
+"""What a grid will take, known before anything is allocated."""
+
+import math
+import shutil
+from functools import lru_cache
+from pathlib import Path
+from typing import NoReturn
+
+from dpcli.bellman.search import Effort
+from dpcli.expr.graph import ordered
+from dpcli.grid.devices import Cpu, Gpu
+from dpcli.grid.grid import Grid
+from dpcli.grid.post_decision import MOST_ENTRIES
+from dpcli.grid.scheme import Scheme, Settings
+from dpcli.grid.settings import MOST_REFINED, Recipe, continuous_actions, free_axes, scanned_plans
+from dpcli.grid.sizes import bytes_a_node, node_bytes
+from dpcli.model.step import Model
+from dpcli.spec.errors import BadInput
+from dpcli.spec.problem import Options
+
+SURELY_FITS = 200_000_000
+"""Bytes below which the machine is not even asked."""
+
+HEADROOM = 1.25
+"""The coarser grid and NumPy's temporaries, on top of the tables."""
+
+COPIES_ON_DISK = 3
+"""Tables that are files, a checkpoint, and its successor or the saved run."""
+
+GPU_NODES, GPU_SECONDS = 200_000, 3.0
+"""Fewer nodes do not fill a GPU, and a shorter solve is over before CuPy has started."""
+
+MOST_ALONG_AN_AXIS = (40_000, 1100, 400)
+"""With one, two or more continuous states."""
+
+UNASKED_SECONDS, PATIENT_SECONDS = 60, 3600
+"""What one more grid may take on one core: under the default accuracy, and under one that the user chose."""
+
+REFINEMENT = 16
+"""About how much larger than the first a grid of three or more free axes ends up."""
+
+
+def gpu_that_pays(scheme: Scheme, grid: Grid, recipe: Recipe, cpu: Cpu) -> Gpu | None:
+    growth = REFINEMENT if len(free_axes(scheme.model)) >= 3 else 1
+    if grid.size * growth < GPU_NODES or scheme.model.problem.options.schedule in ("in-place", "adaptive"):
+        return None
+    if growth * seconds_on_one_core(scheme, grid, recipe, max(scheme.settings.longest, 4)) < GPU_SECONDS * cpu.cores:
+        return None
+    try:
+        gpu = Gpu(cpu.threads, cpu.ranks)
+    except BadInput:
+        return None
+    return gpu if HEADROOM * grid.size * bytes_a_node(scheme)[1] < gpu.free_bytes() else None
+
+
+def size_text(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.0f} MB"
+
+
+def refuse_the_hopeless(model: Model, settings: Settings, grid: Grid, device: Cpu) -> None:
+    """Before a scheme is made, which already lists the nodes of each axis."""
+    least = grid.size * node_bytes(model, settings, False)[0] / (device.ranks.size if device.ranks else 1)
+    if least > SURELY_FITS and least > (free := device.free_bytes()):
+        _refuse(model, grid, HEADROOM * grid.size * node_bytes(model, settings, bool(model.noises))[1], free, device)
+
+
+def needs_disk(
+    scheme: Scheme, grid: Grid, device: Cpu, scratch: Path | None, held: float = 1.0, owned: float = 1.0
+) -> tuple[bool, bool]:
+    """Whether the whole tables, and whether a rank's part of them, must be files in `scratch`. A rank has the shares
+    `held` of the values and `owned` of the policy. Refuses a grid that cannot fit at all."""
+    nodes, on_cpu = HEADROOM * grid.size, device.name == "cpu"
+    one_step, whole = (nodes * each for each in bytes_a_node(scheme))
+    if whole < SURELY_FITS:
+        return False, False
+    working, part = (nodes * each for each in bytes_a_node(scheme, held, owned)) if on_cpu else (one_step, whole)
+    free = device.free_bytes()
+    if whole < free / 2 or (whole == one_step and whole < free):
+        return False, False
+    if scratch is not None and on_cpu and working < free:
+        existing = next(folder for folder in (scratch, *scratch.absolute().parents) if folder.exists())
+        if COPIES_ON_DISK * whole < shutil.disk_usage(existing).free:
+            return True, part > free
+    if whole < free:
+        return False, False
+    _refuse(scheme.model, grid, whole, free, device)
+
+
+def _refuse(model: Model, grid: Grid, needed: float, free: int, device: Cpu) -> NoReturn:
+    room = 0.97 * grid.size * free / needed
+    continuous = math.prod(axis.count for axis in grid.continuous)
+    # Integer ranges belong to the problem, so they shrink only if coarser continuous axes are not enough.
+    enough = grid.size / continuous * 8 ** len(grid.continuous) <= room
+    axes = sorted(grid.continuous if enough else grid.axes, key=lambda axis: axis.count)
+    counts, size = {}, float(grid.size)
+    for position, axis in enumerate(axes):
+        shrunk = min(max(int(axis.count * (room / size) ** (1 / (len(axes) - position))), 2), axis.count)
+        counts[axis.state.name], size = shrunk, size * shrunk / axis.count
+    listed = ", ".join(f"{name}: {counts[name]}" for name in model.problem.state_names if name in counts)
+    remedy = f"a grid of {{{listed}}} would fit" if enough else f"states with {{{listed}}} values would fit"
+    if size > room:
+        remedy = f"at most {int(room):,} nodes would fit"
+    memory = "memory" if device.name == "cpu" else "memory on both the GPU and the host"
+    message = f"this grid of {grid.size:,} nodes needs {size_text(needed)} of {memory}, and {size_text(free)} is free"
+    raise model.problem.refuse("grid" if model.problem.grid and enough else "system.states", f"{message}; {remedy}")
+
+
+def plans_tried(scheme: Scheme, effort: Effort) -> float:
+    """At each node, in one backup."""
+    model, scanned = scheme.model, 0.0
+    if effort.scan:
+        scanned = (2 * effort.near + 1) ** scheme.slots if effort.near else _scanned(scheme)
+    return effort.keep + scanned + effort.draws + 3 * effort.polish * continuous_actions(model)
+
+
+@lru_cache(maxsize=4)
+def _scanned(scheme: Scheme) -> float:
+    return scanned_plans(scheme.model, scheme.settings.pieces)
+
+
+def seconds_a_try(scheme: Scheme, grid: Grid, legs: int) -> float:
+    """On one core, for one plan at every node. It is a formula, so that nothing decided by it depends on the load."""
+    settings, dimensions, motion = scheme.settings, len(grid.continuous), scheme.segment.motion
+    reads = {"cubic": 2**dimensions * (1 + dimensions), "multilinear": 2**dimensions}.get(
+        settings.interpolation, dimensions + 1
+    )
+    operations = len(ordered([*motion.next, motion.cost]))
+    nanoseconds = (2 + 0.5 * reads + 0.05 * operations * legs) * (2 if settings.real == "double" else 1)
+    return 1e-9 * nanoseconds * grid.size * scheme.segment.expectation.rows
+
+
+def seconds_on_one_core(scheme: Scheme, grid: Grid, recipe: Recipe, legs: int) -> float:
+    """Good to a factor of a few: the number of sweeps is a guess from the problems that have been timed."""
+    problem, search = scheme.model.problem, plans_tried(scheme, Effort(scan=1, polish=4))
+    tries = 100 if recipe.random else 200 + 10 * search if recipe.evaluations else 200 * search
+    tries = problem.horizon * search if problem.horizon else (problem.period or 1) * tries
+    return tries * seconds_a_try(scheme, grid, legs)
+
+
+def may_refine(scheme: Scheme, finer: Grid, tries: float, legs: int, device: Cpu) -> bool:
+    """Whether dp may take on `finer` unasked, if it takes as many `tries` at each node as the last grid did."""
+    memory = finer.size * bytes_a_node(scheme)[1]
+    wanted = scheme.model.problem.options.accuracy != Options.accuracy
+    seconds = tries * seconds_a_try(scheme, finer, legs) / (device.cores / 8 if device.name == "gpu" else 1)
+    return (
+        finer.size <= MOST_REFINED
+        and max(finer.shape) <= MOST_ALONG_AN_AXIS[min(len(finer.continuous), 3) - 1]
+        and all(each.axis(finer).count * each.outcome_count <= MOST_ENTRIES / 4 for each in scheme.shared)
+        and seconds <= (PATIENT_SECONDS if wanted else UNASKED_SECONDS)
+        and (memory < SURELY_FITS or memory < device.free_bytes() / 2)
+    )

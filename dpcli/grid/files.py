@@ -1,0 +1,132 @@
+"""A grid's tables as files. `value.npy` and `policy.npy` are the user's view; where some nodes are infeasible, the
+finite tables that interpolation needs and the margins are saved beside them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from dpcli.expr.graph import ONE, where
+from dpcli.expr.operations import Array
+from dpcli.grid.grid import Axis, Grid
+from dpcli.grid.scheme import Scheme
+from dpcli.jit.trace import NUMPY_TYPES
+from dpcli.model.margins import DOUBLE_SLACK, SLACK
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Every table has a first axis for the step, of length 1 where there is no horizon or period."""
+
+    grid: Grid
+    values: Array
+    """(steps, nodes), finite everywhere: minimised costs times `sign`."""
+    policy: Array
+    """(steps, actions, nodes)"""
+    margins: Array | None
+    """None where every node has a feasible future."""
+    gain: Array | None = None
+    """Under `criterion: average`, the long-run cost a step: one number, or one a node."""
+    sign: int = 1
+
+    def typical_value(self) -> float:
+        sample = self.values[0, :: max(1, self.grid.size // 997)] if self.gain is None else self.gain.ravel()
+        return float(np.sort(np.abs(sample))[len(sample) // 2])
+
+
+@contextmanager
+def _npy(file: Path, shape: tuple[int, ...], dtype: Any) -> Iterator[BinaryIO]:
+    """A stream for an array's entries in order, so that no whole copy is ever held."""
+    with file.open("wb") as stream:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(stream, header)
+        yield stream
+
+
+def _shapes(scheme: Scheme, grid: Grid) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    problem = scheme.model.problem
+    steps = problem.horizon or problem.period
+    return (steps + 1,) * bool(steps) + grid.shape if steps else grid.shape, (
+        *([steps] if steps else []),
+        *grid.shape,
+        len(problem.actions),
+    )
+
+
+def save_tables(scheme: Scheme, stored: Stored, folder: Path) -> dict[str, Any]:
+    model, grid, dtype = scheme.model, stored.grid, stored.values.dtype
+    problem, (value_shape, policy_shape) = model.problem, _shapes(scheme, grid)
+    own = where(model.stopped, -1, model.state_margin)
+    holes = stored.margins is not None or not own.is_constant or (problem.horizon is not None and model.can_fail)
+
+    def infeasible(step: int, rows: slice, flat: slice) -> Array:
+        tested = where(model.stopped, -1, model.final_margin) if step == problem.horizon else ONE * -1
+        now = step % problem.period if problem.period else step
+        margins = grid.evaluate([own, tested], rows, step=now, **{SLACK.data: DOUBLE_SLACK})
+        fails = np.maximum(*margins) > DOUBLE_SLACK
+        return fails if stored.margins is None else fails | (stored.margins[step, flat] > scheme.slack)
+
+    found = False
+    for prefix in ("", "finite_"):
+        with _npy(folder / f"{prefix}value.npy", value_shape, dtype) as values:
+            with _npy(folder / f"{prefix}policy.npy", policy_shape, dtype) as policy:
+                for step in range(len(stored.values)):
+                    for rows, flat in grid.slabs():
+                        mask = infeasible(step, rows, flat) if holes and not prefix else np.zeros(0, bool)
+                        value = stored.values[step, flat] * (stored.sign * problem.sign) + 0.0
+                        found = found or bool(mask.any())
+                        value[np.flatnonzero(mask)] = problem.sign * np.inf
+                        values.write(value.data)
+                        if step < len(stored.policy):
+                            actions = np.array(stored.policy[step, : len(problem.actions), flat].T, order="C")
+                            actions[np.flatnonzero(mask)] = np.nan
+                            policy.write(actions.ravel().data)
+        if not found:
+            break
+    if stored.margins is not None:
+        np.save(folder / "margin.npy", stored.margins.reshape(value_shape))
+    if stored.gain is not None:
+        np.save(folder / "gain.npy", problem.sign * stored.gain.reshape(grid.shape if stored.gain.ndim else ()))
+    _save_axes(folder / "axes.npz", {axis.state.name: axis.nodes for axis in grid.axes})
+    return {"finite": found, "margins": stored.margins is not None, "gain": stored.gain is not None}
+
+
+def _save_axes(file: Path, axes: Mapping[str, Array]) -> None:
+    """As `np.savez`, whose own parameters would clash with a state called `file`."""
+    from zipfile import ZipFile
+
+    with ZipFile(file, "w") as archive:
+        for name, nodes in axes.items():
+            with archive.open(f"{name}.npy", "w") as stream:
+                np.save(stream, nodes)
+
+
+def load_tables(scheme: Scheme, folder: Path, facts: Mapping[str, Any]) -> Stored:
+    """Memory-mapped. Kernels trust the shapes, so these are checked."""
+    axes = []
+    with np.load(folder / "axes.npz") as saved:
+        for axis in scheme.grid.axes:
+            count = len(saved[axis.state.name])
+            if count != axis.count and (not axis.points or axis.state.name in scheme.model.problem.grid or count < 4):
+                raise ValueError(f"axes.npz has {count} nodes for {axis.state.name}")
+            axes.append(Axis(axis.state, axis.points and replace(axis.points, count=count)))
+    grid, sign, prefix = Grid(tuple(axes)), scheme.model.problem.sign, "finite_" * facts["finite"]
+    value_shape, policy_shape = _shapes(scheme, grid)
+
+    def mapped(name: str, shape: tuple[int, ...]) -> Array:
+        table = np.load(folder / name, mmap_mode="r")
+        if table.shape != shape or table.dtype != NUMPY_TYPES[scheme.settings.real] or not table.flags.c_contiguous:
+            raise ValueError(f"{name} holds {table.dtype} of shape {table.shape}, not {shape}")
+        return np.asarray(table)
+
+    values = mapped(f"{prefix}value.npy", value_shape).reshape(-1, grid.size)
+    policy = mapped(f"{prefix}policy.npy", policy_shape).reshape(max(len(values) - 1, 1), grid.size, policy_shape[-1])
+    margins = mapped("margin.npy", value_shape).reshape(values.shape) if facts["margins"] else None
+    gain = sign * np.load(folder / "gain.npy") if facts["gain"] else None
+    if gain is not None and np.shape(gain) not in ((), grid.shape):
+        raise ValueError(f"gain.npy has shape {np.shape(gain)}, not {grid.shape}")
+    gain = gain if gain is None else gain.ravel() if np.ndim(gain) else np.asarray(gain)
+    return Stored(grid, values, policy.swapaxes(1, 2), margins, gain, sign)

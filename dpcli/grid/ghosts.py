@@ -1,0 +1,67 @@
+"""Values for the infeasible nodes that border the feasible set, which interpolation reads.
+
+A backup gives such a node the cost of its least infeasible action. That is the value's natural continuation where the
+system can recover, but it can be too low, and a policy would then gain by leaning on the boundary at every step. So
+the node is raised to the mean of its feasible neighbours, or to their straight-line continuation where that is safe:
+with a horizon, or where the node has no cost of its own. Without a discount or a horizon it may exceed that mean
+by a fixed penalty at most, since a node that never recovers would grow for ever.
+"""
+
+from collections.abc import Mapping
+from functools import reduce
+from operator import or_
+
+from dpcli.bellman.singular_ends import singular
+from dpcli.grid.scheme import Scheme
+from dpcli.jit.flow import Variable, branch, loop
+from dpcli.jit.lanes import Lane, maximum, minimum, number, select
+from dpcli.jit.memory import Block, buffer, scalar
+from dpcli.jit.trace import BOOL
+from dpcli.model.step import Model
+from dpcli.model.transition import slack
+
+
+def on_a_singular_end(model: Model, state: Mapping[str, Lane]) -> Lane:
+    return reduce(or_, (state[each.name] <= each.low for each in singular(model)), number(False, BOOL))
+
+
+def barely_failing() -> float:
+    """The margin of such a node. Everything up to it is feasible, and a greater margin would seep inward."""
+    return 1.001 * slack()
+
+
+def fill_ghosts(scheme: Scheme, block: Block) -> None:
+    """In place: it reads only feasible nodes and changes only infeasible ones, whose backups are in "own"."""
+    grid, values, margins = scheme.nodes, buffer("after"), buffer("margin after")
+    own_margin = margins.load(block)
+    with branch(block.active & (own_margin > slack())):
+        digits = grid.digits(block.start)
+        level, rise, count, lines = (Variable(0) for _ in range(4))
+
+        def neighbour(direction: Lane, distance: int) -> tuple[Lane, Lane]:
+            offset, exists = number(0, grid.index), number(True, BOOL)
+            for k, (axis, digit) in enumerate(zip(scheme.grid.axes, digits, strict=True)):
+                if axis.points:
+                    rest, size = direction / 3, grid.count(k)
+                    digit, direction = digit + (direction - rest * 3 - 1) * distance, rest
+                    exists = exists if axis.state.wraps else exists & (digit >= 0) & (digit < size)
+                    digit = select(digit < 0, digit + size, select(digit >= size, digit - size, digit))
+                offset = offset + digit.to(grid.index) * grid.stride(k)
+            return values[offset], exists & (margins[offset] <= slack())
+
+        with loop(3 ** len(scheme.grid.continuous)) as direction:
+            near, feasible = neighbour(direction, 1)
+            with branch(feasible & (own_margin > slack())):
+                far, in_line = neighbour(direction, 2)
+                level.add(select(feasible, near, 0))
+                count.add(number(feasible))
+                rise.add(select(feasible & in_line, 2 * near - far, 0))
+                lines.add(number(feasible & in_line))
+        own, hard = buffer("own").load(block), (own_margin >= 1) | (own_margin == barely_failing())
+        flat = level.get() / count.get()
+        straight = select(lines.get() > 0, rise.get() / lines.get(), flat)
+        if scheme.model.problem.horizon is not None:
+            ghost = select(hard, straight, select(lines.get() > 0, maximum(own, straight), own))
+        else:
+            ghost = maximum(flat, minimum(select(hard, straight, own), flat + scalar("ghost penalty")))
+        values.store(block, select(own_margin > slack(), select(count.get() > 0, ghost, own), values.load(block)))

@@ -1,0 +1,1 @@
+"""A grid's tables divided among the ranks of an MPI job."""

@@ -1,0 +1,143 @@
+"""How a problem is discretised on a grid: everything that its kernels are compiled from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from dpcli.bellman.expectation import MOST_ROWS, Expectation, Paths, quadrature
+from dpcli.bellman.segment import STRIDE, Segment
+from dpcli.expr.graph import ONE, Node, ordered, substitute, variable
+from dpcli.expr.operations import JUMPS
+from dpcli.grid.grid import Grid
+from dpcli.grid.lanes import GridLanes
+from dpcli.grid.post_decision import PostDecision, post_decision_states
+from dpcli.jit.trace import F32, I32, I64
+from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
+from dpcli.model.sampling import is_discrete
+from dpcli.model.step import Model, Motion
+from dpcli.spec.problem import Noise
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The solver's options with every `auto` decided. Plain data, saved with the run."""
+
+    interpolation: str
+    length: Literal["step", "fixed", "cell", "ladder"]
+    longest: int
+    """The most steps in a segment that the user asked for, or 0 where it follows the grid."""
+    strides: bool
+    """Whether a leg is one long step of the integrator, as long as suits the state."""
+    pieces: int
+    expectation: str
+    samples: int | None
+    real: str
+    in_place: bool
+    random: bool
+    near_rest: bool
+    dips: bool
+    """Whether cubic interpolation may go below all the corners of a cell."""
+    textbook: bool
+    """Whether the user fixed the interpolation, so that nothing may be read exactly instead of from the table."""
+    wide: bool
+    """Whether offsets need 64 bits."""
+
+
+def _summed_noises(model: Model, settings: Settings) -> list[Noise]:
+    """Those whose expectation is a sum over their outcomes. The others are drawn."""
+    if settings.expectation not in ("monte-carlo", "gaussian"):
+        return list(model.noises)
+    own = model.noises[: len(model.problem.noises)] if settings.expectation == "monte-carlo" else ()
+    return [noise for noise in model.noises if settings.length == "step" and is_discrete(noise) and noise not in own]
+
+
+def expectation_for(model: Model, settings: Settings, motion: Motion, later: Sequence[Node] = ()) -> Expectation:
+    """The rule for the noises of `motion`. `later` is what else a backup computes from them exactly."""
+    summed, uses = _summed_noises(model, settings), [*motion.moved, motion.cost, motion.arrives, motion.arrival_cost]
+    uses += later
+    needed = [noise for noise in summed if any(noise.name in node.names for node in (*uses, model.action_margin))]
+    nodes = None if settings.expectation in ("monte-carlo", "gaussian") else settings.samples
+    product = quadrature(model, needed, uses, nodes)
+    drawn = tuple(noise for noise in model.noises if noise not in summed)
+    samples = settings.samples if settings.expectation == "monte-carlo" else None
+    expectation = Paths(model, drawn, product, max(settings.longest, 1), samples) if drawn else product
+    if expectation.rows > MOST_ROWS:
+        raise model.problem.refuse(
+            "system.noise",
+            f"the noises have {expectation.rows:,} joint outcomes, and the limit is {MOST_ROWS:,}; "
+            "set solver.expectation to monte-carlo",
+        )
+    return expectation
+
+
+class Scheme:
+    """`grid` stands for every grid with the same kinds of axes."""
+
+    def __init__(self, model: Model, settings: Settings, grid: Grid) -> None:
+        self.model, self.settings, self.grid = model, settings, grid
+        self.index = I64 if settings.wide else I32
+        motion: Motion = model.motion_over(variable(STRIDE)) if settings.strides else model.motion
+        self.shared: tuple[PostDecision, ...] = ()
+        summed = _summed_noises(model, settings)
+        if summed:
+            smooth = settings.expectation == "auto" and not settings.textbook and settings.samples is None
+            exact = [noise for noise in summed if smooth or is_discrete(noise)]
+            motion, self.shared = post_decision_states(model, grid, exact, continuous=not settings.textbook)
+        later: list[Node] = []
+        jumps = any(node.op in JUMPS for node in ordered([model.terminal]))
+        if model.problem.horizon and self.exact_terminal and jumps:
+            later = substitute([model.terminal], dict(zip(model.problem.state_names, motion.moved, strict=True)))
+        expectation = expectation_for(model, settings, motion, later)
+        undiscounted = model.discount is ONE and model.problem.criterion == "total"
+        rests = undiscounted and not (model.problem.horizon or model.problem.period or self.shared)
+        self.segment = Segment(model, motion, expectation, settings.length, settings.pieces, rests)
+
+    @property
+    def slots(self) -> int:
+        """The actions in a plan."""
+        return len(self.model.problem.actions) * self.settings.pieces
+
+    @property
+    def in_place(self) -> bool:
+        """A shared expectation is taken of the whole last sweep."""
+        return self.settings.in_place and not self.shared
+
+    @property
+    def slack(self) -> float:
+        return SINGLE_SLACK if self.settings.real == F32 else DOUBLE_SLACK
+
+    def describe(self, tuning: Mapping[str, Any]) -> dict[str, Any]:
+        """What was chosen, for the user."""
+        settings, longest, expectation = self.settings, tuning["longest"], self.segment.expectation
+        segment = {"step": "1 step", "fixed": f"{longest} steps", "cell": "cell", "ladder": f"1 to {longest} steps"}
+        if settings.strides:
+            segment["fixed"] = "{:.3g} to {:.3g} steps".format(
+                *(longest * tuning[f"stride {end}"] for end in ("least", "most"))
+            )
+        chosen = {"interpolation": settings.interpolation} if self.grid.continuous else {}
+        chosen |= {"segment": segment[settings.length], "precision": "single" if settings.real == F32 else "double"}
+        chosen["schedule"] = "in-place" if self.in_place else "synchronous"
+        if self.model.noises:
+            rule = settings.expectation if isinstance(expectation, Paths) else "quadrature"
+            shared = ", ".join(each.state.name for each in self.shared)
+            parts = [f"{rule}, {expectation.rows} outcomes"] * (expectation.rows > 1 or not shared)
+            chosen["expectation"] = "; ".join(parts + [f"once a sweep along {shared}"] * bool(shared))
+        return chosen | ({"near rest": "local model"} if settings.near_rest else {})
+
+    @property
+    def exact_terminal(self) -> bool:
+        averaged = self.model.terminal.uses(each.state.name for each in self.shared)
+        return not (self.settings.textbook or averaged or any(each.cost.names for each in self.shared))
+
+    @cached_property
+    def nodes(self) -> GridLanes:
+        return GridLanes(self.grid, "grid", self.index)
+
+    @cached_property
+    def table(self) -> GridLanes:
+        """The grid that backups read: the states' own, but for the axes whose expectation is shared."""
+        axes = list(self.grid.axes)
+        for each in self.shared:
+            axes[each.position] = each.axis(self.grid)
+        return GridLanes(Grid(tuple(axes)), "table", self.index)

@@ -1,0 +1,54 @@
+"""The solution that `random-states` gives: local models, read from the nearest one."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from dpcli.expr.operations import Array
+from dpcli.iterate.saved import shaped_arrays
+from dpcli.iterate.solution import Solution
+from dpcli.local.table import LocalTable
+from dpcli.model.numpy_step import take_step, unless_ended
+from dpcli.model.step import Model
+from dpcli.simulate.rollout import Controller, bounded
+from dpcli.trajectory.quadratic_models import Models
+
+
+class LocalSolution(Solution):
+    kind = "local-models"
+    look_ups = 20
+
+    def __init__(self, model: Model, models: Models) -> None:
+        self.model, self.table, self.size = model, LocalTable(model.problem, models), len(models)
+
+    def values(self, states: Array, step: int = 0) -> Array:
+        return unless_ended(self.model, states, self.table.values(states.T))
+
+    def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
+        return take_step(self.model, states, actions).followed_by(self.values)
+
+    def controller(self, policy: str | None = None) -> Controller:
+        return bounded(self.model, lambda states, _: self.table.actions(states.T).T)
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        np.savez(folder / "local_models.npz", **vars(self.table.models))
+        return {}
+
+    @classmethod
+    def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
+        n, m = len(model.problem.states), len(model.problem.actions)
+        arrays = shaped_arrays(
+            folder / "local_models.npz",
+            states=("kept", n),
+            actions=("kept", m),
+            values=("kept",),
+            gradients=("kept", n),
+            hessians=("kept", n, n),
+            gains=("kept", m, n),
+        )
+        return cls(model, Models(**arrays))
+
+    def landmarks(self) -> dict[str, Array]:
+        return {"points": self.table.models.states.T}

@@ -1,0 +1,54 @@
+"""Choosing a method.
+
+A linear-quadratic problem whose bounds do not bind goes to `lqr`. Otherwise the answer is a grid: backward induction
+with a horizon; random actions where a search over all actions would be slow; else policy iteration with short
+evaluations. An option that only one method takes chooses that method.
+"""
+
+from collections.abc import Generator
+from contextlib import suppress
+
+from dpcli.grid.representation import Levels
+from dpcli.grid.settings import LARGE, SHORT_EVALUATIONS, Recipe, continuous_actions, first_grid, free_axes
+from dpcli.iterate.solution import Context, Plan, Snapshot
+from dpcli.methods import monte_carlo, random_actions, value_iteration
+from dpcli.methods.registry import method_module
+from dpcli.model.step import Model
+from dpcli.spec.errors import BadInput
+from dpcli.spec.options import methods_for
+
+GRID_DIMENSIONS = 6
+
+
+def _choose(model: Model) -> Recipe | str:
+    problem, able = model.problem, methods_for(model.problem.options)
+    stated = any(name in problem.grid for name in problem.state_names)
+    smooth = 0 < continuous_actions(model) == len(problem.actions)
+    if "lqr" in able and smooth and not stated and method_module("lqr").exact_plan(model):
+        return "lqr"
+    if "random-actions" not in able:
+        return able[0]
+    if "random-states" in able and len(free_axes(model)) > GRID_DIMENSIONS and not (model.noises or problem.horizon):
+        with suppress(BadInput):  # what it cannot take goes to a grid, which says if it does not fit
+            method_module("random-states").plan(model)
+            return "random-states"
+    large = first_grid(model).size >= LARGE or len(free_axes(model)) >= 4
+    many_actions = continuous_actions(model) > (0 if large else 2) and not model.noises
+    if "value-iteration" not in able or (many_actions and not problem.horizon and problem.options.tolerance is None):
+        return random_actions.RECIPE
+    if problem.horizon:
+        return monte_carlo.RECIPE if problem.options.expectation == "monte-carlo" else value_iteration.RECIPE
+    return SHORT_EVALUATIONS
+
+
+def plan(model: Model) -> Plan:
+    chosen = _choose(model)
+    return method_module(chosen).plan(model) if isinstance(chosen, str) else Levels(model, Context(), chosen).plan()
+
+
+def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
+    chosen = _choose(model)
+    if isinstance(chosen, str):
+        context.choices["method"] = chosen
+        return method_module(chosen).solve(model, context)
+    return Levels(model, context, chosen).snapshots()

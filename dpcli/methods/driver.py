@@ -1,0 +1,134 @@
+"""The one loop that runs every method. It owns the limits, the history and the status."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from typing import Any
+
+from dpcli.iterate.solution import Context, Plan, Snapshot, Solution
+from dpcli.jit.kernel import CompileClock
+from dpcli.methods.assessment import Assessment, assess
+from dpcli.methods.registry import method_module
+from dpcli.model.diagnosis import NotANumber
+from dpcli.model.step import Model
+from dpcli.spec.problem import Problem
+
+REMEDIES = {
+    "limit": "the sweeps or seconds ran out before the values settled; raise solver.max_sweeps or solver.max_seconds",
+    "unbounded": "the total grows without bound; add a discount, a horizon or a stop, or use criterion: average",
+    "infeasible": "no policy keeps to the constraints and ranges from at least one start",
+    "violated": "the policy breaks a constraint from at least one start; a finer grid may help",
+}
+
+HISTORY_COLUMNS = ("sweep", "seconds", "states", "residual", "error")
+
+
+@dataclass
+class Result:
+    """`solution` is None where the status is not-a-number, and `assessment` also where it is unbounded."""
+
+    problem: Problem
+    status: str = "limit"
+    method: str = "auto"
+    device: str = "cpu"
+    solution: Solution | None = None
+    assessment: Assessment | None = None
+    last: Snapshot | None = None
+    history: list[tuple[float, ...]] = field(default_factory=list)
+    """One row of HISTORY_COLUMNS a sweep."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    choices: dict[str, Any] = field(default_factory=dict)
+
+    def summary(self) -> dict[str, Any]:
+        """The `solve` object, in the user's sign, less `run` and `seconds.total`. It may hold non-finite numbers."""
+        last = self.last
+        return {
+            "status": self.status,
+            "method": self.method,
+            "device": self.device,
+            "states": last.states if last else 0,
+            "sweeps": len(self.history),
+            "residual": last.residual if last else None,
+            "error_bound": last.error if last else None,
+            "seconds": dict(self.seconds),
+            "choices": self.choices,
+            "warnings": self.warnings,
+            "starts": [self._start(i) for i in range(len(self.problem.starts))],
+        }
+
+    def _start(self, i: int) -> dict[str, Any]:
+        problem, found = self.problem, self.assessment
+        entry: dict[str, Any] = {"state": dict(zip(problem.state_names, problem.starts[i].tolist(), strict=True))}
+        if not found or not self.last:
+            return entry | {"value": None, "action": dict.fromkeys(problem.action_names), "simulated": None}
+        entry["value"] = problem.sign * float(found.value[i]) + 0.0
+        entry["action"] = dict(zip(problem.action_names, (found.action[:, i] + 0.0).tolist(), strict=True))
+        entry["simulated"] = problem.sign * float(found.simulated[i]) + 0.0
+        extras = {
+            "simulated_error": found.simulated_error,
+            "violation_rate": None if found.simulated_error is None else found.violation_rate,
+            "error_estimate": found.error_estimate(self.last.discretisation_error),
+            "sampling_error": self.last.sampling_error,
+        }
+        return entry | {key: float(values[i]) for key, values in extras.items() if values is not None}
+
+
+def plan(problem: Problem) -> Plan:
+    """What a solve would choose and take. Raises BadInput for whatever a solve would refuse before its first sweep."""
+    return method_module(problem.options.method).plan(Model(problem))
+
+
+def solve(
+    problem: Problem,
+    context: Context | None = None,
+    watch: Callable[[Snapshot, Result], None] | None = None,
+    history: list[tuple[float, ...]] | None = None,
+) -> Result:
+    """Run the problem's method. `watch` sees every sweep; `history` is that of the run which `context` resumes."""
+    context, options = context or Context(), problem.options
+    result = Result(problem, history=list(history or []), warnings=context.warnings, choices=context.choices)
+    began, compiled, earlier = time.perf_counter(), CompileClock.seconds, history[-1][1] if history else 0.0
+
+    def solving_seconds() -> float:
+        return earlier + time.perf_counter() - began - (CompileClock.seconds - compiled)
+
+    stack, explained = ExitStack(), False
+    try:
+        snapshots = method_module(options.method).solve(Model(problem), context)
+        for snapshot in stack.enter_context(closing(snapshots)):
+            error = math.nan if snapshot.error is None else snapshot.error
+            result.history.append(
+                (len(result.history) + 1, solving_seconds(), snapshot.states, snapshot.residual, error)
+            )
+            result.last = snapshot
+            if watch:
+                watch(snapshot, result)
+            spent = len(result.history) >= (options.max_sweeps or math.inf)
+            if snapshot.verdict or spent or time.perf_counter() - began >= (options.max_seconds or math.inf):
+                result.status, result.solution = snapshot.verdict or "limit", snapshot.solution()
+                explained = snapshot.verdict == "limit" and bool(result.warnings)
+                break
+        stack.close()
+        result.seconds["solve"] = solving_seconds()
+        if result.solution and result.status != "unbounded":
+            result.assessment = assess(result.solution, context.threads)
+            result.warnings += result.assessment.warnings
+            if result.status == "converged":
+                result.status = result.assessment.status or "converged"
+    except NotANumber as failure:
+        result.status, result.solution = "not-a-number", None
+        result.warnings.append(str(failure))
+    finally:
+        stack.close()
+    if result.status in REMEDIES and not explained:
+        result.warnings.append(REMEDIES[result.status])
+    result.method = context.choices.pop("method", options.method)
+    result.device = "gpu" if context.device == "gpu" else "cpu"
+    result.seconds = {
+        "compile": CompileClock.seconds - compiled,
+        "solve": result.seconds.get("solve", solving_seconds()),
+    }
+    return result

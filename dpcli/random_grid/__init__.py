@@ -1,0 +1,1 @@
+"""A value function on sampled states: its operator, its refinement and its files."""

@@ -1,0 +1,203 @@
+"""Running a policy on the stated problem, in double precision, many episodes at once.
+
+Arrays here hold one row a variable and one column an episode. Costs are minimised costs, as in the model.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpcli.expr.operations import Array
+from dpcli.model.numpy_step import action_limits
+from dpcli.model.sampling import random_draws
+from dpcli.model.step import Model
+from dpcli.simulate.plant import (
+    COST,
+    ENDED,
+    RUNNING,
+    SETTLED,
+    STEP_COST,
+    STEPS,
+    WEIGHT,
+    Plant,
+)
+
+Controller = Callable[[Array, int], Array]
+"""States (one row a state variable) and the step to actions (one row an action). It may reuse the array it returns."""
+
+ENDINGS = ("steps", "stop", "violation", "horizon", "settled")
+
+MOST_STEPS = 20_000
+AVERAGED_STEPS = 2_000
+NEGLIGIBLE = 1e-5
+"""A run with no end is cut where what is left is about this share of its cost."""
+
+
+@dataclass(frozen=True)
+class Paths:
+    """Step by step, each with a last axis for the episode. Entries past an episode's own `steps` mean nothing."""
+
+    states: Array
+    """(steps + 1, states, episodes)"""
+    actions: Array
+    noises: Array
+    """In the order of `Model.noises`: the problem's own, then the next value of each Markov chain."""
+    costs: Array
+    """(steps, episodes): undiscounted; a step that reaches a stop includes the stop's cost, discounted by one step."""
+
+
+@dataclass(frozen=True)
+class Episodes:
+    cost: Array
+    """Discounted and summed, or the mean a step under `criterion: average`."""
+    steps: Array
+    ended: Array
+    """Positions in ENDINGS."""
+    final: Array
+    least: Array
+    greatest: Array
+    """With `least`, the range that each state variable covered, over all episodes."""
+    paths: Paths | None
+    weight: Array
+    """The discount that what comes after `final` would carry."""
+
+
+def expected_steps(model: Model) -> int:
+    """About how long an episode under noise runs."""
+    problem = model.problem
+    if problem.horizon is None and model.discount.is_constant and model.discount.data < 1:
+        return min(MOST_STEPS, 1 + int(math.log(NEGLIGIBLE) / math.log(max(model.discount.data, 1e-9))))
+    return problem.horizon or AVERAGED_STEPS
+
+
+def roll_out(
+    model: Model,
+    controller: Controller,
+    starts: Array,
+    *,
+    episodes: int = 1,
+    steps: int | None = None,
+    first_step: int = 0,
+    seed: int = 0,
+    history: Array | None = None,
+    record: bool = False,
+    threads: int | None = None,
+) -> Episodes:
+    """`episodes` runs from each column of `starts`, start by start. Every start meets the same draws, which depend only
+    on `seed` and `episodes`. `history` (one row a step) replays the problem's own noises. With `steps` a run takes
+    that many unless it ends first; without, one that has no end is cut when it has settled."""
+    problem, average = model.problem, model.problem.criterion == "average"
+    plant = Plant(model, np.repeat(np.asarray(starts, float), episodes, axis=1), history is not None, threads)
+    states, ledger, generator = plant.states, plant.ledger, np.random.default_rng(seed) if model.noises else None
+    limits = [steps, None if history is None else len(history), problem.horizon and problem.horizon - first_step]
+    stated = min((limit for limit in limits if limit is not None), default=None)
+    cycles = -(-AVERAGED_STEPS // (5 * (problem.period or 1))) * (problem.period or 1)
+    limit = stated if stated is not None else 5 * cycles if average else MOST_STEPS
+    settling = _Settling(model, states) if stated is None and not average else None
+    log: list[tuple[Array, ...]] = []
+
+    def clock(taken: int) -> int:
+        return first_step + taken if problem.horizon else (first_step + taken) % (problem.period or 1)
+
+    taken, running, warm_up = 0, plant.count, np.zeros((2, plant.count))
+    midway: Array | None = None
+    while running and taken < limit:
+        step, before = clock(taken), states.copy() if record else states
+        if generator and running < plant.count:  # chance can leave a few episodes running long after the rest
+            live = ledger[ENDED] == RUNNING
+            plant.actions[:, live] = controller(states.compress(live, axis=1), step)
+        else:
+            plant.actions[:] = controller(states, step)
+        if generator:
+            plant.draws.reshape(len(model.noises), -1, episodes)[:] = random_draws(model, generator, episodes)[:, None]
+        if history is not None:
+            plant.draws[: len(problem.noises)] = history[taken][:, None]
+        running, taken = plant.advance(step), taken + 1
+        if record:
+            log.append((before, plant.actions.copy(), plant.noises.copy(), ledger[STEP_COST].copy()))
+        if settling and running and not settling.goes_on(taken, states, ledger):
+            running = 0
+        if average and stated is None and taken == cycles:
+            warm_up = ledger[[COST, STEPS]] * (ledger[ENDED] == RUNNING)
+        if average and stated is None and not generator and taken == 3 * cycles:
+            midway = ledger[COST].copy()
+        if midway is not None and taken == limit and 5 * limit <= MOST_STEPS:
+            first, second = midway - warm_up[0], ledger[COST] - midway
+            if (np.abs(first - second) > 0.1 * np.abs(second)).any():  # the way to the long run is longer than that
+                cycles, limit, warm_up = limit, 5 * limit, ledger[[COST, STEPS]] * (ledger[ENDED] == RUNNING)
+    if running:
+        plant.advance(clock(taken), moving=False)
+    cost = (ledger[COST] - warm_up[0]) / np.maximum(ledger[STEPS] - warm_up[1], 1) if average else ledger[COST]
+    ranges = plant.least.min(axis=1, initial=np.inf), plant.greatest.max(axis=1, initial=-np.inf)
+    paths = _paths(plant, log) if record else None
+    return Episodes(cost, ledger[STEPS].astype(int), ledger[ENDED].astype(int), states, *ranges, paths, ledger[WEIGHT])
+
+
+def _paths(plant: Plant, log: list[tuple[Array, ...]]) -> Paths:
+    blanks = (plant.states, plant.actions, plant.noises, plant.ledger[STEP_COST])
+    past = [np.array([row[i] for row in log]).reshape(len(log), *blank.shape) for i, blank in enumerate(blanks)]
+    return Paths(np.concatenate([past[0], plant.states[None]]), *past[1:])
+
+
+class _Settling:
+    """Ends the runs that have nothing more to tell, judging them over windows that grow with the run.
+
+    Under a discount, a run ends when its weight is negligible. Without noise it also ends once it has stayed in one
+    small place for a whole window, if that window cost next to nothing or, under a discount, the same as the last
+    would have; the discounted cost of staying there for ever is then added. A policy that dithers about its goal at
+    a small cost for ever is cut when it has dithered for three times as long as it took to get there.
+    """
+
+    def __init__(self, model: Model, states: Array) -> None:
+        self._random = bool(model.noises)
+        self._cycle = model.problem.period or 1
+        self._spans = np.array([[max(state.high - state.low, 1e-300)] for state in model.problem.states])
+        self._circles = np.array([[state.wraps] for state in model.problem.states])
+        self._endless = not model.problem.stops
+        self._still_since = np.zeros(states.shape[1])
+        self._rate = np.full(states.shape[1], np.nan)
+        self._open_window(0, states, np.array([[0.0], [1.0]]))
+
+    def _open_window(self, taken: int, states: Array, ledger: Array) -> None:
+        self._opened, self._closes = taken, taken + -(-max(24, taken // 96 * 12) // self._cycle) * self._cycle
+        self._anchor, self._reach = states.copy(), np.zeros_like(states)
+        self._cost, self._weight = ledger[COST].copy(), ledger[WEIGHT].copy()
+
+    def goes_on(self, taken: int, states: Array, ledger: Array) -> bool:
+        if not self._random and taken % 4 == 0:
+            away = np.abs(states - self._anchor) / self._spans
+            np.maximum(self._reach, np.where(self._circles, np.minimum(away, 1 - away), away), out=self._reach)
+        if taken < self._closes:
+            return True
+        settled = ledger[WEIGHT] < NEGLIGIBLE
+        if not self._random:
+            settled |= self._at_rest(taken, ledger)
+        elif self._endless and taken >= AVERAGED_STEPS:
+            settled |= ledger[WEIGHT] == 1
+        ledger[ENDED, settled & (ledger[ENDED] == RUNNING)] = SETTLED
+        self._open_window(taken, states, ledger)
+        return bool((ledger[ENDED] == RUNNING).any())
+
+    def _at_rest(self, taken: int, ledger: Array) -> Array:
+        reach, spent = self._reach.max(axis=0), ledger[COST] - self._cost
+        self._still_since = np.where(reach < 0.02, self._still_since, taken)
+        with np.errstate(all="ignore"):
+            rate = spent / (self._weight - ledger[WEIGHT])
+            tail = np.where(self._weight > ledger[WEIGHT], rate * ledger[WEIGHT], 0)
+            doubt = np.where(self._weight > ledger[WEIGHT], (rate - self._rate) * ledger[WEIGHT], spent)
+        self._rate, scale = rate, np.abs(ledger[COST] + tail)
+        quiet = (reach < (1e-4 if self._endless else 1e-12)) & (np.abs(doubt) <= NEGLIGIBLE * scale)
+        dithers = (taken >= 4 * self._still_since + 400) & (np.abs(doubt) <= 0.003 * scale) & (scale > 0)
+        rests = (ledger[ENDED] == RUNNING) & (quiet | (dithers & self._endless))
+        ledger[COST] += np.where(rests, tail, 0)
+        return rests
+
+
+def bounded(model: Model, controller: Controller) -> Controller:
+    """`controller` with its actions clipped to their bounds."""
+    if all(end.is_constant for ends in model.action_bounds for end in ends):
+        low, high = action_limits(model, np.zeros((len(model.problem.states), 1)))
+        return lambda states, step: np.minimum(np.maximum(controller(states, step), low), high)
+    return lambda states, step: np.clip(controller(states, step), *action_limits(model, states, step))

@@ -1,1 +1,0 @@
-"""The methods, and the driver that runs any of them."""

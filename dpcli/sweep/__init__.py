@@ -1,1 +1,0 @@
-"""Running a backup over a table."""

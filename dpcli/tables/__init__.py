@@ -1,1 +1,0 @@
-"""Ways to hold a value function."""
