@@ -17,12 +17,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from dpcli.bellman.search import Effort
+from dpcli.bellman.arguments import Effort, Sweep
+from dpcli.grid.calibration import Calibration
 from dpcli.grid.devices import Gpu
-from dpcli.grid.operator import Tables
+from dpcli.grid.levels import first_grid
+from dpcli.grid.operator import GridOperator
 from dpcli.grid.scheme import Scheme
-from dpcli.grid.settings import first_grid, settings_for
-from dpcli.grid.sizes import slabs
+from dpcli.grid.settings import settings_for
+from dpcli.iterate.operator import Move, slabs
 from dpcli.jit.gpu import MOST_REGISTERS
 from dpcli.jit.trace import F32
 from dpcli.methods import random_actions
@@ -45,12 +47,12 @@ def grid_of(side: int) -> dict:
     return {"grid": dict.fromkeys(("q1", "q2", "v1", "v2"), side)}
 
 
-def textbook_tables(side: int) -> Tables:
+def textbook_tables(side: int) -> GridOperator:
     """With a smooth value table that any program can compute, and random actions."""
     model, device = Model(load_problem(find_spec("two_link"), TEXTBOOK | grid_of(side))), Gpu()
     grid, xp = first_grid(model), device.xp
     scheme = Scheme(model, settings_for(model, random_actions.RECIPE, in_order=False), grid)
-    tables = Tables(scheme, grid, {"longest": 1, "shortest": 1}, device)
+    tables = GridOperator(scheme, grid, Calibration(), device)
     cube = tables.values[0].reshape(grid.shape)
     for k, axis in enumerate(grid.axes):
         cube += xp.asarray(np.cos(axis.nodes).astype(np.float32).reshape(-1, *[1] * (3 - k)))
@@ -94,11 +96,11 @@ def q_values(xp, values_at, side, nodes, torques):
     return cost + sum(weight * values_at(offset) for offset, weight in corners)
 
 
-def sweeps_rightly(tables: Tables, side: int) -> bool:
+def sweeps_rightly(tables: GridOperator, side: int) -> bool:
     """Whether a sweep's values, at random nodes and the last ones, are what NumPy gets for the actions it chose."""
     size = tables.grid.size
     nodes = np.append(np.random.default_rng(1).integers(0, size, 100_000), np.arange(size - 1000, size))
-    tables.back_up(0, 0, 1, Effort(keep=True, draws=1), {})
+    tables.improve(Move(0, 0, 1, 0), Effort(keep=True, draws=1), Sweep())
     torques = [tables.read(("policy", 0, k), nodes).astype(float) for k in range(2)]
     expected = q_values(np, lambda offsets: tables.read(("values", 0), offsets), side, nodes, torques)
     return meets(
@@ -115,11 +117,11 @@ def fastest(work) -> float:
     return 1e3 * min(seconds)
 
 
-def dp_milliseconds(tables: Tables) -> float:
-    return fastest(lambda: tables.back_up(0, 0, 1, Effort(keep=True, draws=1), {"salt": 1}))
+def dp_milliseconds(tables: GridOperator) -> float:
+    return fastest(lambda: tables.improve(Move(0, 0, 1, 0), Effort(keep=True, draws=1), Sweep(salt=1)))
 
 
-def jax_milliseconds(tables: Tables, side: int) -> float:
+def jax_milliseconds(tables: GridOperator, side: int) -> float:
     """One fused, compiled function on arrays that stay on the GPU, with the same work as dp's sweep."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax

@@ -1,8 +1,10 @@
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from folders import ROOT
 
 SMALL_PROBLEMS = {
     # From x the best walk costs price * x (x + 1) / 2.
@@ -78,6 +80,11 @@ starts:
   - {x: 50}
 """,
 }
+
+
+def pytest_configure(config):
+    """Machine code is kept from run to run, but not in the user's own cache."""
+    os.environ["DP_CACHE_DIR"] = str(ROOT / ".pytest_cache" / "kernels")
 
 
 @pytest.fixture

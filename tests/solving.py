@@ -1,8 +1,10 @@
 """Short ways for tests to solve a problem in memory."""
 
+from functools import cache
+
 import numpy as np
 import yaml
-from folders import PROBLEMS
+from folders import DATA, PROBLEMS
 from pytest import approx
 
 from dpcli.iterate.solution import Context
@@ -46,3 +48,8 @@ def by_random_states(name, changes=None, **options):
 
 def reloaded(solution, folder):
     return solution_class(solution.kind).load(solution.model, folder, solution.save(folder))
+
+
+@cache
+def classics():
+    return {case["name"]: case for case in yaml.load((DATA / "classics.yaml").read_text(), yaml.CSafeLoader)}

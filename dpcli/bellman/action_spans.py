@@ -19,7 +19,7 @@ FAR_WIDER, HALVINGS = 8, 64
 
 
 @dataclass(frozen=True)
-class Span:
+class ActionSpan:
     least: Node
     most: Node
     guessed: bool = False
@@ -27,7 +27,7 @@ class Span:
 
 
 @lru_cache(maxsize=8)
-def span_to_try(model: Model, position: int) -> Span:
+def span_to_try(model: Model, position: int) -> ActionSpan:
     least, most = low, high = model.action_bounds[position]
     name = model.problem.action_names[position]
     for limit in limits(model):
@@ -37,11 +37,11 @@ def span_to_try(model: Model, position: int) -> Span:
             least = where(apply("and", apply("lt", rise, 0), apply("lt", least, edge)), edge, least)
     tight = np.array(evaluate([least, most, low, high], model.samples))
     if (tight[1] - tight[0] < 0.999 * (tight[3] - tight[2])).any():
-        return Span(least, most)
-    return _sensible(model, position) or Span(low, high)
+        return ActionSpan(least, most)
+    return _sensible(model, position) or ActionSpan(low, high)
 
 
-def _sensible(model: Model, position: int) -> Span | None:
+def _sensible(model: Model, position: int) -> ActionSpan | None:
     problem, (low, high) = model.problem, model.action_bounds[position]
     name = problem.action_names[position]
     moves = zip(problem.states, model.motion.moved, strict=True)
@@ -58,4 +58,4 @@ def _sensible(model: Model, position: int) -> Span | None:
             stays = abs(np.array(evaluate(list(driven.values()), values | {name: tried})) - unmoved) <= widths
         ends.append(float(tried[max(stays.all(axis=0).any(axis=1).argmax() - 1, 0), 0]))
     narrow = FAR_WIDER * (ends[1] - ends[0]) <= high.data - low.data
-    return Span(constant(ends[0]), constant(ends[1]), guessed=True) if narrow else None
+    return ActionSpan(constant(ends[0]), constant(ends[1]), guessed=True) if narrow else None

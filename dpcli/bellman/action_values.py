@@ -1,11 +1,12 @@
 """The values that an action may take at a state, in order or at random."""
 
-from dpcli.bellman.action_spans import Span, span_to_try
+from dpcli.bellman.action_spans import ActionSpan, span_to_try
+from dpcli.bellman.arguments import Effort
 from dpcli.expr.operations import Array
 from dpcli.jit import maths
 from dpcli.jit.graph import last_at_or_below, on_lanes
 from dpcli.jit.lanes import Lane, clamp, floor, maximum, minimum, number, select
-from dpcli.jit.memory import constant_buffer, scalar
+from dpcli.jit.memory import constant_buffer, parameter
 from dpcli.jit.trace import I32
 from dpcli.model.step import Model
 from dpcli.model.transition import slack
@@ -20,6 +21,10 @@ def is_even(model: Model, action: Action) -> bool:
 
 def is_continuous(model: Model, action: Action) -> bool:
     return action.kind == "continuous" and action.name not in model.problem.grid
+
+
+def continuous_actions(model: Model) -> int:
+    return sum(is_continuous(model, action) for action in model.problem.actions)
 
 
 class ActionValues:
@@ -37,24 +42,24 @@ class ActionValues:
             self.empty = ~(self.low <= self.high)
         self.first = number(0, I32)
         if self.continuous:
-            self.count = scalar("scan", I32)
+            self.count = Effort.scan
         elif self.points and self.points.values is not None:
             self._between_bounds(self.points.values)
         elif self.points:
-            self.count = number(self.points.count, I32)
+            self.count = parameter(self.points.count, I32)
         elif self.listed is not None:
-            self.count = number(len(self.listed), I32)
+            self.count = parameter(len(self.listed), I32)
         else:
             self.count = clamp(self.high - self.low + 1, 1, 2**30).to(I32)
         self.high = maximum(self.high, self.low)
-        self.span = span_to_try(model, position) if self.continuous else Span(action.low, action.high)
+        self.span = span_to_try(model, position) if self.continuous else ActionSpan(action.low, action.high)
         self.least, self.most = self.low, self.high
         if self.continuous:
             self.least, most = on_lanes([self.span.least, self.span.most], values)
             self.most = maximum(most, self.least)
 
     def _between_bounds(self, listed: Array) -> None:
-        self.listed, points, size = listed, constant_buffer(listed), number(len(listed), I32)
+        self.listed, points, size = listed, constant_buffer(listed), parameter(len(listed), I32)
         low, high = self.low - slack() * abs(self.low), self.high + slack() * abs(self.high)
         first, last = last_at_or_below(points, size, low), last_at_or_below(points, size, high)
         first = select(points[first] < low, first + 1, first)
@@ -69,7 +74,7 @@ class ActionValues:
         """The first position that a scan tries, and how many."""
         if not self.is_even:
             return number(0, I32), self.count
-        near = scalar("near", I32)
+        near = Effort.near
         count = select(near > 0, minimum(2 * near + 1, self.count), self.count)
         return clamp(self.position(kept) + (0.5 - number(near)), 0, number(self.count - count)).to(I32), count
 
@@ -83,7 +88,7 @@ class ActionValues:
         else:
             share = select(self.count > 1, number(digit) / number(self.count - 1), 0.5 * self.continuous)
             if self.points and self.points.spacing == "power":
-                share = maths.power(share, number(self.points.power))
+                share = maths.fixed_power(share, self.points.power)
             value = self.least * (1 - share) + self.most * share
             if self.points and self.points.spacing == "log":
                 value = self.low * maths.power(self.high / self.low, share)

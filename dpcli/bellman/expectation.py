@@ -13,17 +13,17 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
 from dpcli.bellman.quadrature import TAIL_DEVIATIONS, Outcomes, extreme_draws, for_uses
 from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
+from dpcli.jit.arguments import Arguments, Doubles
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.lanes import Lane, number
-from dpcli.jit.memory import buffer
-from dpcli.jit.trace import BOOL, F64, I32
+from dpcli.jit.memory import parameter
+from dpcli.jit.trace import BOOL, I32
 from dpcli.model.sampling import is_discrete, is_gaussian, sampled
 from dpcli.model.step import Model
 from dpcli.spec.problem import OUTCOME, Noise
@@ -33,8 +33,13 @@ MOST_GUARDED = 8
 """Up to this many noises, constraints are tested at every combination of their extremes."""
 
 
+class Draws(Arguments):
+    paths: Doubles = Doubles(default=None)
+    """The standard draws, for a rule that has them."""
+
+
 @dataclass(frozen=True)
-class Row:
+class NoiseRow:
     noises: dict[str, Lane]
     weight: Lane
     binding: Lane
@@ -48,17 +53,18 @@ class Product:
     def rows(self) -> int:
         return math.prod(each.count for each in self.outcomes)
 
-    def row(self, row: Lane, leg: Lane, values: Mapping[str, Lane]) -> Row:
+    def row(self, row: Lane, leg: Lane, values: Mapping[str, Lane]) -> NoiseRow:
         noises, weight, binding = dict[str, Lane](), number(1), number(True, BOOL)
         for each in self.outcomes:
-            rest = row / each.count
-            given = {**values, **noises, OUTCOME: row - rest * each.count}
+            count = parameter(each.count, I32)
+            rest = number(0, I32) if each is self.outcomes[-1] else row / count
+            given = {**values, **noises, OUTCOME: row - rest * count}
             noises[each.name], probability, binds = on_lanes([each.value, each.probability, each.binding], given)
             row, weight, binding = rest, weight * probability, binding & binds.to(BOOL)
-        return Row(noises, weight, binding)
+        return NoiseRow(noises, weight, binding)
 
-    def arguments(self, seed: int) -> dict[str, Any]:
-        return {}
+    def arguments(self, seed: int) -> Draws:
+        return Draws()
 
 
 def quadrature(model: Model, noises: Sequence[Noise], uses: Sequence[Node], count: int | None = None) -> Product:
@@ -96,25 +102,27 @@ class Paths:
     def rows(self) -> int:
         return (self._weighted + self._guards) * self.summed.rows
 
-    def row(self, row: Lane, leg: Lane, values: Mapping[str, Lane]) -> Row:
-        path = row / self.summed.rows
-        inner = self.summed.row(row - path * self.summed.rows, leg, values)
+    def row(self, row: Lane, leg: Lane, values: Mapping[str, Lane]) -> NoiseRow:
+        outcomes = parameter(self.summed.rows, I32)
+        path = row / outcomes
+        inner = self.summed.row(row - path * outcomes, leg, values)
         noises, binding = dict(inner.noises), inner.binding
         for k, noise in enumerate(self.drawn):
-            draw = buffer("paths", F64)[(path * self.legs + leg.to(I32)) * len(self.drawn) + k]
+            draw = Draws.paths[(path * parameter(self.legs, I32) + leg.to(I32)) * len(self.drawn) + k]
             noises[noise.name] = sampled(self.model, noise, draw, values)
             if is_gaussian(noise):
                 binding = binding & (abs(draw) <= TAIL_DEVIATIONS)
-        return Row(noises, inner.weight * number(path < self._weighted) * (1 / self._weighted), binding)
+        weighted = number(path < parameter(self._weighted, I32))
+        return NoiseRow(noises, inner.weight * weighted * parameter(1 / self._weighted), binding)
 
-    def arguments(self, seed: int) -> dict[str, Any]:
+    def arguments(self, seed: int) -> Draws:
         noises = self.drawn * self.legs
         draws = _latin_hypercube(noises, self.samples, seed) if self.samples else _sigma_points(noises, self._weighted)
         ends = [
             [extreme_draws(n)[corner >> k % len(self.drawn) % MOST_GUARDED & 1] for k, n in enumerate(noises)]
             for corner in range(self._guards)
         ]
-        return {"paths": np.concatenate([draws.ravel(), np.ravel(ends)])}
+        return Draws(paths=np.concatenate([draws.ravel(), np.ravel(ends)]))
 
 
 def _latin_hypercube(noises: Sequence[Noise], count: int, seed: int) -> Array:

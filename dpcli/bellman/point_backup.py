@@ -1,47 +1,52 @@
-"""The backup at any states, for tables that are not grids."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The backup at any states, as a policy decides and as a Q value is priced."""
 
 import numpy as np
 
-from dpcli.bellman.points import PointKernel, point_of, row_of
-from dpcli.bellman.search import Effort
-from dpcli.bellman.segment import Continuation, Segment
+from dpcli.bellman.arguments import Batch, Plans, Sweep, Written
+from dpcli.bellman.faults import Faults
+from dpcli.bellman.segment import Segment
 from dpcli.expr.operations import Array
-from dpcli.grid.sweep import Faults, decide
 from dpcli.jit.kernel import Kernel
-from dpcli.jit.lanes import maximum
-from dpcli.jit.memory import Block
+from dpcli.jit.threads import run_shared
 from dpcli.model.margins import DOUBLE_SLACK
-from dpcli.model.step import Model
 
 
-def back_up(segment: Segment, future: Continuation, block: Block) -> None:
-    found, own_margin = decide(segment, future, block, point_of(segment.model, block)[1])
-    for position, lane in enumerate((found.outlook.value, found.safest, maximum(found.outlook.margin, own_margin))):
-        row_of("out", position).store(block, lane)
+class PointBackup:
+    """Runs a double-precision kernel that was compiled around `back_up`. The caller binds its tables and its effort."""
 
+    def __init__(self, segment: Segment, kernel: Kernel, threads: int | None) -> None:
+        model = segment.model
+        self.kernel, self._threads, self._faults = kernel, threads, Faults(model, kernel)
+        self._actions, self._pieces = len(model.problem.actions), segment.pieces
+        self._states = np.zeros((0, 0))
+        kernel.bind(Sweep(margins_move=True, deciding=True), segment.expectation.arguments(model.problem.options.seed))
 
-class Backup:
-    """Minimises Q, with a `kernel` that was compiled from `back_up`."""
+    def _resize(self, shape: tuple[int, ...]) -> None:
+        count = shape[1]
+        self._states, self._plans = np.zeros(shape), np.zeros((self._pieces * self._actions, count))
+        self._lengths = np.zeros(count, np.int8)
+        zeros, self._q, self._margins = np.zeros((3, count))
+        written = Written(before=zeros, after=self._q, margin_before=zeros, margin_after=self._margins)
+        self.kernel.bind(
+            Batch(count=count, states=self._states), Plans(policy=self._plans, lengths=self._lengths), written
+        )
 
-    def __init__(self, model: Model, kernel: Kernel, threads: int | None) -> None:
-        self._kernel, self._faults = kernel, Faults(model, kernel)
-        self._points = PointKernel(kernel, {"policy": len(model.problem.actions), "out": 3}, threads)
-
-    def bind(self, tables: Mapping[str, Any], effort: Effort) -> None:
-        self._kernel.bind({**tables, **effort.arguments()})
-
-    def __call__(self, states: Array, actions: Array | float = 0.0) -> tuple[Array, Array]:
-        """The best actions, and the rows: their Q, the least margin of any action, and their own margin. The next
-        call reuses both arrays."""
-        self._points.take(states)["policy"][:] = actions
-        arrays = self._points.run()
+    def actions(self, states: Array, kept: Array | None = None) -> Array:
+        """The best of those that the effort tries. The next call reuses the array."""
+        if states.shape != self._states.shape:
+            self._resize(states.shape)
+        self._states[:] = states
+        self._plans[:] = 0 if kept is None else np.tile(kept, (self._pieces, 1))
+        run_shared(self.kernel, states.shape[1], self._threads)
         self._faults.check()
-        return arrays["policy"], arrays["out"]
+        return self._plans[: self._actions]
 
+    @property
+    def q(self) -> Array:
+        """Of the actions last returned, allowed or not."""
+        return self._q
 
-def allowed_costs(found: Array) -> Array:
-    """The Q of a backup's rows, infinite where its action is not allowed."""
-    return np.where(found[2] > DOUBLE_SLACK, np.inf, found[0])
+    def costs(self, states: Array, kept: Array | None = None) -> Array:
+        """The Q of those actions, infinite where they are not allowed."""
+        self.actions(states, kept)
+        return np.where(self._margins > DOUBLE_SLACK, np.inf, self._q)

@@ -1,49 +1,49 @@
 """Running a kernel at states of the caller's choosing."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
+from dpcli.bellman.arguments import Batch, Clock
 from dpcli.expr.operations import Array
+from dpcli.jit.arguments import Arguments, Reals
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.lanes import Lane, number
-from dpcli.jit.memory import Block, Buffer, buffer, scalar
+from dpcli.jit.memory import Block, Buffer
 from dpcli.jit.threads import run_shared
 from dpcli.jit.trace import I64
 from dpcli.model.step import Model
 
 
-def row_of(name: str, position: Lane | int, kind: str | None = None) -> Buffer:
-    """One row of an array that has a column for each point."""
-    return buffer(name, kind).shifted(scalar("plane", I64) * number(position, I64))
+class Out(Arguments):
+    """A reader's results, one row a quantity."""
+
+    rows: Reals = Reals()
+
+
+def row_of(array: Buffer, position: Lane | int) -> Buffer:
+    """One row of an array that has a column for each state of the batch."""
+    return array.shifted(Batch.count * number(position, I64))
 
 
 def point_of(model: Model, block: Block) -> tuple[list[Lane], dict[str, Lane]]:
-    """A block's states, in order and by name."""
+    """A block's states, in order and by name with the step."""
     names = model.problem.state_names
-    point = [row_of("states", k).load(block) for k in range(len(names))]
-    return point, dict(zip(names, point, strict=True)) | {"step": scalar("step")}
+    point = [row_of(Batch.states, k).load(block) for k in range(len(names))]
+    return point, dict(zip(names, point, strict=True)) | {"step": Clock.step}
 
 
-class PointKernel:
-    """Gives a double-precision kernel "states" and its other arrays, each with `rows[name]` rows of "count" points.
-    They are kept from call to call, since a control loop asks for one state at a time."""
+class Reader:
+    """Runs a double-precision kernel that writes `rows` numbers for each state. Its arrays are kept from call to call,
+    since a control loop asks for one state at a time."""
 
-    def __init__(self, kernel: Kernel, rows: Mapping[str, int], threads: int | None = None) -> None:
-        self.kernel, self._rows, self._threads = kernel, rows, threads
-        self.arrays: dict[str, Array] = {}
-        self._count = -1
+    def __init__(self, kernel: Kernel, rows: int, threads: int | None = None) -> None:
+        self.kernel, self._threads = kernel, threads
+        self._states: Array = np.zeros((0, 0))
+        self._out = np.zeros((rows, 0))
 
-    def take(self, states: Array) -> dict[str, Array]:
-        if states.shape[1] != self._count:
-            self._count = count = states.shape[1]
-            self.arrays = {
-                name: np.zeros((rows, count)) for name, rows in {**self._rows, "states": len(states)}.items()
-            }
-            self.kernel.bind(self.arrays | {"count": count, "plane": count})
-        self.arrays["states"][:] = states
-        return self.arrays
-
-    def run(self) -> dict[str, Array]:
-        run_shared(self.kernel, self._count, self._threads)
-        return self.arrays
+    def __call__(self, states: Array) -> Array:
+        if states.shape != self._states.shape:
+            self._states, self._out = np.zeros(states.shape), np.zeros((len(self._out), states.shape[1]))
+            self.kernel.bind(Batch(count=states.shape[1], states=self._states), Out(rows=self._out))
+        self._states[:] = states
+        run_shared(self.kernel, states.shape[1], self._threads)
+        return self._out

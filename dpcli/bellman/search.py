@@ -1,4 +1,4 @@
-"""Minimising Q over plans at one state. One compiled loop tries, in order, as many as its arguments ask of:
+"""Minimising Q over plans at one state. One compiled loop tries, in order, as many as its `Effort` asks of:
 
 1. the plan that the state already has, which wins ties;
 2. a scan: every listed, integer or gridded action, and `scan` evenly spaced values of each continuous one;
@@ -12,16 +12,15 @@ So value iteration, policy evaluation, random action search and a policy's own d
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from dpcli.bellman.action_values import ActionValues
+from dpcli.bellman.arguments import Effort
 from dpcli.bellman.polish import Polisher
 from dpcli.bellman.segment import Best, QValue
 from dpcli.bellman.simplex import Simplex
 from dpcli.jit import maths
 from dpcli.jit.flow import Variable, branch, repeat
 from dpcli.jit.lanes import Lane, across, any_lane, maximum, minimum, number, select
-from dpcli.jit.memory import scalar
 from dpcli.jit.trace import BOOL, I32
 from dpcli.model.transition import slack
 
@@ -29,32 +28,15 @@ MOST_IN_A_SIMPLEX = 8
 
 
 @dataclass(frozen=True)
-class Effort:
-    keep: bool = False
-    scan: int = 0
-    draws: int = 0
-    local: float = 0.0
-    polish: int = 0
-    reach: float = 0.0
-    """The optimizer's first step as a share of the action's range; by default half the scan's spacing."""
-    near: int = 0
-    """If positive, the scan of an evenly spaced action keeps to this many values either side of the kept one."""
-
-    def arguments(self) -> dict[str, Any]:
-        reach = self.reach or 0.5 / max(self.scan - 1, 1)
-        return vars(self) | {"reach": reach, "simplex": 8 * self.polish**2 * (self.polish > 2)}
-
-
-@dataclass(frozen=True)
 class Found:
-    outlook: QValue
+    q: QValue
     plan: list[Lane]
     safest: Lane
     """The least margin of any plan that was tried."""
 
 
 Judge = Callable[[list[Lane], Lane], tuple[QValue, Lane]]
-"""A plan and its segment's length (0: still to be chosen) to its outlook and the least margin on its way."""
+"""A plan and its segment's length (0: still to be chosen) to its Q and the least margin on its way."""
 
 
 Repair = Callable[[list[Lane]], list[Lane]]
@@ -65,13 +47,13 @@ def search(
     choices: list[ActionValues], judge: Judge, repair: Repair, kept: list[Lane], kept_length: Lane, key: Lane | None
 ) -> Found:
     """`key` seeds the random plans; None leaves their code out."""
-    keep, scanning = scalar("keep", I32), scalar("scan", I32) > 0
+    keep, scanning = Effort.keep.to(I32), Effort.scan > 0
     windows = [each.window(value) for each, value in zip(choices, kept, strict=True)]
     combinations = across("smax", math.prod((count for _, count in windows), start=number(1, I32)))
     smooth = [k for k, each in enumerate(choices) if each.continuous]
     scanned = keep + select(scanning, combinations, 0)
-    drawn = scanned + scalar("draws", I32) if key is not None else scanned
-    tries = drawn + scalar("polish", I32) * (3 * len(smooth))
+    drawn = scanned + Effort.draws if key is not None else scanned
+    tries = drawn + Effort.polish * (3 * len(smooth))
 
     best, safest = Best(), Variable(math.inf)
     plan = [Variable(each.inside(value)) for each, value in zip(choices, kept, strict=True)]
@@ -81,7 +63,8 @@ def search(
     simplex = None
     if 1 < len(smooth) <= MOST_IN_A_SIMPLEX:
         simplex = Simplex([choices[k].most - choices[k].least for k in smooth])
-    counter, most = Variable(0, I32, varying=False), tries + scalar("simplex", I32) * len(smooth)
+    simplex_steps = select(Effort.polish > 2, 8 * Effort.polish * Effort.polish, 0)
+    counter, most = Variable(0, I32, varying=False), tries + simplex_steps * len(smooth)
     # The test stands at the bottom, so that LLVM can lift what does not change out of the body.
     with branch(tries > 0), repeat() as go_on:
         attempt = counter.get()
@@ -91,7 +74,7 @@ def search(
             for each, value, digit, (first, count) in reversed(list(zip(choices, trial, digits, windows, strict=True))):
                 place = Variable(each.at(digit.get()))
                 if each.is_even:  # a full scan reads one value for the whole block
-                    with branch(scalar("near", I32) > 0):
+                    with branch(Effort.near > 0):
                         place.set(each.at(first + digit.get()))
                 value.set(place.get())
                 following = digit.get() + carry
@@ -136,7 +119,7 @@ def search(
 
 def _draw(choices: list[ActionValues], trial: list[Variable], plan: list[Variable], key: Lane, count: Lane) -> None:
     stream = count * (len(choices) + 1)
-    pick, share = maths.uniform(key, stream), scalar("local")
+    pick, share = maths.uniform(key, stream), Effort.local
     local = pick < share
     fraction = pick * (1 / maximum(share, 1e-9))
     radius = 0.003 + 0.25 * fraction * fraction * fraction  # many scales at once, so that none needs tuning

@@ -7,9 +7,9 @@ Its margin is the worst along the segment and at its end, over every binding out
 - "step": one step, the textbook backup;
 - "fixed": `longest` steps;
 - "cell": until the end no longer depends on the start's node (Larson), at most `longest`;
-- "ladder": the best of `shortest`, twice that, ... `longest`, along one rollout. Beside a goal the table promises
-  more than any action can get, and a policy that believed it would wait there for ever; so when the policy decides, a
-  segment that really arrives has a bonus of less than one step's cost.
+- "ladder": the best of `shortest`, twice that, ... `longest`, along one rollout. Beside a goal the interpolated
+  value is below what any action can get, so a policy would put off arriving for ever. When the policy decides, a
+  segment that really arrives therefore has a bonus of less than one step's cost.
 
 Every one of them is a policy that the real system could follow, so each converges to the same answer.
 """
@@ -17,13 +17,15 @@ Every one of them is a policy that the real system could follow, so each converg
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
+from dpcli.bellman.arguments import Legs
 from dpcli.bellman.expectation import Expectation, Product
+from dpcli.bellman.faults import report_fault
 from dpcli.expr.graph import ZERO
 from dpcli.jit.flow import Variable, branch, loop, repeat
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.lanes import Lane, maximum, minimum, number, select
-from dpcli.jit.memory import Block, buffer, scalar
-from dpcli.jit.trace import ACTIVE, BOOL, F64, I32, I64
+from dpcli.jit.memory import parameter
+from dpcli.jit.trace import ACTIVE, BOOL, F64, I32
 from dpcli.model.step import Model, Motion
 from dpcli.model.transition import Transition, slack, transition, with_slack
 
@@ -36,7 +38,7 @@ TIE = 1e-14
 
 
 class Continuation(Protocol):
-    """A value function as the backup sees it."""
+    """The continuation value: a value function as the backup reads it."""
 
     def read(self, point: list[Lane]) -> tuple[Lane, Lane]:
         """The value and the margin at the end of a segment."""
@@ -53,14 +55,14 @@ class Segment:
     length: Literal["step", "fixed", "cell", "ladder"] = "step"
     pieces: int = 1
     """A plan holds this many actions, each for an equal part of `longest`."""
-    rests: bool = False
+    may_idle: bool = False
     """Whether staying put at no cost is worth exactly 0. Without a discount, value iteration cannot find that out."""
 
     @property
-    def patience(self) -> float:
+    def tie_discount(self) -> float:
         """Where a reward lies ahead and waiting is free, never going there ties with going. A discount far too slight
         to show in the values breaks that tie."""
-        free = self.rests and self.length == "ladder" and self.motion.cost is ZERO
+        free = self.may_idle and self.length == "ladder" and self.motion.cost is ZERO
         return 1 - 1e-6 * (free and self.model.cost_range[0] < 0)
 
 
@@ -86,7 +88,7 @@ def improves(new: QValue, old: QValue) -> Lane:
 
 
 class Best:
-    """The best outlook so far."""
+    """The best Q so far."""
 
     def __init__(self) -> None:
         self._parts = Variable(float("inf")), Variable(float("inf")), Variable(1)
@@ -101,17 +103,17 @@ class Best:
         return wins
 
 
-def outlook(
-    segment: Segment, future: Continuation, start: dict[str, Lane], plan: list[Lane], length: Lane, checked: Lane
+def q_value(
+    segment: Segment, continuation: Continuation, start: dict[str, Lane], plan: list[Lane], length: Lane, checked: Lane
 ) -> tuple[QValue, Lane]:
     """Q, and the least margin met on the way. `start` holds the state, `step` and STRIDE. A positive `length` fixes a
     ladder's. A step that is not a number is reported in the lanes that are `checked`."""
     expectation = segment.expectation
     if expectation == Product():
-        return _Path(segment, future, start, plan, checked, number(0, I32)).follow(length)
+        return _Path(segment, continuation, start, plan, checked, number(0, I32)).follow(length)
     mean, mass, margin, still = Variable(0), Variable(0), Variable(-1), Variable(True, BOOL)
-    with loop(expectation.rows) as row:
-        path = _Path(segment, future, start, plan, checked, row)
+    with loop(parameter(expectation.rows, I32)) as row:
+        path = _Path(segment, continuation, start, plan, checked, row)
         ahead, _ = path.follow(length)
         mean.add(path.weight.get() * ahead.value)
         mass.add(path.weight.get())
@@ -123,9 +125,9 @@ def outlook(
     if segment.model.can_fail:
         worst = select(unsound, 1, worst)
         checked = checked & (on_lanes([segment.model.quit_margin], with_slack(values))[0] <= slack())
-    _report(segment.model, values | dict.fromkeys(segment.model.noise_names, number(0)), unsound & checked)
+    report_fault(segment.model, values | dict.fromkeys(segment.model.noise_names, number(0)), unsound & checked)
     return QValue(
-        select(unsound | still.get() if segment.rests else unsound, 0, mean.get() / mass.get()), worst, number(1)
+        select(unsound | still.get() if segment.may_idle else unsound, 0, mean.get() / mass.get()), worst, number(1)
     ), worst
 
 
@@ -133,11 +135,17 @@ class _Path:
     """One row of the expectation, followed along the segment."""
 
     def __init__(
-        self, segment: Segment, future: Continuation, start: dict[str, Lane], plan: list[Lane], checked: Lane, row: Lane
+        self,
+        segment: Segment,
+        continuation: Continuation,
+        start: dict[str, Lane],
+        plan: list[Lane],
+        checked: Lane,
+        row: Lane,
     ) -> None:
-        self.segment, self.future, self.start, self.plan, self.checked, self.row = (
+        self.segment, self.continuation, self.start, self.plan, self.checked, self.row = (
             segment,
-            future,
+            continuation,
             start,
             plan,
             checked,
@@ -157,11 +165,11 @@ class _Path:
         state = [Variable(x) for x in origin]
         cost, weight, margin, legs = Variable(0), Variable(1), Variable(-1), Variable(0)
         ended, going, best, safest = Variable(False, BOOL), Variable(True, BOOL), Best(), Variable(1)
-        leg, longest, ladder = Variable(0, I32, varying=False), scalar("longest", I32), self.segment.length == "ladder"
+        leg, longest, ladder = Variable(0, I32, varying=False), Legs.longest, self.segment.length == "ladder"
         rung = Variable(longest, varying=False)
         if ladder:
             with branch(length <= 0):
-                rung.set(scalar("shortest", I32))
+                rung.set(Legs.shortest)
         with repeat() as climb_on:
             fresh = going.get()
             with repeat() as step_on:
@@ -172,14 +180,14 @@ class _Path:
                 for x, following in zip(state, taken.next, strict=True):
                     x.set(following, where=go & ~taken.ends)
                 cost.set(cost.get() + weight.get() * taken.cost, where=go)
-                weight.set(weight.get() * taken.discount * self.segment.patience, where=go)
+                weight.set(weight.get() * taken.discount * self.segment.tie_discount, where=go)
                 margin.set(maximum(margin.get(), taken.margin), where=go)
                 ended.set(taken.ends, where=go)
                 legs.add(number(go))
                 leg.add(1)
                 go = go & ~taken.ends & ~((length > 0) & (legs.get() >= length)) if ladder else go & ~taken.ends
                 if self.segment.length == "cell":
-                    go = go & ~self.future.left(origin, taken.next) & (taken.overstep <= slack())
+                    go = go & ~self.continuation.left(origin, taken.next) & (taken.overstep <= slack())
                 going.set(go)
                 step_on(go & (leg.get() < rung.get()))
             ahead = self._close(
@@ -187,7 +195,7 @@ class _Path:
             )
             if not ladder:
                 climb_on(number(False, BOOL))
-            best.offer(replace(ahead, value=ahead.value - select(ended.get(), scalar("arrival bonus"), 0)), fresh)
+            best.offer(replace(ahead, value=ahead.value - select(ended.get(), Legs.arrival_bonus, 0)), fresh)
             safest.set(minimum(ahead.margin, safest.get()), where=fresh)
             going.set(going.get() & (margin.get() <= slack()))
             rung.set(minimum(rung.get() * 2, longest))
@@ -204,7 +212,7 @@ class _Path:
     def _leg(self, state: list[Lane], leg: Lane, checked: Lane, going: Lane | bool = True) -> Transition:
         segment, problem = self.segment, self.segment.model.problem
         values = self.start | dict(zip(self.names, state, strict=True)) | {"step": self.start["step"] + number(leg)}
-        piece = leg * segment.pieces / scalar("longest", I32) if segment.pieces > 1 else leg
+        piece = leg * segment.pieces / Legs.longest if segment.pieces > 1 else leg
         for k, name in enumerate(problem.action_names):
             values[name] = self.plan[k]
             for later in range(1, segment.pieces):
@@ -215,12 +223,14 @@ class _Path:
         values |= row.noises
         taken = transition(segment.model, segment.motion, values, bounded=segment.length != "step")
         self.overstep.add(select(going, taken.overstep, 0))
-        _report(segment.model, values, (taken.broken & ((row.weight > 0) | row.binding) | (row.weight < 0)) & checked)
+        report_fault(
+            segment.model, values, (taken.broken & ((row.weight > 0) | row.binding) | (row.weight < 0)) & checked
+        )
         return taken
 
     def _close(self, point: list[Lane], cost: Lane, weight: Lane, margin: Lane, ended: Lane, legs: Lane) -> QValue:
-        value, later = self.future.read(point)
-        if self.segment.rests:
+        value, later = self.continuation.read(point)
+        if self.segment.may_idle:
             still = (cost == 0) & ~ended
             for name, x in zip(self.names, point, strict=True):
                 still = still & (x == self.start[name])
@@ -233,16 +243,3 @@ class _Path:
         )
         worst = select(ended, margin, maximum(margin, later)) if self.segment.model.can_fail else number(-1)
         return QValue(select(ended, cost, cost + weight * value), worst, legs)
-
-
-def reported_names(model: Model) -> tuple[str, ...]:
-    return (*model.problem.state_names, *model.problem.action_names, *model.noise_names, "step")
-
-
-def _report(model: Model, values: dict[str, Lane], broken: Lane) -> None:
-    """The first block that meets a broken step writes its lanes to "fault": the mask, then each variable."""
-    with branch(broken), branch(buffer("fault flag", I64).claim()):
-        width = ACTIVE.get().target.width
-        rows = [number(broken), *(values.get(name, number(0)) for name in reported_names(model))]
-        for position, lane in enumerate(rows):
-            buffer("fault", F64).shifted(position * width).store(Block(number(0, I64), number(width, I64)), lane)

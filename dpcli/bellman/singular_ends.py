@@ -1,13 +1,20 @@
-"""Low ends of ranges beside which the value changes on ever finer scales: a cake's last crumb, a first infection."""
+"""Low ends of ranges beside which the value changes on ever finer scales, as in cake eating or an epidemic."""
 
-from functools import lru_cache
+from collections.abc import Mapping
+from functools import lru_cache, reduce
+from operator import or_
 
 import numpy as np
 
 from dpcli.bellman.action_spans import span_to_try
 from dpcli.expr.graph import Node, evaluate
 from dpcli.expr.operations import Array
+from dpcli.jit import maths
+from dpcli.jit.lanes import Lane, maximum, number, select
+from dpcli.jit.memory import parameter
+from dpcli.jit.trace import BOOL
 from dpcli.model.step import Model
+from dpcli.model.transition import slack
 from dpcli.spec.problem import State
 
 NEAR_THE_END = 0.05
@@ -53,3 +60,21 @@ def _beside(model: Model, state: State, share: float, graph: Node) -> Array:
             least, most = evaluate([span.least, span.most], values)
             values[action.name] = least + np.array([[0], [0.5], [1]]) * (most - least)
     return np.atleast_2d(evaluate([graph], values)[0])
+
+
+def on_a_singular_end(model: Model, state: Mapping[str, Lane]) -> Lane:
+    return reduce(or_, (state[each.name] <= parameter(each.low) for each in singular(model)), number(False, BOOL))
+
+
+def barely_failing() -> float:
+    """The margin of a node on a singular end. Interpolating a greater one would make states inside the range fail."""
+    return 1.001 * slack()
+
+
+def steepened(share: Lane, position: Lane, power: float) -> Lane:
+    """The share across the cell beside a singular end that turns a linear reading into A + B x^-power. `position` is
+    x, in cells from the end. It presumes that the end's entry continues the line through the next two nodes."""
+    power = max(power, 0.01)
+    position = maximum(position, parameter(10 ** (-20 / max(power, 1))))
+    steep = 1 - (maths.exp(parameter(-power) * maths.log(position)) - 1) * parameter(1 / (1 - 2**-power))
+    return select(position < 1, steep, share)

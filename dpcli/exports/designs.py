@@ -1,21 +1,16 @@
 """The controllers that a run could be exported as: one graph an action, over the states and the step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from dpcli.exports.readings import MOST_AXES, MOST_AXES_UNASKED, Cell
 from dpcli.exports.sampling import sampled_tables
 from dpcli.exports.storage import stored_as
-from dpcli.expr.graph import ZERO, Node, apply, clip, combine, constant, variable
-from dpcli.expr.operations import Array, Data
-from dpcli.expr.source import NEAREST, lookup
+from dpcli.expr.graph import Node, apply, clip, constant
+from dpcli.expr.operations import Array
 from dpcli.grid.grid import Grid
-from dpcli.grid.solution import GridSolution
-from dpcli.local.regulator import LqrSolution
-from dpcli.local.solution import LocalSolution
-from dpcli.model.circles import periods
-from dpcli.model.step import STEP, Model
+from dpcli.model.step import Model
 from dpcli.runs.run import Run
 from dpcli.spec.errors import BadInput
 
@@ -29,11 +24,10 @@ def designs(run: Run, policy: str | None, dtype: str, single: bool, warnings: li
     """Rounds of designs: a later round is for when all before it break a constraint. `single` says that they will be
     computed in single precision."""
     solution, rounds = run.solution, _tabled(run, policy or run.problem.options.policy, dtype, warnings)
-    if isinstance(solution, LqrSolution | LocalSolution):
+    if formulas := solution.formulas():
         if policy not in (None, "auto") or dtype != "float":
             warnings.append("this solution is exported as its gains, in floats, so --policy and --dtype do nothing")
-        gains = {"gains": _gains(solution)} if isinstance(solution, LqrSolution) else {"local gains": _local(solution)}
-        rounds = iter([gains])
+        rounds = iter([formulas])
     for found in rounds:
         yield {how: [_bounded(run.model, k, u, single) for k, u in enumerate(chosen)] for how, chosen in found.items()}
 
@@ -60,8 +54,8 @@ def _inwards(end: Node, direction: int) -> Node:
 
 def _tabled(run: Run, policy: str, dtype: str, warnings: list[str]) -> Iterator[Designs]:
     problem, solution, timed = run.problem, run.solution, bool(run.problem.horizon or run.problem.period)
-    if isinstance(solution, GridSolution):
-        grid, table = solution.stored.grid, solution.stored.policy
+    if own := solution.tabulated():
+        grid, table = Grid.of(problem, own.points), own.tables.policy
     else:
         sampled = sampled_tables(run, warnings, for_control=True)
         grid, table = sampled.grid, sampled.policy.swapaxes(1, 2)
@@ -80,10 +74,10 @@ def _tabled(run: Run, policy: str, dtype: str, warnings: list[str]) -> Iterator[
 
     table = table[:, :count].swapaxes(0, 1).reshape(count, len(table), *grid.shape)
     yield read(table, "")
-    if policy == "auto" and isinstance(solution, GridSolution) and (margins := solution.stored.margins) is not None:
+    if policy == "auto" and own and (margins := own.tables.margins) is not None:
         margins = margins[: table.shape[1]].reshape(table.shape[1:])
         for _ in range(CAUTIOUS_NODES if grid.continuous else 0):
-            table, margins = _spread_caution(grid, table, margins, solution.scheme.slack)
+            table, margins = _spread_caution(grid, table, margins, own.slack)
             yield read(table, "cautious ")
 
 
@@ -110,36 +104,3 @@ def _readings(run: Run, grid: Grid, policy: str) -> list[str]:
     if policy != "auto" and axes > MOST_AXES[policy]:
         raise BadInput(f"a {policy} controller takes up to {MOST_AXES[policy]} continuous states, not {axes}")
     return [how for how, most in MOST_AXES_UNASKED.items() if axes <= most] if policy == "auto" else [policy]
-
-
-def _offsets(model: Model, centre: Sequence[Node | float]) -> list[Node]:
-    """From `centre` to the state, the short way round."""
-    problem = model.problem
-    gaps = (variable(name) - at for name, at in zip(problem.state_names, centre, strict=True))
-    return [
-        gap - circle * apply("round", gap / circle) if circle else gap
-        for gap, circle in zip(gaps, periods(problem).tolist(), strict=True)
-    ]
-
-
-def _gains(solution: LqrSolution) -> list[Node]:
-    regulator = solution.regulator
-    gains: Array = regulator.gains
-    offsets = [constant(1), *_offsets(solution.model, regulator.state.tolist())]
-    step = apply("min", STEP, len(gains) - 1) if len(gains) > 1 else ZERO
-    return [
-        combine("add", [action, *(lookup(gains, step, k, j) * x for j, x in enumerate(offsets))], 0)
-        for k, action in enumerate(regulator.action.tolist())
-    ]
-
-
-def _local(solution: LocalSolution) -> list[Node]:
-    problem, models, units = solution.model.problem, solution.table.models, solution.table.nearest.units
-    scaled = (variable(name) * (1 / unit) for name, unit in zip(problem.state_names, units.tolist(), strict=True))
-    row = apply(NEAREST, *scaled, data=Data("#points", models.states / units, (periods(problem) / units,)))
-    offsets = _offsets(solution.model, [lookup(models.states, row, j) for j in range(len(units))])
-    return [
-        lookup(models.actions, row, k)
-        + combine("add", (lookup(models.gains, row, k, j) * x for j, x in enumerate(offsets)), 0)
-        for k in range(len(problem.actions))
-    ]

@@ -1,6 +1,6 @@
 """Reading a table of actions between its nodes, as a graph, so that Python and C share one statement of it.
 
-The rules are those of `sweep.lookup` and `tables.interpolation`: a discrete action is the nearest node's, and so is a
+The rules are those of `grid.lookup` and `grid.interpolation`: a discrete action is the nearest node's, and so is a
 continuous one in a cell that a switching curve crosses.
 """
 

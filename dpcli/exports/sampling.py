@@ -7,7 +7,7 @@ import numpy as np
 from dpcli.exports.saved_tables import Tables
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Axis, Grid
-from dpcli.grid.settings import first_grid, free_axes
+from dpcli.grid.levels import first_grid, free_axes
 from dpcli.runs.run import Run
 from dpcli.spec.errors import BadInput
 from dpcli.spec.points import nearest_listed

@@ -6,7 +6,6 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Grid
-from dpcli.grid.solution import GridSolution
 from dpcli.runs.run import Run
 from dpcli.runs.summary import damaged
 
@@ -24,12 +23,12 @@ class Tables:
 
 def saved_tables(run: Run) -> Tables | None:
     """Memory-mapped, or None where the solution is no grid."""
-    if not isinstance(solution := run.solution, GridSolution):
+    if not (own := run.solution.tabulated()):
         return None
-    stored, count = solution.stored, len(run.problem.actions)
+    grid, stored, count = Grid.of(run.problem, own.points), own.tables, len(run.problem.actions)
     try:
         values, policy = (np.asarray(np.load(run.folder / f"{name}.npy", "r")) for name in ("value", "policy"))
-        shape = len(stored.policy), stored.grid.size, count
-        return Tables(stored.grid, values.reshape(stored.values.shape), policy.reshape(shape))
+        shape = len(stored.policy), grid.size, count
+        return Tables(grid, values.reshape(stored.values.shape), policy.reshape(shape))
     except (OSError, ValueError, EOFError) as error:
         raise damaged(run.folder, f"its tables cannot be read ({type(error).__name__}: {error})") from error

@@ -1,4 +1,4 @@
-"""Applying the matrices of `shared` to a table."""
+"""Applying the matrices of `post_decision` to a table."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.bellman.arguments import Ahead
 from dpcli.expr.graph import ZERO
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Grid
@@ -22,18 +23,18 @@ Band = tuple[slice, Any, Any]
 
 
 class Averager:
-    """Turns tables over the states into tables over the shared quantities, with NumPy or CuPy as `xp`."""
+    """Turns tables over the states into tables over the post-decision states, with NumPy or CuPy as `xp`."""
 
     def __init__(
-        self, shared: Sequence[PostDecision], grid: Grid, cubic: bool, xp: Any = np, threads: int | None = 1
+        self, axes_after: Sequence[PostDecision], grid: Grid, cubic: bool, xp: Any = np, threads: int | None = 1
     ) -> None:
         self._threads = threads if xp is np and grid.size >= PIECE else 1
-        self._shared, self._source, self._cubic, self._xp = shared, grid, cubic, xp
+        self._axes_after, self._source, self._cubic, self._xp = axes_after, grid, cubic, xp
         axes = list(grid.axes)
-        for each in shared:
+        for each in axes_after:
             axes[each.position] = each.axis(grid)
         self.grid = Grid(tuple(axes))
-        self._operator = lru_cache(maxsize=400 * len(shared))(self._build)
+        self._operator = lru_cache(maxsize=400 * len(axes_after))(self._build)
 
     def _build(self, each: PostDecision, step: int, dtype: Any) -> tuple[list[Band], Any, Array, Array]:
         own, axis = self._source.axes[each.position], self.grid.axes[each.position]
@@ -58,7 +59,7 @@ class Averager:
 
     def _each(self, table: Any, step: int, along: Any) -> Any:
         shape = list(self._source.shape)
-        for each in self._shared:
+        for each in self._axes_after:
             k = each.position
             cube = table.reshape(math.prod(shape[:k]), shape[k], -1)
             shape[k] = self.grid.shape[k]
@@ -66,7 +67,15 @@ class Averager:
             along(each, cube, table, *self._operator(each, 0 if each.timeless else step, table.dtype))
         return table.ravel()
 
-    def values(self, table: Any, step: int, sign: int = 1) -> Any:
+    def ahead(self, values: Any, margins: Any, step: int, sign: int = 1) -> Ahead:
+        """What a backup at `step` reads. With no post-decision state, that is these tables."""
+        if not self._axes_after:
+            return Ahead(values=values, margins=margins)
+        return Ahead(
+            values=self._values(values, step, sign), margins=None if margins is None else self._margins(margins, step)
+        )
+
+    def _values(self, table: Any, step: int, sign: int) -> Any:
         """`table` holds costs times `sign`, and so does the result."""
 
         def along(each: PostDecision, cube: Any, out: Any, bands: Any, cost: Any, *_: Any) -> None:
@@ -88,7 +97,7 @@ class Averager:
 
         return self._each(table, step, along)
 
-    def margins(self, table: Any, step: int) -> Any:
+    def _margins(self, table: Any, step: int) -> Any:
         xp = self._xp
 
         def along(

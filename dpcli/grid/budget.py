@@ -2,24 +2,22 @@
 
 import math
 import shutil
-from functools import lru_cache
 from pathlib import Path
 from typing import NoReturn
 
-from dpcli.bellman.search import Effort
+from dpcli.bellman.arguments import Effort
 from dpcli.expr.graph import ordered
-from dpcli.grid.devices import Cpu, Gpu
+from dpcli.grid.devices import SURELY_FITS, Cpu, Gpu
 from dpcli.grid.grid import Grid
+from dpcli.grid.levels import MOST_REFINED, free_axes
+from dpcli.grid.operator import grid_traits
 from dpcli.grid.post_decision import MOST_ENTRIES
 from dpcli.grid.scheme import Scheme, Settings
-from dpcli.grid.settings import MOST_REFINED, Recipe, continuous_actions, free_axes, scanned_plans
 from dpcli.grid.sizes import bytes_a_node, node_bytes
+from dpcli.iterate.traits import Recipe
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
 from dpcli.spec.problem import Options
-
-SURELY_FITS = 200_000_000
-"""Bytes below which the machine is not even asked."""
 
 HEADROOM = 1.25
 """The coarser grid and NumPy's temporaries, on top of the tables."""
@@ -105,19 +103,6 @@ def _refuse(model: Model, grid: Grid, needed: float, free: int, device: Cpu) -> 
     raise model.problem.refuse("grid" if model.problem.grid and enough else "system.states", f"{message}; {remedy}")
 
 
-def plans_tried(scheme: Scheme, effort: Effort) -> float:
-    """At each node, in one backup."""
-    model, scanned = scheme.model, 0.0
-    if effort.scan:
-        scanned = (2 * effort.near + 1) ** scheme.slots if effort.near else _scanned(scheme)
-    return effort.keep + scanned + effort.draws + 3 * effort.polish * continuous_actions(model)
-
-
-@lru_cache(maxsize=4)
-def _scanned(scheme: Scheme) -> float:
-    return scanned_plans(scheme.model, scheme.settings.pieces)
-
-
 def seconds_a_try(scheme: Scheme, grid: Grid, legs: int) -> float:
     """On one core, for one plan at every node. It is a formula, so that nothing decided by it depends on the load."""
     settings, dimensions, motion = scheme.settings, len(grid.continuous), scheme.segment.motion
@@ -131,7 +116,7 @@ def seconds_a_try(scheme: Scheme, grid: Grid, legs: int) -> float:
 
 def seconds_on_one_core(scheme: Scheme, grid: Grid, recipe: Recipe, legs: int) -> float:
     """Good to a factor of a few: the number of sweeps is a guess from the problems that have been timed."""
-    problem, search = scheme.model.problem, plans_tried(scheme, Effort(scan=1, polish=4))
+    problem, search = scheme.model.problem, grid_traits(scheme, grid).plans_tried(Effort(scan=1, polish=4))
     tries = 100 if recipe.random else 200 + 10 * search if recipe.evaluations else 200 * search
     tries = problem.horizon * search if problem.horizon else (problem.period or 1) * tries
     return tries * seconds_a_try(scheme, grid, legs)
@@ -145,7 +130,7 @@ def may_refine(scheme: Scheme, finer: Grid, tries: float, legs: int, device: Cpu
     return (
         finer.size <= MOST_REFINED
         and max(finer.shape) <= MOST_ALONG_AN_AXIS[min(len(finer.continuous), 3) - 1]
-        and all(each.axis(finer).count * each.outcome_count <= MOST_ENTRIES / 4 for each in scheme.shared)
+        and all(each.axis(finer).count * each.outcome_count <= MOST_ENTRIES / 4 for each in scheme.post_decision)
         and seconds <= (PATIENT_SECONDS if wanted else UNASKED_SECONDS)
         and (memory < SURELY_FITS or memory < device.free_bytes() / 2)
     )

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dpcli.expr.operations import Array
+from dpcli.iterate.operator import Span
 from dpcli.jit.kernel import Kernel, cpu_target
 from dpcli.jit.threads import available_threads, run_shared, run_tiles
 from dpcli.jit.trace import Target
@@ -29,8 +30,8 @@ RANKS: ContextVar[Ranks | None] = ContextVar("ranks", default=None)
 
 CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 MAP_NORESERVE = 0x4000
-
-Span = tuple[int, int]
+SURELY_FITS = 200_000_000
+"""Bytes below which the machine is not even asked."""
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:

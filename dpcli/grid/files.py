@@ -3,7 +3,7 @@ finite tables that interpolation needs and the margins are saved beside them."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,28 +13,9 @@ from dpcli.expr.graph import ONE, where
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Axis, Grid
 from dpcli.grid.scheme import Scheme
+from dpcli.iterate.solution import NodeTables
 from dpcli.jit.trace import NUMPY_TYPES
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
-
-
-@dataclass(frozen=True)
-class Stored:
-    """Every table has a first axis for the step, of length 1 where there is no horizon or period."""
-
-    grid: Grid
-    values: Array
-    """(steps, nodes), finite everywhere: minimised costs times `sign`."""
-    policy: Array
-    """(steps, actions, nodes)"""
-    margins: Array | None
-    """None where every node has a feasible future."""
-    gain: Array | None = None
-    """Under `criterion: average`, the long-run cost a step: one number, or one a node."""
-    sign: int = 1
-
-    def typical_value(self) -> float:
-        sample = self.values[0, :: max(1, self.grid.size // 997)] if self.gain is None else self.gain.ravel()
-        return float(np.sort(np.abs(sample))[len(sample) // 2])
 
 
 @contextmanager
@@ -56,8 +37,8 @@ def _shapes(scheme: Scheme, grid: Grid) -> tuple[tuple[int, ...], tuple[int, ...
     )
 
 
-def save_tables(scheme: Scheme, stored: Stored, folder: Path) -> dict[str, Any]:
-    model, grid, dtype = scheme.model, stored.grid, stored.values.dtype
+def save_tables(scheme: Scheme, grid: Grid, stored: NodeTables, folder: Path) -> dict[str, Any]:
+    model, dtype = scheme.model, stored.values.dtype
     problem, (value_shape, policy_shape) = model.problem, _shapes(scheme, grid)
     own = where(model.stopped, -1, model.state_margin)
     holes = stored.margins is not None or not own.is_constant or (problem.horizon is not None and model.can_fail)
@@ -104,7 +85,7 @@ def _save_axes(file: Path, axes: Mapping[str, Array]) -> None:
                 np.save(stream, nodes)
 
 
-def load_tables(scheme: Scheme, folder: Path, facts: Mapping[str, Any]) -> Stored:
+def load_tables(scheme: Scheme, folder: Path, facts: Mapping[str, Any]) -> tuple[Grid, NodeTables]:
     """Memory-mapped. Kernels trust the shapes, so these are checked."""
     axes = []
     with np.load(folder / "axes.npz") as saved:
@@ -129,4 +110,4 @@ def load_tables(scheme: Scheme, folder: Path, facts: Mapping[str, Any]) -> Store
     if gain is not None and np.shape(gain) not in ((), grid.shape):
         raise ValueError(f"gain.npy has shape {np.shape(gain)}, not {grid.shape}")
     gain = gain if gain is None else gain.ravel() if np.ndim(gain) else np.asarray(gain)
-    return Stored(grid, values, policy.swapaxes(1, 2), margins, gain, sign)
+    return grid, NodeTables(values, policy.swapaxes(1, 2), margins, gain, sign)

@@ -6,11 +6,11 @@ import numpy as np
 
 from dpcli.bellman.action_values import is_continuous
 from dpcli.expr.graph import Node, apply, clip, element, where
-from dpcli.grid.grid import SLAB, Grid
-from dpcli.grid.operator import Tables
-from dpcli.grid.settings import value_bounds
-from dpcli.grid.sizes import slabs
+from dpcli.grid.grid import Grid
+from dpcli.grid.operator import GridOperator
+from dpcli.iterate.operator import SLAB, slabs
 from dpcli.iterate.solution import Solution
+from dpcli.model.properties import value_bounds
 from dpcli.model.step import Model
 
 
@@ -31,31 +31,31 @@ def _allowed(model: Model, position: int, wanted: Node | None) -> Node:
     return best
 
 
-def first_guess(tables: Tables, earlier: Solution | None) -> None:
+def first_guess(operator: GridOperator, earlier: Solution | None) -> None:
     """From the file's `initial_value` and `initial_policy`, from an earlier run, or as near 0 as values get."""
-    model, xp, grid = tables.scheme.model, tables.device.xp, tables.grid
+    model, xp, grid = operator.scheme.model, operator.device.xp, operator.grid
     problem, options, count = model.problem, model.problem.options, len(model.problem.actions)
     if problem.horizon:
         return
-    for slot in range(tables.scheme.slots):
+    for slot in range(operator.scheme.slots):
         action = _allowed(model, slot % count, (options.initial_policy or {}).get(problem.action_names[slot % count]))
-        for step, layer in enumerate(tables.policy):
-            tables.fill(layer[slot], action, step)
-    values = tables.values[0]
+        for step, layer in enumerate(operator.policy):
+            operator.fill(layer[slot], action, step)
+    values = operator.values[0]
     if earlier:
         same_actions = earlier.model.problem.action_names == problem.action_names
         smooth = [k for k, action in enumerate(problem.actions) if is_continuous(model, action)]
-        policy = earlier.controller("nearest" if earlier.kind == "grid" else None)
+        policy = earlier.controller("nearest" if earlier.tabulated() else None)
         for first in range(0, grid.size, SLAB):
-            tables.device.heed_interrupt()
+            operator.device.heed_interrupt()
             states = grid.states(np.arange(first, min(first + SLAB, grid.size)))
             values[first : first + SLAB] = xp.asarray(earlier.guess(states))
             if same_actions and smooth:
-                tables.policy[:, smooth, first : first + SLAB] = xp.asarray(np.nan_to_num(policy(states, 0)[smooth]))
+                operator.policy[:, smooth, first : first + SLAB] = xp.asarray(np.nan_to_num(policy(states, 0)[smooth]))
     elif options.initial_value is not None:
-        tables.fill(values, model.timed(options.initial_value) * problem.sign)
+        operator.fill(values, model.timed(options.initial_value) * problem.sign)
     else:
-        if not tables.scheme.settings.textbook and (level := np.clip(0, *value_bounds(model))):
+        if not operator.scheme.settings.textbook and (level := np.clip(0, *value_bounds(model))):
             values[:] = level
         return
     parts = [values[part] for part in slabs([(0, grid.size)])]
@@ -64,20 +64,20 @@ def first_guess(tables: Tables, earlier: Solution | None) -> None:
         part[~xp.isfinite(part)] = dearest if dearest > -np.inf else 0
 
 
-def inherit(tables: Tables, coarse: Grid, values: Any, policy: Any) -> None:
+def inherit(operator: GridOperator, coarse: Grid, values: Any, policy: Any) -> None:
     """Interpolate the values; take each action from the nearest node, since a blend may be no action at all."""
-    _resample(tables, tables.values[0], values, coarse, nearest=False)
+    _resample(operator, operator.values[0], values, coarse, nearest=False)
     for step, slot in np.ndindex(policy.shape[:2]):
-        _resample(tables, tables.policy[step, slot], policy[step, slot], coarse, nearest=True)
+        _resample(operator, operator.policy[step, slot], policy[step, slot], coarse, nearest=True)
 
 
-def _resample(tables: Tables, out: Any, table: Any, coarse: Grid, nearest: bool) -> None:
+def _resample(operator: GridOperator, out: Any, table: Any, coarse: Grid, nearest: bool) -> None:
     """One axis at a time, slab by slab, where the tables are."""
-    on_device = tables.device.xp.asarray
-    for rows, flat in tables.grid.slabs():
-        tables.device.heed_interrupt()
+    on_device = operator.device.xp.asarray
+    for rows, flat in operator.grid.slabs():
+        operator.device.heed_interrupt()
         part = table.reshape(coarse.shape)
-        for k, (axis, old) in enumerate(zip(tables.grid.axes, coarse.axes, strict=True)):
+        for k, (axis, old) in enumerate(zip(operator.grid.axes, coarse.axes, strict=True)):
             x = axis.nodes[rows] if k == 0 else axis.nodes
             if nearest or not old.points:
                 part = part.take(on_device(old.nearest(x)), k)

@@ -7,32 +7,27 @@ with a horizon, or where the node has no cost of its own. Without a discount or 
 by a fixed penalty at most, since a node that never recovers would grow for ever.
 """
 
-from collections.abc import Mapping
-from functools import reduce
-from operator import or_
-
-from dpcli.bellman.singular_ends import singular
+from dpcli.bellman.singular_ends import barely_failing
 from dpcli.grid.scheme import Scheme
+from dpcli.jit.arguments import Arguments, Real, Reals
 from dpcli.jit.flow import Variable, branch, loop
 from dpcli.jit.lanes import Lane, maximum, minimum, number, select
-from dpcli.jit.memory import Block, buffer, scalar
+from dpcli.jit.memory import Block
 from dpcli.jit.trace import BOOL
-from dpcli.model.step import Model
 from dpcli.model.transition import slack
 
 
-def on_a_singular_end(model: Model, state: Mapping[str, Lane]) -> Lane:
-    return reduce(or_, (state[each.name] <= each.low for each in singular(model)), number(False, BOOL))
-
-
-def barely_failing() -> float:
-    """The margin of such a node. Everything up to it is feasible, and a greater margin would seep inward."""
-    return 1.001 * slack()
+class Ghosts(Arguments):
+    values: Reals = Reals()
+    margins: Reals = Reals()
+    backups: Reals = Reals()
+    """What the sweep gave the infeasible nodes."""
+    penalty: Real = Real()
 
 
 def fill_ghosts(scheme: Scheme, block: Block) -> None:
-    """In place: it reads only feasible nodes and changes only infeasible ones, whose backups are in "own"."""
-    grid, values, margins = scheme.nodes, buffer("after"), buffer("margin after")
+    """In place: it reads only feasible nodes and changes only infeasible ones."""
+    grid, values, margins = scheme.nodes, Ghosts.values, Ghosts.margins
     own_margin = margins.load(block)
     with branch(block.active & (own_margin > slack())):
         digits = grid.digits(block.start)
@@ -57,11 +52,11 @@ def fill_ghosts(scheme: Scheme, block: Block) -> None:
                 count.add(number(feasible))
                 rise.add(select(feasible & in_line, 2 * near - far, 0))
                 lines.add(number(feasible & in_line))
-        own, hard = buffer("own").load(block), (own_margin >= 1) | (own_margin == barely_failing())
+        own, hard = Ghosts.backups.load(block), (own_margin >= 1) | (own_margin == barely_failing())
         flat = level.get() / count.get()
         straight = select(lines.get() > 0, rise.get() / lines.get(), flat)
         if scheme.model.problem.horizon is not None:
             ghost = select(hard, straight, select(lines.get() > 0, maximum(own, straight), own))
         else:
-            ghost = maximum(flat, minimum(select(hard, straight, own), flat + scalar("ghost penalty")))
+            ghost = maximum(flat, minimum(select(hard, straight, own), flat + Ghosts.penalty))
         values.store(block, select(own_margin > slack(), select(count.get() > 0, ghost, own), values.load(block)))

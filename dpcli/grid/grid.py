@@ -12,10 +12,8 @@ import numpy as np
 
 from dpcli.expr.graph import Node, evaluate
 from dpcli.expr.operations import Array
-from dpcli.spec.problem import Points, State
-
-SLAB = 1 << 21
-"""NumPy works on about this many nodes at a time, so that its temporaries stay small."""
+from dpcli.iterate.operator import SLAB
+from dpcli.spec.problem import Points, Problem, State
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +96,10 @@ class Axis:
 class Grid:
     axes: tuple[Axis, ...]
 
+    @staticmethod
+    def of(problem: Problem, points: Sequence[Points | None]) -> Grid:
+        return Grid(tuple(map(Axis, problem.states, points)))
+
     @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.count for axis in self.axes)
@@ -131,3 +133,13 @@ class Grid:
         mesh = np.ix_(self.axes[0].nodes[rows], *(axis.nodes for axis in self.axes[1:]))
         values = {axis.state.name: x for axis, x in zip(self.axes, mesh, strict=True)}
         return [result.ravel() for result in evaluate(roots, values | more)]
+
+
+def cells_apart(grid: Grid, here: Array, there: Array) -> Array:
+    squares = np.zeros(there.shape[1])
+    with np.errstate(all="ignore"):
+        for axis, a, b in zip(grid.axes, here, there, strict=True):
+            if axis.points:
+                apart = np.abs(b - a) / axis.width
+                squares += (np.minimum(apart, axis.cells - apart) if axis.state.wraps else apart) ** 2
+    return np.sqrt(squares)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
-from dpcli.grid.lanes import Cell, Span
+from dpcli.grid.lanes import Bracket, Cell
 from dpcli.jit.flow import Variable, loop
 from dpcli.jit.lanes import Lane, Value, fma, maximum, minimum, number, select
 
@@ -53,7 +53,7 @@ class _Corner:
 
 
 @contextmanager
-def _corners(offset: Lane, spans: list[Span], unrolled: int = UNROLLED) -> Iterator[list[_Corner]]:
+def _corners(offset: Lane, spans: list[Bracket], unrolled: int = UNROLLED) -> Iterator[list[_Corner]]:
     """A loop over the corners of the leading axes, which yields for each the corners of the trailing ones."""
     looped = max(0, len(spans) - unrolled)
     with loop(1 << looped) as bits:
@@ -67,17 +67,17 @@ def _corners(offset: Lane, spans: list[Span], unrolled: int = UNROLLED) -> Itera
         yield corners
 
 
-def _split(cell: Cell) -> tuple[list[Span], Span | None]:
+def _split(cell: Cell) -> tuple[list[Bracket], Bracket | None]:
     """The spans whose corners are visited one by one, and the one whose neighbours come in a single load."""
     contiguous = cell.spans and cell.spans[-1].window is not None
     return (cell.spans[:-1], cell.spans[-1]) if contiguous else (cell.spans, None)
 
 
-def _ends(fetch: Fetch, offset: Lane, row: Span | None) -> list[Lane]:
+def _ends(fetch: Fetch, offset: Lane, row: Bracket | None) -> list[Lane]:
     return fetch(offset + row.offsets[1], 2) if row else fetch(offset, 1)
 
 
-def _along(ends: list[Lane], row: Span | None) -> Lane:
+def _along(ends: list[Lane], row: Bracket | None) -> Lane:
     return fma(ends[1] - ends[0], row.share, ends[0]) if row else ends[0]
 
 
@@ -150,14 +150,14 @@ def _cubic(fetch: Fetch, cell: Cell, bends: Lane | bool, dips: bool, sign: Lane)
     return select(bends, maximum(floor, linear - bend), linear)
 
 
-def _middle(four: list[Lane], row: Span) -> list[Lane]:
+def _middle(four: list[Lane], row: Bracket) -> list[Lane]:
     """The cell's own two entries, which are not the middle ones in the first and last cell."""
     assert row.window is not None
     shift = row.offsets[1] - row.window
     return [select(row.interior, four[k + 1], select(shift == 0, four[k], four[k + 2])) for k in (0, 1)]
 
 
-def _bend(span: Span, before: Lane, left: Lane, right: Lane, after: Lane) -> tuple[Lane, Lane]:
+def _bend(span: Bracket, before: Lane, left: Lane, right: Lane, after: Lane) -> tuple[Lane, Lane]:
     """How far the cubic lies below the chord, and how much of that both second differences agree on."""
     rise, t = right - left, span.share
     first, second, mix = rise - (left - before), (after - right) - rise, (1 + t) * (1 / 3)

@@ -5,20 +5,38 @@ Only each axis's kind is compiled in. Sizes and ranges are arguments, so that re
 
 import math
 from dataclasses import dataclass
-from typing import Any
+
+import numpy as np
 
 from dpcli.expr.graph import variable
+from dpcli.expr.operations import Array
 from dpcli.grid.grid import Axis, Grid
 from dpcli.jit import maths
+from dpcli.jit.arguments import Arguments, Each, Int, Long, Real, Reals
 from dpcli.jit.graph import last_at_or_below, on_lanes
 from dpcli.jit.lanes import Lane, clamp, floor, lane_numbers, maximum, minimum, number, select
-from dpcli.jit.memory import buffer, scalar
+from dpcli.jit.memory import Buffer
 from dpcli.jit.trace import ACTIVE, BOOL, I32, I64, NUMPY_TYPES
 from dpcli.model.edges import position_in_list
 
 
+class Axes(Arguments):
+    """One entry an axis."""
+
+    count: Each[int, Lane] = Each(Int())
+    stride: Each[int, Lane] = Each(Long())
+    low: Each[float, Lane] = Each(Real())
+    high: Each[float, Lane] = Each(Real())
+    width: Each[float, Lane] = Each(Real())
+    scale: Each[float, Lane] = Each(Real())
+    """Cells in a unit of the state or, on a log axis, of its logarithm."""
+    zero: Each[int, Lane] = Each(Int())
+    """The node that is exactly 0, or -1."""
+    nodes: Each[Array, Buffer] = Each(Reals())
+
+
 @dataclass(frozen=True)
-class Span:
+class Bracket:
     """Where a point lies along one continuous axis."""
 
     offsets: tuple[Lane, Lane, Lane, Lane]
@@ -38,36 +56,40 @@ class Span:
 class Cell:
     offset: Lane
     """Of the discrete states."""
-    spans: list[Span]
+    spans: list[Bracket]
 
 
 class GridLanes:
-    """`name` tells apart the grids of one kernel. `index` is I64 where offsets pass 2^31."""
+    """`axes` tells apart the grids of one kernel. `index` is I64 where offsets pass 2^31."""
 
-    def __init__(self, grid: Grid, name: str, index: str = I32) -> None:
-        self.grid, self.name, self.index = grid, name, index
+    def __init__(self, grid: Grid, axes: type[Axes] = Axes, index: str = I32) -> None:
+        self.grid, self.axes, self.index = grid, axes, index
 
-    def arguments(self, grid: Grid, real: str, stride: int = 1) -> dict[str, Any]:
+    def arguments(self, grid: Grid, real: str, stride: int = 1) -> Axes:
         """For any `grid` with the same kinds of axes, and a table whose nodes lie `stride` apart."""
-        bound: dict[str, Any] = {}
-        for k, axis in reversed(list(enumerate(grid.axes))):
-            low, high, spacing = axis.state.low, axis.state.high, axis.points.spacing if axis.points else ""
-            scale = axis.cells / math.log(high / low) if spacing == "log" else 1 / axis.width
-            own: dict[str, Any] = {"count": axis.count, "stride": stride, "low": low, "high": high, "scale": scale}
-            own |= {"width": axis.width, "nodes": axis.nodes.astype(NUMPY_TYPES[real], copy=False)}
-            own["zero"] = next(iter((axis.nodes == 0).nonzero()[0]), -1)
-            bound |= {f"{self.name} {k} {key}": value for key, value in own.items()}
-            stride *= axis.count
-        return bound
+        axes, logs = grid.axes, [bool(axis.points and axis.points.spacing == "log") for axis in grid.axes]
+        return self.axes(
+            count=grid.shape,
+            stride=[stride * math.prod(grid.shape[k + 1 :]) for k in range(len(axes))],
+            low=[axis.state.low for axis in axes],
+            high=[axis.state.high for axis in axes],
+            width=[axis.width for axis in axes],
+            scale=[
+                axis.cells / math.log(axis.state.high / axis.state.low) if log else 1 / axis.width
+                for axis, log in zip(axes, logs, strict=True)
+            ],
+            zero=[next(iter((axis.nodes == 0).nonzero()[0]), -1) for axis in axes],
+            nodes=[np.ascontiguousarray(axis.nodes, NUMPY_TYPES[real]) for axis in axes],
+        )
 
     def count(self, k: int) -> Lane:
-        return scalar(f"{self.name} {k} count", I32)
+        return self.axes.count(k)
 
     def stride(self, k: int) -> Lane:
-        return scalar(f"{self.name} {k} stride", self.index)
+        return self.axes.stride(k).to(self.index)
 
     def width(self, k: int) -> Lane:
-        return scalar(f"{self.name} {k} width")
+        return self.axes.width(k)
 
     def digits(self, start: Lane) -> list[Lane]:
         """The position along each axis of a block's nodes. Lanes past the end of the grid wrap to its start."""
@@ -86,14 +108,14 @@ class GridLanes:
     def node(self, digits: list[Lane]) -> list[Lane]:
         point = []
         for k, (axis, digit) in enumerate(zip(self.grid.axes, digits, strict=True)):
-            low, high = (scalar(f"{self.name} {k} {end}") for end in ("low", "high"))
+            low, high = self.axes.low(k), self.axes.high(k)
             if axis.state.kind == "integer":
                 point.append(low + number(digit))
             elif axis.points and axis.points.spacing == "uniform":  # as `Axis.nodes`, and quicker than reading it
-                x = select(digit == scalar(f"{self.name} {k} zero", I32), 0, number(digit) * self.width(k) + low)
+                x = select(digit == self.axes.zero(k), 0, number(digit) * self.width(k) + low)
                 point.append(x if axis.state.wraps else select(digit == self.count(k) - 1, high, x))
             else:
-                point.append(buffer(f"{self.name} {k} nodes")[digit])
+                point.append(self.axes.nodes(k)[digit])
         return point
 
     def locate(self, point: list[Lane], curved: bool = False, packed: bool = True) -> Cell:
@@ -108,15 +130,15 @@ class GridLanes:
             if axis.state.kind == "listed":
                 x = on_lanes([position_in_list(axis.state, variable("#x"))], {"#x": x})[0]
             else:
-                x = x - scalar(f"{self.name} {k} low")
+                x = x - self.axes.low(k)
             offset = offset + clamp(x, 0, number(self.count(k) - 1)).to(I32).to(self.index) * stride
         return Cell(offset, spans)
 
-    def _span(self, k: int, axis: Axis, x: Lane, stride: Lane, curved: bool) -> Span:
+    def _span(self, k: int, axis: Axis, x: Lane, stride: Lane, curved: bool) -> Bracket:
         assert axis.points
         count, spacing, wraps = self.count(k), axis.points.spacing, axis.state.wraps
-        low, scale = (scalar(f"{self.name} {k} {key}") for key in ("low", "scale"))
-        last, nodes = count - (1 if wraps else 2), buffer(f"{self.name} {k} nodes")
+        low, scale = self.axes.low(k), self.axes.scale(k)
+        last, nodes = count - (1 if wraps else 2), self.axes.nodes(k)
         if spacing == "values":
             position = number(last_at_or_below(nodes, count - 1, x))
         elif spacing == "log":
@@ -125,7 +147,7 @@ class GridLanes:
             position = (x - low) * scale
         if spacing == "power":
             cells = number(count - 1)
-            position = cells * maths.power(position / cells, number(1 / axis.points.power))
+            position = cells * maths.fixed_power(position / cells, 1 / axis.points.power)
         position = clamp(position, 0, number(last + 1))
         below = minimum(floor(position).to(I32), last)
         share = position - number(below)
@@ -144,7 +166,7 @@ class GridLanes:
         first, second, third, fourth = (digit.to(self.index) * stride for digit in digits)
         contiguous = stride.literal == 1 and not wraps and axis.count >= 4
         window = minimum(before, count - 4).to(self.index) if contiguous else None
-        return Span(
+        return Bracket(
             (first, second, third if wraps else second + stride, fourth),
             share,
             interior,

@@ -1,116 +1,92 @@
-"""The tables of one grid, and one backup of all its nodes.
-
-Values and margins are held in layers. With a horizon or a period there is one for each step and one for the end;
-otherwise there are two, which take turns at being read and written.
-"""
-
-from __future__ import annotations
+"""The Bellman operator on one grid: a sweep of the kernel over tiles of nodes, on a device."""
 
 import math
-import mmap
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dpcli.bellman.search import Effort
+from dpcli.bellman.arguments import Ahead, Batch, Effort, Legs, Plans, Sweep, Written, timing
+from dpcli.bellman.faults import Faults
 from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
 from dpcli.grid.averager import Averager
-from dpcli.grid.devices import Cpu
-from dpcli.grid.ghosts import fill_ghosts
+from dpcli.grid.calibration import Calibration
+from dpcli.grid.continuation import InPlace
+from dpcli.grid.devices import SURELY_FITS, Cpu
+from dpcli.grid.ghosts import Ghosts, fill_ghosts
 from dpcli.grid.grid import Grid
+from dpcli.grid.lanes import Axes
 from dpcli.grid.scheme import Scheme
-from dpcli.grid.sizes import slabs, steps_of, tile_size
-from dpcli.grid.sweep import Faults, update_kernel
+from dpcli.grid.settings import traits_of
+from dpcli.grid.sizes import tile_size
+from dpcli.grid.sweep import Calm, Strides, sweep_kernel
+from dpcli.iterate.operator import Change, Move, Operator, Row
+from dpcli.iterate.solution import Checkpoint
+from dpcli.iterate.traits import Traits
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.trace import NUMPY_TYPES
-from dpcli.model.diagnosis import diagnose, diagnose_end
+from dpcli.model.diagnosis import diagnose
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 
-Row = tuple[Any, ...]
-"""A table's name, and the indices that pick one entry a node from it."""
-
-
-def step_arguments(scheme: Scheme, step: int, longest: int | None = None) -> tuple[int, dict[str, Any]]:
-    """The layer that a backup at `step` reads, and the arguments that depend on the step."""
-    problem, longest = scheme.model.problem, longest or scheme.settings.longest
-    if not (problem.horizon or problem.period):
-        return 0, {}
-    ahead = min(step + max(longest, 1), steps_of(scheme))
-    return ahead, {"step": step, "longest": ahead - step, "at horizon": ahead == problem.horizon}
-
 
 @dataclass(frozen=True)
-class Change:
-    """What a backup did to the feasible nodes' values, before any damping."""
-
-    least: float
-    greatest: float
-    mean: float
-    """Of the size of the change, over the nodes in focus."""
-    infeasible: int = 0
-    unsettled: int = 0
-
-    @property
-    def residual(self) -> float:
-        return max(-self.least, self.greatest)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """Of running the kernel over some tiles."""
+class Swept:
+    """What running the kernel over some tiles came to."""
 
     unfinished: list[list[int]]
     totals: dict[str, float]
     fault: dict[str, float] | None
 
 
-class Tables:
-    """After the first backup, the tables are read and changed only through these methods, or else after `collect`."""
+def grid_traits(scheme: Scheme, grid: Grid) -> Traits:
+    settings = scheme.settings
+    return traits_of(
+        scheme.model,
+        settings,
+        grid.size,
+        sum(grid.shape),
+        outcomes=scheme.segment.expectation.rows,
+        evaluation_cost=1 + sum(each.band_width(grid) for each in scheme.post_decision) / 30,
+        steps_back=max(settings.longest, 1),
+        epsilon=float(np.finfo(NUMPY_TYPES[settings.real]).eps),
+        textbook=settings.textbook,
+        in_place=scheme.in_place,
+    )
+
+
+class GridOperator(Operator):
+    level = 0
+    """In the sequence of `levels`."""
+    warm = False
 
     def __init__(
-        self, scheme: Scheme, grid: Grid, tuning: Mapping[str, Any], device: Cpu, scratch: Path | None = None
+        self, scheme: Scheme, grid: Grid, calibration: Calibration, device: Cpu, scratch: Path | None = None
     ) -> None:
-        """`tuning` holds the kernel's arguments that follow the grid. With `scratch`, the layers are files in it."""
-        self.scheme, self.grid, self.tuning, self.device, self._scratch = scheme, grid, tuning, device, scratch
-        settings, xp, size, steps, table = scheme.settings, device.xp, grid.size, steps_of(scheme), self.allocate
-        self.real = NUMPY_TYPES[settings.real]
-        self.owned = self.held = [(0, size)]
-        """The nodes that this process backs up, and those whose values it has."""
-        self.kernel = update_kernel(scheme, device.target(settings.real), device.kernel_class)
-        self.values = table(steps + 1, size)
-        self.margins = table(steps + 1, size * scheme.model.can_fail)
-        self.policy = table(steps, scheme.slots, size)
-        self.lengths = table(steps, size * (settings.length == "ladder"), dtype=np.int8)
-        self.own = table(size * (scheme.model.can_fail and settings.in_place and bool(grid.continuous)))
-        """A sweep in place must not read an infeasible node's raw backup, so that waits here."""
-        self.calm = xp.zeros(-(-size // self.kernel.target.width), np.int8)
-        self.earlier: Any = None
-        """A copy of the values, for a method that wants one."""
-        self.averager = (
-            Averager(scheme.shared, grid, settings.interpolation == "cubic", xp, device.threads)
-            if scheme.shared
-            else None
-        )
-        self.margins_active = False
-        self.unfinished: list[list[int]] | None = None
-        """What is left of a backup that Ctrl-C cut short."""
-        self._faults = Faults(scheme.model, self.kernel, xp)
+        """With `scratch`, the layers are files in it."""
+        self.scheme, self.grid, self.calibration = scheme, grid, calibration
+        self.device, self.xp, self._scratch, settings = device, device.xp, scratch, scheme.settings
+        super().__init__(grid_traits(scheme, grid), NUMPY_TYPES[settings.real])
+        self.kernel = kernel = sweep_kernel(scheme, device.target(settings.real), device.kernel_class)
+        self.tile = tile_size(grid.size)
+        self.lengths = self.allocate(len(self.policy), grid.size * (settings.length == "ladder"), dtype=np.int8)
+        self.held_back = self.allocate(grid.size * (self.model.can_fail and scheme.in_place and bool(grid.continuous)))
+        self.calm = self.xp.zeros(-(-grid.size // kernel.target.width), np.int8)
+        cubic = settings.interpolation == "cubic"
+        self._averager = Averager(scheme.post_decision, grid, cubic, self.xp, device.threads)
+        self._unfinished: list[list[int]] | None = None
+        """What is left of a backup that Ctrl-C cut short, and in `_totals` what it has found so far."""
         self._totals: list[dict[str, float]] = []
-        self.tile = tile_size(size)
-        self._grid_arguments = self.on_device(scheme.nodes.arguments(grid, settings.real))
-        self.kernel.bind(self._grid_arguments | self.on_device(tuning))
-        self.kernel.bind(
-            self.on_device(scheme.table.arguments(self.averager.grid if self.averager else grid, settings.real))
+        self._faults, self._legs = Faults(self.model, kernel, self.xp), Legs(longest=calibration.longest)
+        kernel.bind(
+            scheme.nodes.arguments(grid, settings.real), scheme.table.arguments(self._averager.grid, settings.real)
         )
-        self.kernel.bind({"count": size, "plane": size, "tile": self.tile, "calm": self.calm})
-        self.kernel.bind({"own": self.own, "holds back": len(self.own) > 0})
-        self.draw(scheme.model.problem.options.seed)
+        kernel.bind(calibration.reading(), calibration.regulator_arguments(), Strides(**calibration.strides))
+        kernel.bind(Batch(count=grid.size), Calm(blocks=self.calm))
+        self.draw(self.model.problem.options.seed)
 
     def allocate(self, *shape: int, dtype: Any = None) -> Any:
         """Zeros on the device or, with a scratch folder, in a file that has no name and so is never left behind."""
@@ -125,44 +101,21 @@ class Tables:
                 os.posix_fallocate(file.fileno(), 0, math.prod(shape) * dtype.itemsize)
             return np.memmap(file, dtype, "r+", shape=shape)
 
-    def row(self, row: Row) -> Any:
-        return getattr(self, row[0])[row[1:]]
+    def has_room_for(self, vectors: int) -> bool:
+        needed = vectors * self.values[0].nbytes
+        return needed < SURELY_FITS or (self._scratch is None and needed < self.device.free_bytes() / 2)
 
-    def rows(self) -> list[Row]:
-        tables = self._arrays().items()
-        return [(name, *index) for name, table in tables if table.size for index in np.ndindex(table.shape[:-1])]
+    def host(self, array: Any) -> Array:
+        return self.device.host(array)
 
-    def read(self, row: Row, nodes: Array) -> Array:
-        return self.device.host(self.row(row)[self.device.xp.asarray(nodes)])
+    def nearest(self, states: Array) -> Array:
+        return self.grid.nearest(states)
 
-    def copy(self, target: Row, source: Row) -> None:
-        to, origin = self.row(target), self.row(source)
-        for begin, end in self.owned if target[0] == "policy" else self.held:
-            to[..., begin:end] = origin[..., begin:end]
-
-    def add(self, row: Row, amount: float) -> None:
-        for begin, end in self.held:
-            self.row(row)[begin:end] += amount
-
-    def extrapolate(self, row: Row, origin: Row, gain: float) -> None:
-        """Move on by `gain` times the way from `origin`."""
-        for part in slabs(self.held):
-            way = self.row(row)[part] - self.row(origin)[part]
-            way *= gain
-            self.row(row)[part] += way
-
-    def make_earlier(self) -> None:
-        if self.earlier is None:
-            self.earlier = self.allocate(self.grid.size)
-
-    def collect(self) -> None:
-        """Make the arrays whole in this process, as they always are without MPI."""
-
-    def on_device(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: self.device.xp.asarray(v) if isinstance(v, list | np.ndarray) else v for k, v in arguments.items()}
+    def states_of(self, nodes: Array) -> Array:
+        return self.grid.states(nodes)
 
     def draw(self, seed: int) -> None:
-        self.kernel.bind(self.on_device(self.scheme.segment.expectation.arguments(seed)))
+        self.kernel.bind(self.scheme.segment.expectation.arguments(seed))
 
     def fill(self, table: Any, graph: Node, step: int = 0) -> None:
         if graph.is_constant:
@@ -170,121 +123,88 @@ class Tables:
             return
         for rows, flat in self.grid.slabs():
             values = self.grid.evaluate([graph], rows, step=step, **{SLACK.data: DOUBLE_SLACK})[0]
-            table[flat] = self.device.xp.asarray(values.astype(self.real))
+            table[flat] = self.xp.asarray(values.astype(self.real))
 
-    def end_with(self, value: Node, margin: Node) -> None:
-        """Fill the last layer of a problem with a horizon."""
-        model, xp = self.scheme.model, self.device.xp
-        horizon = model.problem.horizon or 0
-        self.fill(self.values[horizon], value, horizon)
-        values = self.values[horizon]
-        broken = xp.isnan(values) | (values == -np.inf)
-        if model.can_fail:
-            margins = self.margins[horizon]
-            self.fill(margins, model.state_margin, horizon)
-            allowed = margins <= DOUBLE_SLACK
-            self.fill(margins, margin, horizon)
-            broken &= allowed & (margins <= DOUBLE_SLACK)
-        if broken.any():
-            state = self.grid.states(np.array([int(broken.argmax())]))[:, 0]
-            raise diagnose_end(model, state.tolist())
-        if model.can_fail and not xp.isfinite(values).all():
-            wanted, missing = margins.copy(), ~xp.isfinite(values)
-            values[missing], margins[:] = 0, xp.where(missing, 1, -1)
-            self._fill_ghosts(horizon)
-            margins[:] = xp.where(missing, 1, wanted)
-
-    def back_up(self, step: int, read: int, write: int, effort: Effort, switches: Mapping[str, Any]) -> Change:
-        """Write layer `write` from layer `read`. `switches` are further kernel arguments; "compare" among them is the
-        layer that changes are measured from."""
-        size = self.grid.size
-        tiles = self.unfinished or [[first, min(first + self.tile, size)] for first in range(0, size, self.tile)]
-        arguments = effort.arguments() | step_arguments(self.scheme, step)[1] | dict(switches)
-        outcome = self._sweep(tiles, step, read, write, arguments | {"margins active": self.margins_active})
-        if outcome.fault:
-            raise diagnose(self.scheme.model, outcome.fault)
-        totals = self.kernel.fold([*self._totals, outcome.totals]) if self._totals else outcome.totals
-        self.unfinished, self._totals = outcome.unfinished or None, [totals] if outcome.unfinished else []
-        if self.unfinished:
+    def improve(self, move: Move, effort: Effort, sweep: Sweep) -> Change:
+        size = self.size
+        tiles = self._unfinished or [[first, min(first + self.tile, size)] for first in range(0, size, self.tile)]
+        swept = self.sweep_tiles(tiles, move, effort, sweep, self.margins_active)
+        if swept.fault:
+            raise diagnose(self.model, swept.fault)
+        totals = self.kernel.fold([*self._totals, swept.totals]) if self._totals else swept.totals
+        self._unfinished, self._totals = swept.unfinished or None, [totals] if swept.unfinished else []
+        if self._unfinished:
             raise KeyboardInterrupt
-        self._publish(("values", write), *[("margins", write)] * bool(switches.get("margins move")))
-        self.margins_active |= totals.get("infeasible", 0) > 0
-        if self.margins_active:
-            self._fill_ghosts(write)
-        least, greatest = (-totals["fall"], totals["rise"]) if totals["rise"] > -np.inf else (0.0, 0.0)
-        mean = totals["motion"] / max(totals["watched"], 1) / (switches.get("per unit") or 1)
-        counts = int(totals.get("infeasible", 0)), int(totals.get("unsettled", 0))
-        return Change(least, greatest, mean, *counts)
-
-    def abandon_backup(self) -> None:
-        self.unfinished, self._totals = None, []
+        self.publish(("values", move.write), *[("margins", move.write)] * sweep.margins_move)
+        return self.finish_backup(move, sweep, totals)
 
     @property
-    def are_at_hand(self) -> bool:
-        """Whether they are plain arrays in this process's memory."""
-        return self.device.xp is np and not self.device.ranks and self._scratch is None
+    def is_mid_sweep(self) -> bool:
+        return self._unfinished is not None
 
-    def _sweep(self, tiles: list[list[int]], step: int, read: int, write: int, arguments: dict[str, Any]) -> Outcome:
-        kernel, size = self.kernel, self.grid.size
-        values, margins, compare = self.values[read], self.margins[read], arguments.get("compare", read)
-        if self.averager:
-            values = self.averager.values(values, step)
-            margins = self.averager.margins(margins, step) if arguments["margins active"] else margins
-        elif self.scheme.settings.in_place:
-            values, margins = self.values, self.margins
-            kernel.bind({"old offset": read * size, "new offset": write * size})
-        kernel.bind({"values": values, "margins": margins, "before": self.values[compare], "after": self.values[write]})
-        kernel.bind({"margin before": self.margins[compare], "margin after": self.margins[write]})
-        kernel.bind({"policy": self.policy[step], "lengths": self.lengths[step]} | arguments)
+    def abandon_sweep(self) -> None:
+        self._unfinished, self._totals = None, []
+
+    def sweep_tiles(self, tiles: list[list[int]], move: Move, effort: Effort, sweep: Sweep, margins: bool) -> Swept:
+        """`margins` says whether they are read."""
+        kernel, legs, (step, read, write, compare) = self.kernel, self._legs, move
+        if self.scheme.in_place:
+            kernel.bind(Ahead(values=self.values, margins=self.margins if margins else None))
+            kernel.bind(InPlace(tile=self.tile, old=read * self.size, new=write * self.size))
+        else:
+            kernel.bind(self._averager.ahead(self.values[read], self.margins[read] if margins else None, step))
+        if margins and sweep.margins_move and (rung := self.calibration.margin_rung):
+            # Margins grow from below, by the shortest segment a sweep, and long ones add nothing to them.
+            legs = Legs(shortest=rung, longest=min(2 * rung, legs.longest))
+        written = Written(
+            before=self.values[compare],
+            after=self.values[write],
+            margin_before=self.margins[compare],
+            margin_after=self.margins[write],
+            held_back=self.held_back if len(self.held_back) else None,
+        )
+        kernel.bind(written, Plans(policy=self.policy[step], lengths=self.lengths[step]), effort, sweep)
         try:
-            self.device.run_tiles(kernel, tiles)
+            self.device.run_tiles(kernel.bind(*timing(self.model.problem, step, read, legs)), tiles)
         except KeyboardInterrupt:
             if all(begin >= end for begin, end in tiles):
                 raise
-        return Outcome([tile for tile in tiles if tile[0] < tile[1]], kernel.take_totals(), self._faults.take())
+        return Swept([tile for tile in tiles if tile[0] < tile[1]], kernel.take_totals(), self._faults.take())
 
-    def _publish(self, *rows: Row) -> None:
+    def publish(self, *rows: Row) -> None:
         """Pass what was just written on to the other ranks that hold it."""
 
-    def _arrays(self) -> dict[str, Any]:
-        names = "values", "margins", "policy", "lengths", "calm", "own", "earlier"
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+    def fill_ghosts(self, layer: int) -> None:
+        if self.grid.continuous:
+            self.fill_own_ghosts(layer)
+            self.publish(("values", layer))
 
-    def state(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Plain data and arrays from which `restore` goes on, even in the middle of a backup."""
-        self.collect()
-        facts = {"margins active": self.margins_active, "unfinished": self.unfinished, "totals": self._totals}
-        return facts | {"tile": self.tile}, self._arrays()
-
-    def restore(self, facts: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
-        self.margins_active, self.unfinished = facts["margins active"], facts["unfinished"]
-        self._totals = facts["totals"]
-        if facts["tile"] != self.tile and self.scheme.settings.in_place:  # saved on a machine with other cores
-            self.abandon_backup()
-        if "earlier" in arrays:
-            self.make_earlier()
-        for name, table in self._arrays().items():
-            if name == "calm" and table.shape != arrays[name].shape:
-                continue  # saved with another vector width; without it, one sweep skips nothing
-            flat, saved = table.reshape(-1), arrays[name].reshape(-1)
-            for part in slabs([(0, table.size)]):
-                flat[part] = self.device.xp.asarray(saved[part])
-                if isinstance(saved, np.memmap) and hasattr(mmap, "MADV_DONTNEED"):
-                    arrays[name].base.madvise(mmap.MADV_DONTNEED)  # or the file's pages would count as a second copy
+    def fill_own_ghosts(self, layer: int) -> None:
+        values, penalty = self.values[layer], self.calibration.ghost_penalty
+        backups, penalty = self.held_back if len(self.held_back) else values, math.inf if penalty is None else penalty
+        self._ghosts.bind(Ghosts(values=values, margins=self.margins[layer], backups=backups, penalty=penalty))
+        for begin, end in self.owned:
+            self.device.run(self._ghosts, end, begin)
 
     @cached_property
     def _ghosts(self) -> Kernel:
-        kernel = self.device.kernel_class(lambda block: fill_ghosts(self.scheme, block), self.kernel.target)
-        kernel.bind(self._grid_arguments | {"ghost penalty": self.tuning.get("ghost penalty", math.inf)})
-        return kernel
+        kernel = self.device.kernel_class(partial(fill_ghosts, self.scheme), (Ghosts, Axes), self.kernel.target)
+        return kernel.bind(self.scheme.nodes.arguments(self.grid, self.scheme.settings.real))
 
-    def _fill_ghosts(self, layer: int) -> None:
-        if self.grid.continuous:
-            self._raise_ghosts(layer)
-            self._publish(("values", layer))
+    def arrays(self) -> dict[str, Any]:
+        return super().arrays() | {"lengths": self.lengths, "calm": self.calm, "held_back": self.held_back}
 
-    def _raise_ghosts(self, layer: int) -> None:
-        own = self.own if len(self.own) else self.values[layer]
-        self._ghosts.bind({"after": self.values[layer], "margin after": self.margins[layer], "own": own})
-        for begin, end in self.owned:
-            self.device.run(self._ghosts, end, begin)
+    def checkpoint(self) -> Checkpoint:
+        """It can be taken in the middle of a backup."""
+        saved = super().checkpoint()
+        return replace(
+            saved, facts=saved.facts | {"unfinished": self._unfinished, "totals": self._totals, "tile": self.tile}
+        )
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        facts, arrays = checkpoint.facts, dict(checkpoint.arrays)
+        if facts["tile"] == self.tile or not self.scheme.in_place:  # else it is from a machine with other cores
+            self._unfinished, self._totals = facts["unfinished"], facts["totals"]
+        if arrays["calm"].shape != self.calm.shape:  # from another vector width; without it, one sweep skips nothing
+            del arrays["calm"]
+        super().restore(Checkpoint(facts, arrays))

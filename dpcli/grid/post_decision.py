@@ -1,4 +1,4 @@
-"""Expectations that many actions share, taken once a sweep instead of once an action.
+"""Post-decision states: expectations that many actions share, taken once a sweep instead of once an action.
 
 Suppose that some noises move one state only, and that its next value F(y, w) and their distribution depend on the
 state and the action through a single quantity y: the stock after ordering, say, or a Markov chain's present value.
@@ -29,7 +29,7 @@ from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model, Motion
 from dpcli.spec.problem import OUTCOME, Noise, Points, State
 
-SHARED = "#shared"
+QUANTITY = "#post_decision"
 SMOOTH_OUTCOMES, ROUGH_OUTCOMES = 96, 768
 """The second is for a value that jumps, since the cost does."""
 MOST_ENTRIES = 2e7
@@ -38,7 +38,7 @@ BAND_ROWS = 48
 
 @dataclass(frozen=True, eq=False)
 class PostDecision:
-    """`moved`, `cost` and `outcomes` are graphs over SHARED, which stands for `quantity`."""
+    """`moved`, `cost` and `outcomes` are graphs over QUANTITY, which stands for `quantity`."""
 
     model: Model
     position: int
@@ -63,11 +63,11 @@ class PostDecision:
             return own
         low, high = _reach(self.model, self.quantity, grid)
         if not own.points:
-            return Axis(State(SHARED, "integer", round(low), round(high), ("clip", "clip")))
+            return Axis(State(QUANTITY, "integer", round(low), round(high), ("clip", "clip")))
         first, last = (math.floor((end - self.state.low) / own.width + pad) for end, pad in ((low, -1), (high, 2)))
         ends = self.state.low + first * own.width, self.state.low + last * own.width
         cells = min(max(last - first, own.cells), 3 * own.cells)
-        return Axis(State(SHARED, "continuous", *ends, ("clip", "clip")), Points(cells + 1))
+        return Axis(State(QUANTITY, "continuous", *ends, ("clip", "clip")), Points(cells + 1))
 
     @property
     def outcome_count(self) -> int:
@@ -79,7 +79,7 @@ class PostDecision:
 
     def landings(self, axis: Axis, step: int) -> tuple[Array, ...]:
         """By y and outcome: the next value, its probability, whether it binds, the cost and the edge's margin."""
-        values: dict[str, Any] = {SHARED: axis.nodes[:, None], "step": step, SLACK.data: DOUBLE_SLACK}
+        values: dict[str, Any] = {QUANTITY: axis.nodes[:, None], "step": step, SLACK.data: DOUBLE_SLACK}
         digits = np.indices([each.count for each in self.outcomes]).reshape(len(self.outcomes), 1, -1)
         chance, binds = np.ones(1), np.ones(1)
         for each, digit in zip(self.outcomes, digits, strict=True):
@@ -137,7 +137,7 @@ def _regrouped(roots: Sequence[Node], names: Sequence[str]) -> list[Node]:
 def _try_axis(
     model: Model, motion: Motion, position: int, grid: Grid, noises: Sequence[Noise]
 ) -> tuple[PostDecision, Node] | None:
-    """The shared axis for one state and what is left of the cost, if its noises can be taken out."""
+    """The post-decision axis for one state and what is left of the cost, if its noises can be taken out."""
     problem, state = model.problem, model.problem.states[position]
     own = [noise for noise in model.noises if noise.name in motion.moved[position].names]
     names = [noise.name for noise in own]
@@ -174,7 +174,7 @@ def _try_axis(
             return None
 
     graphs = fold(
-        graphs, lambda n, args: variable(SHARED) if n is quantity else apply(n.op, *args, data=n.data) if args else n
+        graphs, lambda n, args: variable(QUANTITY) if n is quantity else apply(n.op, *args, data=n.data) if args else n
     )
     outcomes = tuple(Outcomes(each.name, each.count, *graphs[2 + 3 * k : 5 + 3 * k]) for k, each in enumerate(lists))
     shared = PostDecision(model, position, quantity, graphs[0], graphs[1], outcomes)

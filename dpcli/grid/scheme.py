@@ -1,6 +1,6 @@
 """How a problem is discretised on a grid: everything that its kernels are compiled from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from dpcli.bellman.segment import STRIDE, Segment
 from dpcli.expr.graph import ONE, Node, ordered, substitute, variable
 from dpcli.expr.operations import JUMPS
 from dpcli.grid.grid import Grid
-from dpcli.grid.lanes import GridLanes
+from dpcli.grid.lanes import Axes, GridLanes
 from dpcli.grid.post_decision import PostDecision, post_decision_states
 from dpcli.jit.trace import F32, I32, I64
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
@@ -35,7 +35,8 @@ class Settings:
     real: str
     in_place: bool
     random: bool
-    near_rest: bool
+    regulated: bool
+    """Whether local regulators take over from the table near the equilibria."""
     dips: bool
     """Whether cubic interpolation may go below all the corners of a cell."""
     textbook: bool
@@ -71,6 +72,10 @@ def expectation_for(model: Model, settings: Settings, motion: Motion, later: Seq
     return expectation
 
 
+class TableAxes(Axes):
+    """Of the table that backups read."""
+
+
 class Scheme:
     """`grid` stands for every grid with the same kinds of axes."""
 
@@ -78,20 +83,20 @@ class Scheme:
         self.model, self.settings, self.grid = model, settings, grid
         self.index = I64 if settings.wide else I32
         motion: Motion = model.motion_over(variable(STRIDE)) if settings.strides else model.motion
-        self.shared: tuple[PostDecision, ...] = ()
+        self.post_decision: tuple[PostDecision, ...] = ()
         summed = _summed_noises(model, settings)
         if summed:
             smooth = settings.expectation == "auto" and not settings.textbook and settings.samples is None
             exact = [noise for noise in summed if smooth or is_discrete(noise)]
-            motion, self.shared = post_decision_states(model, grid, exact, continuous=not settings.textbook)
+            motion, self.post_decision = post_decision_states(model, grid, exact, continuous=not settings.textbook)
         later: list[Node] = []
         jumps = any(node.op in JUMPS for node in ordered([model.terminal]))
         if model.problem.horizon and self.exact_terminal and jumps:
             later = substitute([model.terminal], dict(zip(model.problem.state_names, motion.moved, strict=True)))
         expectation = expectation_for(model, settings, motion, later)
         undiscounted = model.discount is ONE and model.problem.criterion == "total"
-        rests = undiscounted and not (model.problem.horizon or model.problem.period or self.shared)
-        self.segment = Segment(model, motion, expectation, settings.length, settings.pieces, rests)
+        may_idle = undiscounted and not (model.problem.horizon or model.problem.period or self.post_decision)
+        self.segment = Segment(model, motion, expectation, settings.length, settings.pieces, may_idle)
 
     @property
     def slots(self) -> int:
@@ -100,44 +105,42 @@ class Scheme:
 
     @property
     def in_place(self) -> bool:
-        """A shared expectation is taken of the whole last sweep."""
-        return self.settings.in_place and not self.shared
+        """The expectation at post-decision states is taken of the whole last sweep."""
+        return self.settings.in_place and not self.post_decision
 
     @property
     def slack(self) -> float:
         return SINGLE_SLACK if self.settings.real == F32 else DOUBLE_SLACK
 
-    def describe(self, tuning: Mapping[str, Any]) -> dict[str, Any]:
-        """What was chosen, for the user."""
-        settings, longest, expectation = self.settings, tuning["longest"], self.segment.expectation
+    def describe(self, longest: int, strides: tuple[float, float] = (1, 1)) -> dict[str, Any]:
+        """What was chosen, for the user. A segment has up to `longest` legs, each of between `strides` steps."""
+        settings, expectation = self.settings, self.segment.expectation
         segment = {"step": "1 step", "fixed": f"{longest} steps", "cell": "cell", "ladder": f"1 to {longest} steps"}
         if settings.strides:
-            segment["fixed"] = "{:.3g} to {:.3g} steps".format(
-                *(longest * tuning[f"stride {end}"] for end in ("least", "most"))
-            )
+            segment["fixed"] = "{:.3g} to {:.3g} steps".format(*(longest * end for end in strides))
         chosen = {"interpolation": settings.interpolation} if self.grid.continuous else {}
         chosen |= {"segment": segment[settings.length], "precision": "single" if settings.real == F32 else "double"}
         chosen["schedule"] = "in-place" if self.in_place else "synchronous"
         if self.model.noises:
             rule = settings.expectation if isinstance(expectation, Paths) else "quadrature"
-            shared = ", ".join(each.state.name for each in self.shared)
-            parts = [f"{rule}, {expectation.rows} outcomes"] * (expectation.rows > 1 or not shared)
-            chosen["expectation"] = "; ".join(parts + [f"once a sweep along {shared}"] * bool(shared))
-        return chosen | ({"near rest": "local model"} if settings.near_rest else {})
+            once = ", ".join(each.state.name for each in self.post_decision)
+            parts = [f"{rule}, {expectation.rows} outcomes"] * (expectation.rows > 1 or not once)
+            chosen["expectation"] = "; ".join(parts + [f"once a sweep along {once}"] * bool(once))
+        return chosen | ({"near rest": "local model"} if settings.regulated else {})
 
     @property
     def exact_terminal(self) -> bool:
-        averaged = self.model.terminal.uses(each.state.name for each in self.shared)
-        return not (self.settings.textbook or averaged or any(each.cost.names for each in self.shared))
+        averaged = self.model.terminal.uses(each.state.name for each in self.post_decision)
+        return not (self.settings.textbook or averaged or any(each.cost.names for each in self.post_decision))
 
     @cached_property
     def nodes(self) -> GridLanes:
-        return GridLanes(self.grid, "grid", self.index)
+        return GridLanes(self.grid, Axes, self.index)
 
     @cached_property
     def table(self) -> GridLanes:
-        """The grid that backups read: the states' own, but for the axes whose expectation is shared."""
+        """The grid that backups read: the states' own, but for its post-decision axes."""
         axes = list(self.grid.axes)
-        for each in self.shared:
+        for each in self.post_decision:
             axes[each.position] = each.axis(self.grid)
-        return GridLanes(Grid(tuple(axes)), "table", self.index)
+        return GridLanes(Grid(tuple(axes)), TableAxes, self.index)

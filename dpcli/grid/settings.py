@@ -1,142 +1,25 @@
-"""Deciding every option that the user left to dp, and the sequence of grids."""
+"""Deciding every option that the user left to dp."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
-from dpcli.bellman.action_values import is_continuous
-from dpcli.bellman.singular_ends import singular, sticky
+from dpcli.bellman.action_values import continuous_actions
 from dpcli.expr.graph import ONE, ZERO, evaluate
-from dpcli.expr.interval import bounds
-from dpcli.grid.grid import Axis, Grid
+from dpcli.grid.levels import MOST_REFINED, first_grid, free_axes
 from dpcli.grid.scheme import Settings
+from dpcli.iterate.traits import LARGE, Recipe, Traits
 from dpcli.jit.trace import F32, F64
+from dpcli.model.properties import discount_bound
 from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model
-from dpcli.spec.problem import Points, State
-from dpcli.spec.ranges import HUGE
 
-LARGE = 300_000
-"""From this many nodes on, speed decides between options that are equally safe."""
-
-MOST_REFINED = 40_000_000
-"""dp refines a grid of its own choosing no further than this many nodes."""
-
-CROWDING = 3.0
 LONGEST_CELL_SEGMENT = 256
 MOST_SCANNED = 10_000_000
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What tells one grid method from another."""
-
-    method: str
-    evaluations: int = 0
-    """The most sweeps with the policy fixed between two searches."""
-    reduction: float = 0.0
-    """They end sooner, once they change the values by this share of what the search did."""
-    random: bool = False
-    leaps_after: int = 0
-    """The sweeps on a grid before its values may be extrapolated."""
-    sampled: bool = False
-
-
-SHORT_EVALUATIONS = Recipe("policy-iteration", evaluations=200, reduction=0.05)
-
-
-def first_grid(model: Model, powers: Mapping[str, float] | None = None) -> Grid:
-    """The stated grid, with a modest count for each state that is left to dp. The nodes of those in `powers` crowd
-    toward the low end; by default, wherever the value changes ever faster there."""
-    problem = model.problem
-    cells = {1: 128, 2: 64, 3: 32, 4: 32, 5: 12, 6: 8}.get(problem.dimensions, 4)
-    if powers is None:
-        powers = {s.name: CROWDING for s in (*singular(model), *sticky(model))} if free_axes(model) else {}
-
-    def points(state: State) -> Points:
-        even = Points(cells + (not state.wraps))
-        return replace(even, spacing="power", power=powers[state.name]) if state.name in powers else even
-
-    return Grid(
-        tuple(Axis(s, problem.grid.get(s.name, points(s)) if s.kind == "continuous" else None) for s in problem.states)
-    )
-
-
-def free_axes(model: Model) -> list[str]:
-    problem = model.problem
-    return [state.name for state in problem.states if state.kind == "continuous" and state.name not in problem.grid]
-
-
-def growth(dimensions: int) -> float:
-    """Of the cells along an axis from one grid to the next."""
-    return {0: 2.0, 1: 3.0, 2: 2.0, 3: 1.6}.get(dimensions, 1.4)
-
-
-def grid_at(model: Model, level: int) -> Grid:
-    """Level 0 is the first grid. Below it every continuous axis is coarser; above it the free ones are finer."""
-    grid, free = first_grid(model), free_axes(model)
-    if level < 0:
-        factor = growth(len(grid.continuous)) ** level
-        return Grid(tuple(axis.scaled(factor, least=8) for axis in grid.axes))
-    factor = (0.97 * growth(len(free))) ** level  # nested grids would put a jump beside the same node each time
-    return Grid(tuple(axis.scaled(factor) if level and axis.state.name in free else axis for axis in grid.axes))
-
-
-def lowest_level(model: Model) -> int:
-    options, grid = model.problem.options, first_grid(model)
-    if not grid.continuous or (options.levels == "auto" and model.problem.horizon and options.max_sweeps):
-        return 0
-    if isinstance(options.levels, int):
-        wanted = options.levels - 1
-    elif model.problem.horizon:
-        wanted = 2  # no help as a first guess, but it measures the error
-    else:
-        finest, fewest = max(axis.cells for axis in grid.continuous), 24 if len(grid.continuous) <= 3 else 18
-        wanted = max(2 if free_axes(model) else 1, int(math.log(finest / fewest, growth(len(grid.continuous)))))
-    level = 0
-    while -level < wanted and grid_at(model, level - 1).size < grid_at(model, level).size:
-        if level < -1 and options.levels == "auto" and grid_at(model, level).size < 2000:
-            break
-        level -= 1
-    return level
-
-
 @lru_cache(maxsize=8)
-def discount_bound(model: Model) -> float:
-    """The most that one sweep's discount can be: one step's, or a whole period's."""
-    problem = model.problem
-    seen = evaluate([model.discount], model.samples)[0]
-    if not ((seen >= 0) & (seen <= 1)).all():
-        raise problem.refuse(
-            "discount", f"discount must lie in [0, 1], but reaches {seen[np.argmax(abs(seen - 0.5))]:.6g}"
-        )
-    steps = range(problem.period or 1)
-    if "step" not in model.discount.names:
-        return min(1.0, bounds([model.discount], model.ranges)[0][1]) ** len(steps)
-    return math.prod(min(1.0, bounds([model.discount], model.ranges | {"step": (k, k)})[0][1]) for k in steps)
-
-
-def value_bounds(model: Model) -> tuple[float, float]:
-    """What every value lies between. Where each step costs about the same, so does the total."""
-    problem, discount = model.problem, model.discount
-    least, most = (math.copysign(math.inf, end) if end else 0.0 for end in model.cost_range)
-    if problem.stops or problem.horizon or not discount.is_constant or discount.data == 1:
-        return least, most
-    low, high = bounds([model.motion.cost], model.ranges | _beyond_the_ranges(model))[0]
-    return max(low / (1 - discount.data), least), min(high / (1 - discount.data), most)
-
-
-def _beyond_the_ranges(model: Model) -> dict[str, tuple[float, float]]:
-    return {state.name: (-HUGE, HUGE) for state in model.problem.states if "extend" in state.edges}
-
-
-def continuous_actions(model: Model) -> int:
-    return sum(is_continuous(model, action) for action in model.problem.actions)
-
-
 def scan_points(model: Model, pieces: int = 1) -> int:
     """For each continuous action."""
     nodes = first_grid(model).size
@@ -146,15 +29,16 @@ def scan_points(model: Model, pieces: int = 1) -> int:
     return {0: 1, 1: 17, 2: 7, 3: 5, 4: 3, 5: 3, 6: 3}.get(continuous_actions(model) * pieces, 1)
 
 
-def scanned_plans(model: Model, pieces: int = 1) -> float:
-    """The most plans that a scan tries at one state."""
+@lru_cache(maxsize=8)
+def scanned_plans(model: Model, pieces: int = 1, scan: int = 0) -> float:
+    """The most plans that a scan tries at one state, with `scan` values of a continuous action or else the usual."""
     problem, count = model.problem, 1.0
     for action in problem.actions:
         low, high = model.ranges[action.name]
         if action.name in problem.grid:
             count *= problem.grid[action.name].count
         elif action.kind == "continuous":
-            count *= scan_points(model, pieces)
+            count *= scan or scan_points(model, pieces)
         elif action.values is not None:
             count *= len(action.values)
         else:
@@ -214,7 +98,8 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
     bound = discount_bound(model)
     benign = all(max(abs(s.low), abs(s.high)) < 100 * (s.high - s.low) and s.kind != "integer" for s in problem.states)
     forgiving = options.tolerance is None and not average and (bound <= 0.9995 or model.discount is ONE)
-    if options.precision == "single" and 0.9998 < bound < 1 and not problem.horizon:
+    # Rounding alone may put the values off by epsilon / (1 - discount) of their size.
+    if options.precision == "single" and 0 < 1 - bound < 100 * np.finfo(np.float32).eps and not problem.horizon:
         raise problem.refuse(
             "solver.precision", "single precision cannot resolve a discount this close to 1; use double"
         )
@@ -238,8 +123,25 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
         real={"single": F32, "double": F64}.get(options.precision, F32 if single else F64),
         in_place=in_place,
         random=recipe.random or (scan_points(model, options.segment_actions) == 1 and continuous_actions(model) > 0),
-        near_rest=False,
+        regulated=False,
         dips=bool(model.noises or problem.horizon),
         textbook=textbook,
         wide=layer * max(len(problem.actions), 4 if model.noises else 2) >= 2**31,
+    )
+
+
+def traits_of(model: Model, settings: Settings, nodes: int, diameter: int, **own: Any) -> Traits:
+    """`own` are the traits that settings do not tell."""
+    return Traits(
+        model,
+        nodes,
+        diameter,
+        scan_points(model, settings.pieces),
+        scanned_plans(model, settings.pieces),
+        pieces=settings.pieces,
+        one_step=settings.length == "step",
+        long_steps=settings.strides,
+        monotone=settings.interpolation != "cubic",
+        regulated=settings.regulated,
+        **own,
     )

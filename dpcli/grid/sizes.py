@@ -1,12 +1,9 @@
 """How large a grid's tables are, and the pieces that they are worked on in."""
 
 import os
-from collections.abc import Iterator
 
 import numpy as np
 
-from dpcli.grid.devices import Span
-from dpcli.grid.grid import SLAB
 from dpcli.grid.scheme import Scheme, Settings
 from dpcli.jit.trace import NUMPY_TYPES
 from dpcli.model.step import Model
@@ -21,26 +18,16 @@ def tile_size(nodes: int, workers: int = 1) -> int:
     return -(-nodes // (16 * tiles)) * 16
 
 
-def slabs(spans: list[Span]) -> Iterator[slice]:
-    """Pieces small enough that NumPy's temporaries do not count."""
-    return (slice(first, min(first + SLAB, end)) for begin, end in spans for first in range(begin, end, SLAB))
-
-
-def steps_of(scheme: Scheme) -> int:
-    """The layers of the policy."""
-    return scheme.model.problem.horizon or scheme.model.problem.period or 1
-
-
 def node_bytes(
-    model: Model, settings: Settings, shared: bool, held: float = 1, owned: float = 1
+    model: Model, settings: Settings, post_decision: bool, held: float = 1, owned: float = 1
 ) -> tuple[float, float]:
     """For one step's backup, and for all the tables, with the shares `held` of the values and `owned` of the rest."""
     problem, size = model.problem, np.dtype(NUMPY_TYPES[settings.real]).itemsize
     layer = held * size * (1 + model.can_fail)
     plan = owned * (size * len(problem.actions) * settings.pieces + (settings.length == "ladder"))
-    working = 2 * layer + plan + owned * size * model.can_fail + 4 * layer * shared
+    working = 2 * layer + plan + owned * size * model.can_fail + 4 * layer * post_decision
     return working, working + ((problem.horizon or problem.period or 1) - 1) * (layer + plan)
 
 
 def bytes_a_node(scheme: Scheme, held: float = 1, owned: float = 1) -> tuple[float, float]:
-    return node_bytes(scheme.model, scheme.settings, bool(scheme.shared), held, owned)
+    return node_bytes(scheme.model, scheme.settings, bool(scheme.post_decision), held, owned)

@@ -1,11 +1,14 @@
-"""What `solver.accuracy` is relative to."""
+"""Whether a solution meets `solver.accuracy`, and what that is relative to."""
 
 import numpy as np
 
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
+from dpcli.iterate.solution import IteratedSolution
 from dpcli.model.numpy_step import action_limits, named
 from dpcli.model.step import Model
+from dpcli.simulate.plant import STOP, VIOLATION
+from dpcli.simulate.rollout import roll_out
 
 
 def error_scales(model: Model, values: Array, typical: float) -> Array:
@@ -20,3 +23,44 @@ def error_scales(model: Model, values: Array, typical: float) -> Array:
     cancels = model.cost_range[0] < 0 < model.cost_range[1]
     floors = np.where(may_be_free | cancels, 0.01, 1e-8) * typical
     return np.where(np.isfinite(values), np.maximum(sizes, np.maximum(floors, 0.01 * sizes.max())), np.inf)
+
+
+def watched_states(model: Model) -> Array:
+    """The starts or, if the file has none, a few states spread over the ranges."""
+    problem = model.problem
+    if len(problem.starts):
+        return problem.starts.T
+    return model.sampled_states[:, :16]
+
+
+def allowed_errors(model: Model, values: Array, typical: float) -> Array:
+    """At the watched states, which have these values. Any error is allowed at an infeasible one."""
+    if len(model.problem.starts):
+        return model.problem.options.accuracy * error_scales(model, values, typical)
+    sizes = np.abs(values[np.isfinite(values)])
+    least = max(sizes.sum() / max(len(sizes), 1), 0.01 * typical)
+    return model.problem.options.accuracy * np.maximum(np.abs(values), least)
+
+
+def real_gaps(solution: IteratedSolution, values: Array) -> Array:
+    """Between the starts' values and what the policy really costs from there, where a short simulation can tell. The
+    last step before a stop is left out, since no resolution settles it."""
+    model, gaps, feasible = solution.model, np.zeros(len(values)), np.isfinite(values)
+    # Under noise only a value that is held at its floor, where all coarse tables agree, is worth a simulation.
+    if not len(model.problem.starts) or (model.noises and (values > solution.floor).all()):
+        return gaps
+    count, starts = 16 if model.noises else 1, model.problem.starts.T[:, feasible]
+    runs = roll_out(model, solution.controller(), starts, episodes=count, threads=solution.threads)
+    a_step = np.abs(runs.cost) / np.maximum(runs.steps, 1) * (runs.ended == STOP)
+    each = np.maximum(np.abs(runs.cost - values[feasible].repeat(count)) - a_step, 0)
+    gaps[feasible] = np.where(runs.ended == VIOLATION, np.inf, each).reshape(-1, count).mean(axis=1)
+    return gaps
+
+
+def starts_arrive(solution: IteratedSolution) -> bool:
+    """Whether paths from all the starts reach a stop, and so disprove values that grow without bound."""
+    model = solution.model
+    if model.noises or model.cost_range[0] < 0 or not (model.problem.stops and len(model.problem.starts)):
+        return False
+    runs = roll_out(model, solution.controller("auto"), model.problem.starts.T, threads=solution.threads)
+    return bool((runs.ended == STOP).all())

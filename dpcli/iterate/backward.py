@@ -1,81 +1,91 @@
-"""Backward induction on one grid: V_N is the terminal cost, and V_k = min over u of Q(x, u; V_(k+1)).
+"""Backward induction at one resolution: V_N is the terminal cost, and V_k = min over u of Q(x, u; V_(k+1)).
 
 It stops after N backups, which solve the discretised problem exactly.
 """
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any
 
-from dpcli.bellman.search import Effort
+import numpy as np
+
+from dpcli.bellman.action_values import continuous_actions
+from dpcli.bellman.arguments import Effort, Sweep
 from dpcli.expr.graph import where
-from dpcli.grid.budget import plans_tried
-from dpcli.grid.files import Stored
-from dpcli.grid.operator import Change, Tables, step_arguments
-from dpcli.grid.settings import continuous_actions, scan_points
-from dpcli.iterate.solution import Checkpoint
+from dpcli.iterate.iteration import Iteration
+from dpcli.iterate.operator import Move, Operator
+from dpcli.iterate.solution import NodeTables
+from dpcli.iterate.stopping import Stop
+from dpcli.model.diagnosis import diagnose_end
+from dpcli.model.margins import DOUBLE_SLACK
 
 
-class Backward:
-    error = error_left = 0.0
+@dataclass
+class Steps:
+    left: int
+    residual: float = 0.0
 
-    def __init__(self, tables: Tables) -> None:
-        self.tables, model = tables, tables.scheme.model
-        self.steps_left = self._horizon = len(tables.policy)
-        self.tries = self._horizon * plans_tried(tables.scheme, self._effort(False))
-        tables.end_with(
-            where(model.stopped, model.stop_cost, model.terminal), where(model.stopped, -1, model.final_margin)
-        )
+
+class Backward(Iteration):
+    def __init__(self, operator: Operator) -> None:
+        self.operator, self._horizon = operator, len(operator.policy)
+        self.state = Steps(self._horizon)
+        self._fill_last_layer()
 
     @property
-    def ending(self) -> str | None:
-        return None if self.steps_left else "converged"
+    def residual(self) -> float:
+        return self.state.residual
+
+    @property
+    def tries(self) -> float:
+        return self._horizon * self.operator.traits.plans_tried(self._effort(False))
 
     @property
     def share_done(self) -> float:
-        return 1 - self.steps_left / self._horizon
+        return 1 - self.state.left / self._horizon
 
-    def sweep(self) -> Change:
-        tables, step = self.tables, self.steps_left - 1
-        model, options = tables.scheme.model, tables.scheme.model.problem.options
+    def sweep(self) -> None:
+        operator, model, step = self.operator, self.operator.model, self.state.left - 1
         # The next step's action is a good first try, provided that it is sure to be one of this step's.
-        keep = self.steps_left < self._horizon and 0 < continuous_actions(model) == len(model.problem.actions)
-        if keep and tables.unfinished is None:
-            tables.copy(("policy", step), ("policy", step + 1))
-        switches = {"margins move": True, "salt": hash((options.seed, step)) & 0x7FFFFFFF}
-        change = tables.back_up(step, step_arguments(tables.scheme, step)[0], step, self._effort(keep), switches)
-        self.steps_left -= 1
-        return change
+        keep = self.state.left < self._horizon and 0 < continuous_actions(model) == len(model.problem.actions)
+        if keep and not operator.is_mid_sweep:
+            operator.copy(("policy", step), ("policy", step + 1))
+        read = min(step + operator.traits.steps_back, self._horizon)
+        options = Sweep(margins_move=True, salt=hash((model.problem.options.seed, step)) & 0x7FFFFFFF)
+        self.state = Steps(step, operator.improve(Move(step, read, step, read), self._effort(keep), options).residual)
+        self.stop = None if step else Stop("horizon")
 
     def _effort(self, keep: bool) -> Effort:
-        model = self.tables.scheme.model
-        scan = scan_points(model, self.tables.scheme.settings.pieces)
-        return Effort(keep, scan, model.problem.options.candidates or (32 if scan == 1 else 1), local=0.5, polish=5)
+        scan, candidates = self.operator.traits.scan, self.operator.model.problem.options.candidates
+        return Effort(keep=keep, scan=scan, draws=candidates or (32 if scan == 1 else 1), local=0.5, polish=5)
 
-    def verdict(self, warnings: list[str]) -> Literal["converged"]:
-        return "converged"
+    def _fill_last_layer(self) -> None:
+        operator, model, xp, horizon = self.operator, self.operator.model, self.operator.xp, self._horizon
+        values, margins = operator.values[horizon], operator.margins[horizon]
+        operator.fill(values, where(model.stopped, model.stop_cost, model.terminal), horizon)
+        broken = xp.isnan(values) | (values == -np.inf)
+        if model.can_fail:
+            operator.fill(margins, model.state_margin, horizon)
+            allowed = margins <= DOUBLE_SLACK
+            operator.fill(margins, where(model.stopped, -1, model.final_margin), horizon)
+            broken &= allowed & (margins <= DOUBLE_SLACK)
+        if broken.any():
+            raise diagnose_end(model, operator.states_of(np.array([int(broken.argmax())]))[:, 0].tolist())
+        if model.can_fail and not xp.isfinite(values).all():
+            wanted, missing = margins.copy(), ~xp.isfinite(values)
+            values[missing], margins[:] = 0, xp.where(missing, 1, -1)
+            operator.fill_ghosts(horizon)
+            margins[:] = xp.where(missing, 1, wanted)
 
-    def legacy(self) -> None:
-        """A coarser grid's values are no help to a finer one."""
-
-    def stored(self) -> Stored:
+    def tables(self) -> NodeTables:
         """Steps that a limit left unsolved repeat the earliest one that was solved."""
-        tables, host, left = self.tables, self.tables.device.host, self.steps_left
-        if left == self._horizon:
+        if self.state.left == self._horizon:
             self.sweep()
-            left -= 1
-        tables.collect()
-        for table in (tables.values, tables.margins, tables.policy):
+        operator, host, left = self.operator, self.operator.host, self.state.left
+        operator.collect()
+        for table in (operator.values, operator.margins, operator.policy):
             table[:left] = table[left]
-        return Stored(
-            tables.grid,
-            host(tables.values),
-            host(tables.policy),
-            host(tables.margins) if tables.margins_active else None,
-        )
+        margins = host(operator.margins) if operator.margins_active else None
+        return NodeTables(host(operator.values), host(operator.policy), margins)
 
-    def checkpoint(self) -> Checkpoint:
-        facts, arrays = self.tables.state()
-        return Checkpoint(facts | {"steps left": self.steps_left}, arrays)
-
-    def restore(self, checkpoint: Checkpoint) -> None:
-        self.tables.restore(checkpoint.facts, checkpoint.arrays)
-        self.steps_left = checkpoint.facts["steps left"]
+    def parts(self) -> dict[str, Any]:
+        return {"Backward": self}

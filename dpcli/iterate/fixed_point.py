@@ -1,205 +1,247 @@
-"""Iterating one grid's tables to their fixed point, for a problem with no horizon.
+"""Iterating V <- T(V) to its fixed point at one resolution, for a problem with no horizon.
 
-A *search* minimises over all actions; only a search can prove convergence. A *near* or *random* sweep tries the present
-action against its neighbours or against random ones. An *evaluation* keeps the policy. Where actions can be forbidden,
-searches first move the margins until their signs settle; they are then frozen, which leaves a fixed set of allowed
-actions and so a contraction.
-
-The average criterion is relative value iteration, damped so that a periodic chain converges too.
+The schedule picks each sweep. Where actions can be forbidden, improvements first move the margins until their signs
+settle. After that the meter measures each improvement, and the first stopping rule that holds ends the iteration. The
+average criterion is relative value iteration.
 """
 
 import math
-from dataclasses import asdict
-from typing import Any, Literal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from dpcli.bellman.arguments import KEEP, Sweep
+from dpcli.expr.graph import ONE
 from dpcli.expr.operations import Array
-from dpcli.grid.budget import plans_tried
-from dpcli.grid.files import Stored
-from dpcli.grid.grid import Grid
-from dpcli.grid.operator import Change, Tables
-from dpcli.grid.sweep import SETTLING_SWEEPS
-from dpcli.iterate.acceleration import LEAP_EVERY, MOST_LEAPT, Aitken, Krylov
-from dpcli.iterate.convergence import Convergence
-from dpcli.iterate.layers import Place, Rounds
-from dpcli.iterate.schedule import Pace
-from dpcli.iterate.solution import Checkpoint
-from dpcli.iterate.stopping import DAMPING, Progress, Referee
+from dpcli.iterate.acceleration import Aitken, DriftTest
+from dpcli.iterate.convergence import ErrorMeter
+from dpcli.iterate.feasibility import FeasibleSet
+from dpcli.iterate.iteration import Iteration
+from dpcli.iterate.krylov import Krylov
+from dpcli.iterate.layers import Layers
+from dpcli.iterate.operator import Change, Operator, slabs
+from dpcli.iterate.rules import rules_for
+from dpcli.iterate.schedule import Schedule
+from dpcli.iterate.solution import NodeTables
+from dpcli.iterate.stopping import OVERFLOW, Stop
+from dpcli.iterate.tolerance import ROUGH, Tolerance
+from dpcli.iterate.traits import LARGE, Recipe
+from dpcli.model.margins import median
 
-MOST_SETTLING_SWEEPS = 5000
-FULL_EVERY = 7
-"""An adaptive schedule updates every node once in this many sweeps; odd, so that it does so in both directions."""
+FOCUS = 1.4
+"""Where no cost is negative, a best path never visits a state dearer than its start. Beyond this many times the
+dearest start, nodes count as settled."""
 CALM = 0.3
-"""Between those it skips the blocks that last changed by less than this share of the mean change."""
+"""An adaptive schedule skips the blocks that last changed by less than this share of the mean change."""
+MOST_SAMPLED = 1 << 20
 
 
-class Stationary:
-    def __init__(self, tables: Tables, pace: Pace, salt: int, coarser: "Stationary | None" = None) -> None:
-        self.tables, self.pace, self.salt = tables, pace, salt
-        self.model, self.standard, self.rounds = tables.scheme.model, pace.standard, Rounds(tables)
-        self.progress = Progress(pace.first_kind, self.model.can_fail, DAMPING * self.standard.average)
-        self.referee, self.aitken, self.krylov = Referee(self.rounds, pace, self.progress), Aitken(), None
-        if np.isfinite(after := pace.krylov_after) and tables.are_at_hand:
-            self.krylov = Krylov(after, max(int(4 * after), 8 * max(tables.grid.shape)))
-            if coarser and coarser.krylov and coarser.krylov.worked:
-                self.krylov.due = LEAP_EVERY
-        tables.margins[0] = -1
+@dataclass
+class Tally:
+    sweep: int = 0
+    tries: float = 0.0
+    residual: float = math.inf
+    mean: float = 0.0
+    middle: float = 0.0
+    """With `mean`, of the last change."""
+    lowering: float = 0.0
+    focus: float = math.inf
+
+
+class FixedPoint(Iteration):
+    """`trial` takes the tables, and returns the policy's real cost from the starts and their value."""
+
+    def __init__(
+        self,
+        operator: Operator,
+        recipe: Recipe,
+        tolerance: Tolerance,
+        trial: Callable[[NodeTables], tuple[float, float]],
+        *,
+        warm: bool = False,
+        salt: int = 0,
+        coarser: Iteration | None = None,
+    ) -> None:
+        self.operator, self._recipe, self._trial, self._salt = operator, recipe, trial, salt
+        self._traits, self.state, self._layers = operator.traits, Tally(), Layers(operator)
+        self._feasible = FeasibleSet(self._traits)
+        self._krylov = Krylov(self._layers, isinstance(coarser, FixedPoint) and coarser.solves_directly)
+        self._hold_to(tolerance, warm)
+
+    def _hold_to(self, tolerance: Tolerance, warm: bool) -> None:
+        traits, recipe, model = self._traits, self._recipe, self.operator.model
+        self.final, self.stop = tolerance.final, None
+        self._schedule, self._meter = Schedule(traits, recipe, tolerance, warm), ErrorMeter(traits, tolerance)
+        self._aitken, self._drift = Aitken(self._layers, recipe, tolerance), DriftTest(self._layers, recipe, tolerance)
+        self._rules = rules_for(
+            traits,
+            recipe,
+            tolerance,
+            self._sample,
+            lambda: bool(self.drifting().any()),
+            lambda: self._trial(self.tables()),
+        )
+        plain = model.cost_range[0] >= 0 and model.discount is ONE and not (model.noises or model.problem.period)
+        hurried = (self._schedule.adaptive or traits.nodes >= LARGE) and tolerance.mean_share is not None
+        self._focuses = plain and hurried and not traits.average and len(model.problem.starts) > 0
+
+    def tighten(self, tolerance: Tolerance) -> None:
+        self._hold_to(tolerance, warm=True)
+        self._restart(0.0)
 
     @property
-    def ending(self) -> str | None:
-        return self.progress.ending
+    def layer(self) -> int:
+        return self._layers.layer
+
+    @property
+    def residual(self) -> float:
+        return self.state.residual
 
     @property
     def error(self) -> float:
-        return self.referee.error
+        return self._meter.error * self._per_step
 
     @property
     def error_left(self) -> float:
-        return self.referee.error_left
+        return self.stop.error * self._per_step if self.stop else 0.0
 
-    def verdict(self, warnings: list[str]) -> Literal["converged", "limit"]:
-        return self.referee.verdict(warnings)
+    @property
+    def _per_step(self) -> float:
+        return 1 / max(self._layers.period, 1) if self._traits.average else 1
 
     @property
     def tries(self) -> float:
-        return self.progress.tries + (self.krylov.sweeps if self.krylov else 0)
+        return self.state.tries + self._krylov.sweeps
 
     @property
     def share_done(self) -> float:
-        return self.referee.convergence.share_done
-
-    def sweep(self) -> Change:
-        progress, pace, switches = self.progress, self.pace, self._switches()
-        if progress.kind == "evaluate" and not progress.evaluations and self.tables.unfinished is None:
-            self._solve_for_policy(switches)
-        partial = pace.adaptive and progress.kind != "search" and progress.sweep % FULL_EVERY != 0
-        effort = pace.effort(progress.kind, progress.searches, progress.settling and self.tables.margins_active)
-        change = self.rounds.back_up(effort, switches | {"skipping": partial})
-        progress.sweep += 1
-        progress.tries += plans_tried(self.tables.scheme, effort) * max(self.rounds.period, 1)
-        progress.middle = (change.least + change.greatest) / 2
-        progress.evaluations += progress.kind == "evaluate"
-        if not partial:
-            progress.mean = change.mean
-            self._plan_next(change)
-        if self._may_leap and self.aitken.leap(self.rounds, self.standard):
-            self.referee.convergence.recent = []
-        if progress.ending and self.standard.shifts:  # MacQueen's, to the middle of the bounds
-            self.rounds.shift(self.referee.convergence.shift, progress.middle)
-        return change
+        return self._meter.share_done
 
     @property
-    def _may_leap(self) -> bool:
-        progress, standard = self.progress, self.standard
-        able = progress.sweep >= self.pace.recipe.leaps_after and self.tables.grid.size <= MOST_LEAPT
-        due = progress.sweep % LEAP_EVERY == 0 and not (progress.ending or progress.settling)
-        return able and due and not (standard.average or standard.one_way or (self.krylov and self.krylov.worked))
+    def evaluates_next(self) -> bool:
+        return self._schedule.kind == "evaluation"
 
-    def _solve_for_policy(self, switches: dict[str, Any]) -> None:
-        krylov, sweep, convergence = self.krylov, self.progress.sweep, self.referee.convergence
-        due = krylov and sweep >= krylov.due and not self.progress.skipped
-        if not (krylov and due and (krylov.worked or convergence.lasts_longer_than(sweep))):
-            return
-        if memory := krylov.evaluate(self.rounds, self.standard, sweep, switches):
-            self.referee.start_over(memory)
+    @property
+    def solves_directly(self) -> bool:
+        return self._krylov.worked
 
-    def _switches(self) -> dict[str, Any]:
-        progress, in_place, tuning = self.progress, self.tables.scheme.in_place, self.tables.tuning
-        progress.lowering = (1 - DAMPING) * progress.middle if self.standard.average else 0.0
-        switches = {
-            "in place": in_place,
-            "backward": in_place and progress.sweep % 2,
-            "salt": hash((self.salt, progress.sweep)) & 0x7FFFFFFF,
-            "margins move": progress.settling,
+    def sweep(self) -> None:
+        state, schedule, layers, options = self.state, self._schedule, self._layers, self._options()
+        if schedule.begins_evaluating and not self.operator.is_mid_sweep:
+            self._solve_for_policy(options)
+        effort = schedule.effort(self._feasible.is_settling and self.operator.margins_active)
+        change = layers.apply(effort, options)
+        state.sweep, state.residual, state.middle = state.sweep + 1, change.residual, change.middle
+        state.tries += self._traits.plans_tried(effort) * max(layers.period, 1)
+        schedule.note()
+        if not options.skips_calm:
+            state.mean = change.mean
+            if effort is KEEP:
+                schedule.after_evaluation(state.sweep, change)
+            else:
+                self.stop = self._after_improvement(change)
+        if self.stop and self._traits.shifts:  # MacQueen's, to the middle of the bounds
+            discount = self._traits.discount
+            layers.shift(discount / (1 - discount) * change.middle, change.middle)
+        waits = self.stop or self._feasible.is_settling or self._krylov.worked
+        if not waits and self._aitken.extrapolate(state.sweep):
+            self._meter.restart()
+
+    def _options(self) -> Sweep:
+        state = self.state
+        state.lowering = (1 - self._drift.damping) * state.middle if self._traits.average else 0.0
+        return Sweep(
+            margins_move=self._feasible.is_settling,
+            salt=hash((self._salt, state.sweep)) & 0x7FFFFFFF,
+            backward=state.sweep % 2 == 1,
+            damping=self._drift.damping,
+            lowering=state.lowering,
             # A power of two, so that a steady change is rounded the same way every time.
-            "per unit": 2.0 ** (11 - math.frexp(progress.mean or 1e-3 * self.referee.convergence.scale or 1e-3)[1]),
-            "calm below": max(CALM * progress.mean, 1e-30) if self.pace.adaptive else 0,
-            "focus": np.inf if progress.focus is None else progress.focus,
-            "damping": progress.damping,
-            "lowering": progress.lowering,
-        }
-        if "margin rung" in tuning:
-            # Margins grow from below, by the shortest segment a sweep, and long ones add nothing to them.
-            rung, longest = tuning["margin rung"], tuning["longest"]
-            moving = progress.settling and self.tables.margins_active
-            switches |= {"shortest": rung if moving else 1, "longest": min(2 * rung, longest) if moving else longest}
-        return switches
+            quanta=2.0 ** (11 - math.frexp(state.mean or 1e-3 * self._meter.scale or 1e-3)[1]),
+            focus=state.focus,
+            calm_below=max(CALM * state.mean, 1e-30) if self._schedule.adaptive else 0,
+            skips_calm=self._schedule.skips_calm(state.sweep),
+        )
 
-    def _plan_next(self, change: Change) -> None:
-        progress, pace, standard = self.progress, self.pace, self.standard
-        spread = (change.greatest - change.least) / 2
-        size = spread if standard.shifts or standard.average else change.mean if standard.loose else change.residual
-        if progress.kind == "evaluate":
-            allowed = pace.evaluations if standard.bound < 1 else min(pace.evaluations, 4 + progress.sweep // 4)
-            if progress.evaluations >= allowed or not size > pace.recipe.reduction * progress.searched:
-                progress.kind = pace.after_evaluation(progress.searches)
+    def _solve_for_policy(self, options: Sweep) -> None:
+        krylov, sweep = self._krylov, self.state.sweep
+        if self._schedule.adaptive or self._drift.skipped or not krylov.is_due(sweep):
             return
-        progress.searches += progress.kind == "search"
-        if progress.settling:
-            self._settle_margins(change)
-        ending = self.referee.judge(change)
-        if progress.settling and not ending:
-            return
-        if progress.kind == "search":
-            progress.fully_searched = size
-        exhausted = progress.kind == "near" and size < 0.01 * progress.fully_searched
-        if (ending not in (None, "unbounded") and pace.needs_proof(progress.kind)) or (exhausted and not ending):
-            progress.kind, ending = "search", None
-        elif pace.recipe.random and not progress.damping:
-            progress.kind = "random"
-        elif pace.evaluations:
-            progress.kind, progress.evaluations, progress.searched = "evaluate", 0, size
-        progress.ending = ending or ("exhausted" if progress.sweep >= pace.most_sweeps else None)
+        if (krylov.worked or self._meter.needs_more_than(sweep)) and (time_constant := krylov.solve(sweep, options)):
+            self._restart(time_constant)
 
-    def _settle_margins(self, change: Change) -> None:
-        progress, tables = self.progress, self.tables
-        if change.infeasible > 1.001 * progress.infeasible:
-            progress.infeasible, progress.grew_at = change.infeasible, progress.sweep
-        jitters = progress.sweep > progress.grew_at + max(SETTLING_SWEEPS, progress.grew_at // 2)
-        few = change.unsettled <= 1e-4 * tables.grid.size and progress.sweep > 2
-        if few or jitters or not tables.margins_active or progress.sweep >= MOST_SETTLING_SWEEPS:
-            progress.settling = False
-            self.rounds.freeze_margins()
+    def _restart(self, time_constant: float) -> None:
+        self._meter.restart(time_constant)
+        for rule in self._rules:
+            rule.restart(self.state.sweep)
 
-    def legacy(self) -> tuple[Grid, Array, Array] | None:
-        """A finer grid's first guess."""
-        tables = self.tables
-        tables.collect()
-        return None if self.ending == "unbounded" else (tables.grid, tables.row(self.rounds.present), tables.policy)
+    def _after_improvement(self, change: Change) -> Stop | None:
+        if self._feasible.is_settling:
+            self._feasible.note(self.state.sweep, change, self.operator.margins_active)
+            if not self._feasible.is_settling:
+                self._layers.freeze_margins()
+        starts, largest = self._probe()
+        if not math.isfinite(change.residual):
+            return OVERFLOW
+        if self._feasible.is_settling:
+            return None
+        if self._focuses:
+            self.state.focus = FOCUS * float(starts.max()) or math.inf
+        progress = self._meter.measure(self.state.sweep, change, starts, largest)
+        stop = next(filter(None, (rule.check(progress) for rule in self._rules)), None)
+        if stop and self._drift.overrules(stop):
+            self._restart(0.0)
+            stop = None
+        confirm = bool(stop and not stop.outright and self._schedule.needs_confirming)
+        self._schedule.after_improvement(change, confirm, bool(self._drift.damping))
+        return None if confirm else stop
 
-    def stored(self) -> Stored:
-        tables, rounds, progress = self.tables, self.rounds, self.progress
-        tables.collect()
-        values, gain = rounds.on_host(tables.values), None
-        margins = rounds.on_host(tables.margins) if tables.margins_active else None
-        if self.standard.average:
-            cost: Any = progress.middle
-            if self.ending == "stuck":  # the long-run cost differs from state to state
-                cost = (tables.device.host(rounds.last_change()) + progress.lowering) / (1 - DAMPING)
-            floor = 0 if self.model.cost_range[0] == 0 else -np.inf  # a cubic reading can dip below it
-            gain = np.asarray(np.maximum(cost / max(rounds.period, 1), floor))
-        if self.ending == "drifting" and (drifting := self.referee.drifting()).any():
+    def _probe(self) -> tuple[Array, float]:
+        """The values at the starts, or else the median one, and the size of the largest. The meter takes its scale."""
+        count = len(self.operator.model.problem.starts)
+        probed, feasible = self._layers.read(self._layers.probes)
+        starts, sample = np.where(feasible, probed, 0)[:count], probed[count:][feasible[count:]]
+        if not self._drift.skipped:
+            level = probed[feasible][:1].sum() * self._traits.average  # relative values have no zero of their own
+            with np.errstate(invalid="ignore"):
+                self._meter.rescale(starts - level, sample - level)
+        if not count:
+            starts = np.array([median(sample) if len(sample) else 0.0])
+        return starts, float(np.abs(sample).max(initial=0))
+
+    def _sample(self) -> tuple[Array, Array]:
+        size = self.operator.size
+        values, feasible = self._layers.read(np.arange(0, size, size // MOST_SAMPLED | 1))
+        return values, feasible & (values <= self.state.focus)
+
+    def drifting(self) -> Array:
+        operator, layers, sweeps = self.operator, self._layers, self.state.sweep + self._drift.skipped
+        operator.collect()
+        drifting = np.empty(operator.size, bool)
+        for part in slabs([(0, operator.size)]):
+            allowed = 0.1 * abs(operator.row(layers.present)[part]) + self._meter.scale * ROUGH
+            drifting[part] = operator.host(abs(layers.last_change(part)) * sweeps > allowed)
+        return drifting
+
+    def tables(self) -> NodeTables:
+        operator, layers, stop = self.operator, self._layers, self.stop
+        operator.collect()
+        values, gain = layers.on_host(operator.values), None
+        margins = layers.on_host(operator.margins) if operator.margins_active else None
+        if self._traits.average:
+            cost: Any = self.state.middle
+            if stop and stop.drifts:
+                cost = (operator.host(layers.last_change()) + self.state.lowering) / (1 - self._drift.damping)
+            floor = 0 if operator.model.cost_range[0] == 0 else -np.inf  # a cubic reading can dip below it
+            gain = np.asarray(np.maximum(cost / max(layers.period, 1), floor))
+        elif stop and stop.drifts and stop.outcome != "unbounded" and (drifting := self.drifting()).any():
             margins = np.where(drifting, 1, values.dtype.type(-1) if margins is None else margins)
             margins = np.ascontiguousarray(np.broadcast_to(margins, values.shape))
-        return Stored(tables.grid, values, tables.device.host(tables.policy), margins, gain)
+        return NodeTables(values, operator.host(operator.policy), margins, gain)
 
-    def checkpoint(self) -> Checkpoint:
-        facts, arrays = self.tables.state()
-        parts: dict[str, Any] = {
-            "progress": self.progress,
-            "place": self.rounds.place,
-            "convergence": self.referee.convergence,
-        }
-        parts |= {"aitken": self.aitken, "krylov": self.krylov}
-        facts |= {name: part and asdict(part) for name, part in parts.items()}
-        window = self.referee.window
-        return Checkpoint(facts, arrays if window is None else arrays | {"window": window})
-
-    def restore(self, checkpoint: Checkpoint) -> None:
-        facts, arrays = checkpoint.facts, checkpoint.arrays
-        self.tables.restore(facts, arrays)
-        self.progress, self.rounds.place = Progress(**facts["progress"]), Place(**facts["place"])
-        self.referee.convergence, self.aitken = Convergence(**facts["convergence"]), Aitken(**facts["aitken"])
-        self.krylov = Krylov(**facts["krylov"]) if self.krylov and facts["krylov"] else self.krylov
-        self.referee.progress, self.referee.window = self.progress, arrays.get("window")
+    def parts(self) -> dict[str, Any]:
+        own: list[Any] = [self, self._layers, self._feasible, self._schedule, self._meter]
+        own += [self._aitken, self._krylov, self._drift]
+        return {type(part).__name__: part for part in (*own, *self._rules) if part.state is not None}

@@ -1,4 +1,4 @@
-"""One pass over a grid's nodes, for a problem with no horizon: which layer it reads and which it writes.
+"""One application of the operator to a problem with no horizon: which layer it reads and which it writes.
 
 Two layers take turns. A period has one for each step, and is swept backward from the last pass's first step.
 """
@@ -8,17 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.bellman.search import Effort
+from dpcli.bellman.arguments import KEEP, Effort, Sweep
 from dpcli.expr.operations import Array
-from dpcli.grid.operator import Change, Row, Tables
+from dpcli.iterate.operator import Change, Move, Operator, Row
 
 PROBES = 1024
 
 
 @dataclass
 class Place:
-    """Plain data, so that a checkpoint can hold it."""
-
     layer: int = 0
     step: int | None = None
     """The next step of a period that is part done."""
@@ -26,66 +24,80 @@ class Place:
     """The margins that moved in its steps so far."""
 
 
-class Rounds:
-    def __init__(self, tables: Tables) -> None:
-        self.tables, self.place, grid, problem = tables, Place(), tables.grid, tables.scheme.model.problem
+class Layers:
+    def __init__(self, operator: Operator) -> None:
+        self.operator, self.state, problem, size = operator, Place(), operator.model.problem, operator.size
         self.period = problem.period or 0
-        spread = (np.arange(PROBES) * 0.6180339887498949 % 1 * grid.size).astype(np.intp)
-        self.probes = np.append(grid.nearest(problem.starts.T), spread if grid.size > PROBES else np.arange(grid.size))
+        spread = (np.arange(PROBES) * 0.6180339887498949 % 1 * size).astype(np.intp)
+        self.probes = np.append(operator.nearest(problem.starts.T), spread if size > PROBES else np.arange(size))
         """The nodes nearest to the starts, then a sample of all."""
 
     @property
+    def layer(self) -> int:
+        return self.state.layer
+
+    @property
     def present(self) -> Row:
-        return "values", self.place.layer
+        return "values", self.layer
 
     @property
     def previous(self) -> Row:
-        return "values", self.period or 1 - self.place.layer
+        return "values", self.period or 1 - self.layer
 
-    def back_up(self, effort: Effort, switches: dict[str, Any]) -> Change:
-        place, tables, period = self.place, self.tables, self.period
+    def apply(self, effort: Effort, sweep: Sweep) -> Change:
+        """With `KEEP` it evaluates the policy, and with any other effort improves it."""
+        place, operator, period = self.state, self.operator, self.period
         if not period:
-            change = tables.back_up(0, place.layer, 1 - place.layer, effort, switches)
+            change = self._back_up(Move(0, place.layer, 1 - place.layer, place.layer), effort, sweep)
             place.layer = 1 - place.layer
             return change
         if place.step is None:
             for name in ("values", "margins"):
-                tables.copy((name, period), (name, 0))
+                operator.copy((name, period), (name, 0))
             place.step, place.unsettled = period - 1, 0
+        undamped = sweep.changed(damping=0, lowering=0)
         for step in range(place.step, -1, -1):
-            own = {"compare": step} | ({"damping": 0, "lowering": 0} if step else {})
-            ahead = min(step + max(tables.scheme.settings.longest, 1), period)
-            change = tables.back_up(step, ahead, step, effort, switches | own)
+            move = Move(step, min(step + operator.traits.steps_back, period), step, step)
+            change = self._back_up(move, effort, undamped if step else sweep)
             place.step, place.unsettled = step - 1 if step else None, place.unsettled + change.unsettled
         return replace(change, unsettled=place.unsettled)
 
+    def _back_up(self, move: Move, effort: Effort, sweep: Sweep) -> Change:
+        return self.operator.evaluate(move, sweep) if effort is KEEP else self.operator.improve(move, effort, sweep)
+
+    def reset(self, values: Any) -> None:
+        """Make `values` the present ones, even if Ctrl-C came in the middle of a sweep."""
+        self.operator.abandon_sweep()
+        self.state.step = None
+        self.operator.assign(self.present, values)
+
     def read(self, nodes: Array) -> tuple[Array, Array]:
         """The present values at some nodes, and which of them are feasible."""
-        tables = self.tables
-        values = tables.read(self.present, nodes).astype(float)
-        if not tables.margins_active:
+        operator = self.operator
+        values = operator.read(self.present, nodes).astype(float)
+        if not operator.margins_active:
             return values, np.ones(len(values), bool)
-        return values, tables.read(("margins", self.place.layer), nodes) <= tables.scheme.slack
+        return values, operator.read(("margins", self.layer), nodes) <= operator.slack
 
     def last_change(self, nodes: slice = slice(None)) -> Any:
-        return self.tables.row(self.present)[nodes] - self.tables.row(self.previous)[nodes]
+        return self.operator.row(self.present)[nodes] - self.operator.row(self.previous)[nodes]
 
     def freeze_margins(self) -> None:
-        self.tables.copy(("margins", self.previous[1]), ("margins", self.place.layer))
+        self.operator.copy(("margins", self.previous[1]), ("margins", self.layer))
 
     def shift(self, amount: float, last_change: float) -> None:
         """Add to the first step's values, and to the later steps' what that is worth from there."""
-        self.tables.add(self.present, amount)
+        self.operator.add(self.present, amount)
         for step in range(1, self.period):
-            weight = self.tables.scheme.model.discount.data ** (self.period - step)
-            self.tables.add(("values", step), weight * (amount + last_change))
+            weight = self.operator.model.discount.data ** (self.period - step)
+            self.operator.add(("values", step), weight * (amount + last_change))
 
     def on_host(self, table: Any) -> Array:
         """The present layer of `table` or, with a period, each step's and then the first again."""
-        tables, layer = self.tables, self.place.layer
+        operator = self.operator
         if not self.period:
-            return tables.device.host(table[layer : layer + 1])
-        closed = tables.allocate(*table.shape) if tables.device.xp is np else np.empty(table.shape, table.dtype)
+            return operator.host(table[self.layer : self.layer + 1])
+        closed = operator.allocate(*table.shape) if operator.xp is np else np.empty(table.shape, table.dtype)
         for step in range(self.period + 1):
-            closed[step] = tables.device.host(table[step % self.period])
+            closed[step] = operator.host(table[step % self.period])
         return closed

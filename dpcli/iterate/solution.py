@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
+
+from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
+from dpcli.model.margins import median
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import Controller
+from dpcli.spec.problem import Points
 
 
 class Solution(ABC):
@@ -18,13 +24,17 @@ class Solution(ABC):
     costs (times `problem.sign` for the user), infinite where the state is infeasible."""
 
     kind: ClassVar[str]
-    """Its name in a saved run, and its key in `solvers.registry`."""
+    """Its name in a saved run, and its key in `methods.registry`."""
 
     model: Model
     size: int
     """How many states it stores."""
     look_ups: int = 1
     """About how many table look-ups one decision of the default policy takes."""
+    remedy = "more states may help"
+    """Where its value and its policy's real cost disagree."""
+    can_be_infeasible = True
+    """Whether its value may be infinite at a state that is in range."""
 
     @abstractmethod
     def values(self, states: Array, step: int = 0) -> Array: ...
@@ -52,6 +62,78 @@ class Solution(ABC):
     def landmarks(self) -> dict[str, Array]:
         """For drawing: `points` (states by count), or `low` and `high`, the corners of cells in the same layout."""
         return {}
+
+    def tabulated(self) -> Tabulated | None:
+        """Its policy at the nodes of a rectangular grid, if that is how it holds it."""
+        return None
+
+    def formulas(self) -> dict[str, list[Node]]:
+        """Its policy as one graph an action, before their bounds and under a label, if that is how it holds it."""
+        return {}
+
+
+@dataclass(frozen=True)
+class NodeTables:
+    """Every table has a first axis for the step, of length 1 where there is no horizon or period."""
+
+    values: Array
+    """(steps, nodes), finite everywhere: minimised costs times `sign`."""
+    policy: Array
+    """(steps, actions, nodes)"""
+    margins: Array | None
+    """None where every node has a feasible future."""
+    gain: Array | None = None
+    """Under `criterion: average`, the long-run cost a step: one number, or one a node."""
+    sign: int = 1
+
+    def typical_value(self) -> float:
+        sample = self.values[0, :: max(1, self.values.shape[1] // 997)] if self.gain is None else self.gain.ravel()
+        return median(np.abs(sample))
+
+
+@dataclass(frozen=True)
+class Tabulated:
+    points: tuple[Points | None, ...]
+    """Along each state; None for a discrete one, whose every value is a node."""
+    tables: NodeTables
+    slack: float
+    """A margin up to this passes."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """How a policy minimises Q at the actual state."""
+
+    look_ahead: float = 1.0
+    """Its segments as a share of the sweeps', but at least one step."""
+    caution: float = 0.0
+    """As in `Reading`."""
+    escapes: bool = False
+    """Whether it takes the nearest node's action where no action leads to a lower value."""
+
+
+class IteratedSolution(Solution):
+    """What iterating an operator gives: tables at some nodes, and a policy that backs up any state from them."""
+
+    stored: NodeTables
+    threads: int | None
+    decision = Decision()
+    look_aheads: Sequence[float] = (1.0,)
+    """Those worth trying, the default first."""
+    segment_steps: float = 1
+    """The most steps in a segment of the sweeps."""
+    diameter: int = 1
+    """As in `Traits`."""
+    interpolates_margins = False
+    floor = -math.inf
+    """The value that readings are held above."""
+
+    def decide_by(self, decision: Decision) -> None:
+        self.decision = decision
+
+    def stalls_at(self, states: Array) -> bool:
+        """Whether, from one of these states, no action leads to a lower value."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -89,6 +171,8 @@ class Snapshot:
     """The method's guess at the share of its work that is behind it."""
     verdict: Literal["converged", "unbounded", "limit"] | None = None
     """Set in the last snapshot."""
+    stopped_by: str | None = None
+    """With it, the name of the rule that ended the solve."""
     error: float | None = None
     """How far the table may be from the discretised problem's fixed point."""
     discretisation_error: Array | None = None

@@ -67,7 +67,7 @@ def repeat() -> Iterator[Callable[[Lane], None]]:
 @contextmanager
 def loop(count: Lane | int) -> Iterator[Lane]:
     """Run the body for 0, 1, ... count - 1. A count of 1 known while tracing leaves no loop behind."""
-    if isinstance(count, int) and count == 1:
+    if (count.literal if isinstance(count, Lane) else count) == 1:
         yield number(0, I32)
         return
     limit = count if isinstance(count, Lane) else number(count, I32)

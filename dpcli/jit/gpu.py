@@ -15,8 +15,8 @@ from dpcli.expr.operations import Array
 from dpcli.jit import native
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.lanes import Lane, select
-from dpcli.jit.memory import buffer
-from dpcli.jit.trace import F32, F64, I32, I64, Target, Trace
+from dpcli.jit.memory import TOTALS, buffer
+from dpcli.jit.trace import F32, F64, I32, I64, Slot, Target, Trace
 
 GROUP, SLOTS = 128, 256
 MOST_REGISTERS = {F32: 128, F64: 255}
@@ -32,9 +32,8 @@ class GpuTrace(Trace):
         self.singles: list[int] = []
         """The real arguments that are passed in single precision too, so that no thread has to convert them."""
 
-    def argument(self, name: str, stored_as: str) -> str:
-        self.arguments.setdefault(name, stored_as)
-        return f"%argument{list(self.arguments).index(name)}"
+    def argument(self, slot: Slot, passed_as: str) -> str:
+        return f"%argument{self.place_of(slot, passed_as)}"
 
     def emit(self, instruction: str, pure: bool = True) -> str:
         if not (found := re.fullmatch(r"fptrunc double %argument(\d+) to float", instruction)):
@@ -63,7 +62,7 @@ class GpuTrace(Trace):
             if operation == "max":
                 bits = total.bits_as(I64)
                 total = select(bits < 0, bits ^ MAGNITUDE, bits)
-            address = buffer("totals", F64).shifted(slot + position * SLOTS).pointer
+            address = buffer(TOTALS, F64).shifted(slot + position * SLOTS).pointer
             how = "fadd" if operation == "sum" else "max"
             self.emit(f'atomicrmw {how} ptr {address}, {total.typed} syncscope("device") monotonic', False)
 
@@ -91,12 +90,12 @@ class GpuKernel(Kernel):
     def _compile(self, module: str) -> Any:
         return _loaded(module)
 
-    def _address_of(self, name: str, array: Any) -> int:
+    def _resident(self, array: Any) -> Any:
         import cupy
 
-        self._arrays[name] = array = cupy.asarray(array)
-        if not array.flags.c_contiguous:
-            raise ValueError(f"kernel argument {name} is not contiguous")
+        return cupy.asarray(array)
+
+    def _address_of(self, array: Any) -> int:
         return array.data.ptr
 
     def _launch(self, begin: int, end: int) -> None:
@@ -112,11 +111,11 @@ class GpuKernel(Kernel):
         return np.where(self._is_max[:, None] & (bits < 0), bits ^ MAGNITUDE, bits).view(np.float64)
 
     def _read_totals(self) -> Array:
-        slots = self._sortable(self._arrays["totals"].get())
+        slots = self._sortable(self._totals.get())
         return np.array([row.max() if is_max else row.sum() for row, is_max in zip(slots, self._is_max, strict=True)])
 
     def _write_totals(self, totals: Array) -> None:
-        self._arrays["totals"].set(self._stored_totals(totals))
+        self._totals.set(self._stored_totals(totals))
 
     def _stored_totals(self, totals: Array) -> Array:
         slots = np.repeat(self._empty_totals[:, None], SLOTS, axis=1)

@@ -1,19 +1,21 @@
-"""Trace a Python function into a kernel, bind its arguments by name, and run it."""
+"""Trace a Python function into a kernel, bind its arguments, and run it."""
 
 import copy
+import operator
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.jit import native
+from dpcli.jit.arguments import Arguments
 from dpcli.jit.flow import Variable, repeat
 from dpcli.jit.lanes import BITS, Lane, number
-from dpcli.jit.memory import Block, publish_totals
-from dpcli.jit.trace import ACTIVE, F64, I64, Target, Trace
+from dpcli.jit.memory import TOTALS, Block, publish_totals
+from dpcli.jit.trace import ACTIVE, F64, I64, NUMPY_TYPES, Slot, Target, Trace
 
 
 class CompileClock:
@@ -22,41 +24,61 @@ class CompileClock:
     seconds = 0.0
 
 
-def cpu_target(real: str = F64, registers: int = 1) -> Target:
+def cpu_target(real: str = F64, registers: int = 1, stored: str | None = None) -> Target:
     """A block of `registers` vector registers. Two hide the latency of long chains of arithmetic."""
-    return Target(real, min(16, registers * native.vector_bits() // BITS[real]))
+    return Target(real, min(16, registers * native.vector_bits() // BITS[real]), stored=stored)
 
 
 _machine_code = lru_cache(maxsize=64)(native.machine_code)
 
 
-class Kernel:
-    """`body(block)` compiled for the CPU, with one set of arguments. Tracing the same code again compiles nothing."""
+class _Place(NamedTuple):
+    slot: Slot
+    at: int
+    passed_as: str
+    element: str | None
 
-    def __init__(self, body: Callable[[Block], None], target: Target | None = None) -> None:
+
+class Kernel:
+    """`body(block)` compiled for the CPU, with one set of arguments. It `takes` these groups of them and no others,
+    and runs only when all that it reads are bound. Tracing the same code again compiles nothing."""
+
+    def __init__(
+        self, body: Callable[[Block], None], takes: Iterable[type[Arguments]], target: Target | None = None
+    ) -> None:
         began = time.perf_counter()
         self.target = target or cpu_target()
         self.seconds_an_item = 1.0
         trace = self._traced(body)
         self._function = self._compile(trace.module())
         CompileClock.seconds += time.perf_counter() - began
-        self._slots = {name: (position, kind) for position, (name, kind) in enumerate(trace.arguments.items())}
-        self._integers = np.zeros(len(self._slots) + 1, np.int64)
+        self._places = {
+            slot: _Place(slot, index, passed_as, trace.elements.get(slot))
+            for index, (slot, passed_as) in enumerate(trace.arguments.items())
+        }
+        self._fields = {group: [p for p in self._places.values() if p.slot.group is group] for group in takes}
+        if undeclared := {
+            slot.group.__name__ for slot in self._places if slot.group and slot.group not in self._fields
+        }:
+            raise TypeError(f"the kernel reads arguments that it does not take: {sorted(undeclared)}")
+        self._integers = np.zeros(len(self._places) + 1, np.int64)
         self._reals = self._integers.view(np.float64)
         self._address = self._integers.ctypes.data
-        self._arrays: dict[str, Any] = {}
+        self._arrays: dict[int, Any] = {}
         self._total_names = list(trace.totals)
         self._is_max = np.array([how == "max" for how, _ in trace.totals.values()], bool)
         self._empty_totals = np.where(self._is_max, -np.inf, 0)
-        self._unbound = set(self._slots)
-        self.bind(trace.constants | {"totals": self._stored_totals(self._empty_totals)})
+        self._unbound = {group for group, fields in self._fields.items() if fields}
+        for slot, value in trace.constants.items():
+            self._set(self._places[slot], value)
+        self._open_totals()
 
     def copy(self) -> Self:
         """The same code with arguments of its own, which start as these."""
         twin = copy.copy(self)
         twin._integers, twin._arrays, twin._unbound = self._integers.copy(), dict(self._arrays), set(self._unbound)
         twin._reals, twin._address = twin._integers.view(np.float64), twin._integers.ctypes.data
-        twin.bind({"totals": self._stored_totals(self._empty_totals)})
+        twin._open_totals()
         return twin
 
     def _traced(self, body: Callable[[Block], None]) -> Trace:
@@ -88,31 +110,49 @@ class Kernel:
     def _compile(self, module: str) -> Any:
         return _machine_code(module)
 
-    def _address_of(self, name: str, array: Any) -> int:
-        if not array.flags.c_contiguous:
-            raise ValueError(f"kernel argument {name} is not contiguous")
-        self._arrays[name] = array
+    def _resident(self, array: Any) -> Any:
+        """`array` where the kernel can read it."""
+        return array
+
+    def _address_of(self, array: Any) -> int:
         return array.ctypes.data
 
-    def bind(self, arguments: dict[str, Any]) -> None:
-        """Set arguments, which then stay set. A name that the kernel does not use is ignored."""
-        for name, value in arguments.items():
-            if name in self._slots:
-                position, kind = self._slots[name]
-                self._unbound.discard(name)
-                if kind == F64:
-                    self._reals[position] = value
-                else:
-                    self._integers[position] = value if kind == I64 else self._address_of(name, value)
+    def bind(self, *groups: Arguments) -> Self:
+        """Set arguments, which then stay set."""
+        for group in groups:
+            if type(group) not in self._fields:
+                raise TypeError(f"the kernel does not take {type(group).__name__}")
+            values = vars(group)
+            for place in self._fields[type(group)]:
+                _, name, position = place.slot
+                self._set(place, values[name] if position is None else values[name][position])
+            self._unbound.discard(type(group))
+        return self
 
-    def bind_rest_to_zero(self) -> None:
-        """Leave the unbound arguments 0 or null, for a kernel whose switches guard its arrays."""
-        self._unbound.clear()
+    def _set(self, place: _Place, value: Any) -> None:
+        slot, at, passed_as, element = place
+        if passed_as == F64:
+            self._reals[at] = value
+        elif element is None:
+            self._integers[at] = operator.index(value)
+        elif value is None:
+            self._integers[at] = 0
+            self._arrays.pop(at, None)
+        elif value is not self._arrays.get(at):
+            if value.dtype != NUMPY_TYPES[element] or not value.flags.c_contiguous:
+                raise TypeError(f"kernel argument {slot.name} must be a contiguous array of {element}")
+            self._arrays[at] = value = self._resident(value)
+            self._integers[at] = self._address_of(value)
+
+    def _open_totals(self) -> None:
+        if self._total_names:
+            self._totals = self._resident(self._stored_totals(self._empty_totals))
+            self._set(self._places[TOTALS], self._totals)
 
     def run(self, begin: int, end: int) -> None:
         """Work on the items [begin, end) in this thread. Other threads may run other items at the same time."""
         if self._unbound:
-            raise ValueError(f"unbound kernel arguments: {sorted(self._unbound)}")
+            raise TypeError(f"unbound kernel arguments: {sorted(group.__name__ for group in self._unbound)}")
         self._launch(begin, end)
 
     def _launch(self, begin: int, end: int) -> None:
@@ -122,13 +162,10 @@ class Kernel:
         return totals.copy()
 
     def _read_totals(self) -> Array:
-        return self._arrays["totals"]
+        return self._totals
 
     def _write_totals(self, totals: Array) -> None:
-        self._arrays["totals"][:] = totals
-
-    def restore_totals(self, totals: dict[str, float]) -> None:
-        self._write_totals(np.array([totals[name] for name in self._total_names]))
+        self._totals[:] = totals
 
     def fold(self, parts: list[dict[str, float]]) -> dict[str, float]:
         """The totals of several launches together."""

@@ -12,6 +12,7 @@ from functools import cache
 import numpy as np
 
 from dpcli.jit.lanes import Lane, Value, floor, fma, intrinsic, is_finite, maximum, minimum, number, select
+from dpcli.jit.memory import parameter
 from dpcli.jit.trace import F32, F64, I32, I64
 
 INTEGER_OF = {F32: I32, F64: I64}
@@ -123,15 +124,19 @@ def rint(x: Lane) -> Lane:
     return intrinsic("roundeven", x)
 
 
-def power(x: Lane, y: Lane) -> Lane:
-    if y.literal is not None and abs(y.literal) <= 64 and 2 * y.literal == round(2 * y.literal):
-        whole, half = divmod(abs(round(2 * y.literal)), 2)
+def fixed_power(x: Lane, exponent: float) -> Lane:
+    """A small whole or half exponent is compiled in, as products and a square root."""
+    if abs(exponent) <= 64 and 2 * exponent == round(2 * exponent):
+        whole, half = divmod(abs(round(2 * exponent)), 2)
         result, square = sqrt(x) if half else number(1, x.kind), x
         while whole:
             result, square, whole = result * square if whole % 2 else result, square * square, whole // 2
-        return result if y.literal >= 0 else 1 / result
-    if y.literal is not None and y.literal != np.floor(y.literal):
-        return exp(y * log(x))
+        return result if exponent >= 0 else 1 / result
+    y = parameter(exponent, x.kind, use=("exponent", x.text, exponent))
+    return power(x, y) if exponent == np.floor(exponent) else exp(y * log(x))
+
+
+def power(x: Lane, y: Lane) -> Lane:
     size = exp(y * log(abs(x)))
     whole_y = y == floor(y)
     size = select(whole_y & (y > 0) & (x == floor(x)), rint(size), size)  # 2^k must equal 8, not nearly

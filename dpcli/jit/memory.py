@@ -1,7 +1,9 @@
-"""A kernel's arguments: named scalars and arrays, and totals over all items."""
+"""What a kernel reads and writes: scalars, arrays, the problem's numbers, and totals over all items."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,15 +11,30 @@ import numpy as np
 
 from dpcli.jit.flow import branch
 from dpcli.jit.lanes import BITS, Lane, Value, across, lane_numbers, maximum, number, type_name, type_suffix
-from dpcli.jit.trace import ACTIVE, F32, F64, I32, I64, NUMPY_TYPES
+from dpcli.jit.trace import ACTIVE, BOOL, F32, F64, I32, I64, NUMPY_TYPES, Slot
+
+TOTALS = Slot(None, "totals")
+MOST_PARAMETERS = 1000
+"""Further numbers are compiled in, since a GPU's kernel takes at most 32 kB of arguments."""
 
 
-def scalar(name: str, kind: str | None = None) -> Lane:
-    """The number that is bound to `name` at launch; real by default."""
+def scalar(slot: Slot, kind: str | None = None) -> Lane:
+    """The number that is bound at launch; real by default."""
     trace = ACTIVE.get()
     kind = kind or trace.target.real
-    stored_as = F64 if kind in (F32, F64) else I64
-    return Lane(trace.argument(name, stored_as), stored_as, False).to(kind)
+    passed_as = F64 if kind in (F32, F64) else I64
+    return Lane(trace.argument(slot, passed_as), passed_as, False).to(kind)
+
+
+def parameter(value: float, kind: str | None = None, use: Hashable = None) -> Lane:
+    """A number of the problem. It is passed at launch, so that another value runs the same machine code; but 0, 1, -1
+    and what is not finite simplify the code, and are compiled in. Calls for the same `use` share one argument."""
+    constants = ACTIVE.get().constants
+    slot = Slot(None, len(constants) if use is None else use)
+    if slot not in constants and (value in (0, 1, -1) or not math.isfinite(value) or len(constants) > MOST_PARAMETERS):
+        return number(value, kind)
+    constants[slot] = value
+    return scalar(slot, kind)
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,11 @@ class Buffer:
 
     pointer: str
     kind: str
+
+    @property
+    def is_given(self) -> Lane:
+        """Whether the host bound an array, for one that it may leave out."""
+        return Lane(ACTIVE.get().emit(f"icmp ne ptr {self.pointer}, null"), BOOL, False)
 
     def shifted(self, offset: Lane | int) -> Buffer:
         """The array from a shared `offset` on."""
@@ -135,21 +157,22 @@ def _shuffle(operand_type: str, a: str, b: str, picks: range) -> str:
     return ACTIVE.get().emit(f"shufflevector {operand_type} {a}, {operand_type} {b}, {mask}")
 
 
-def buffer(name: str, kind: str | None = None) -> Buffer:
-    """The array that is bound to `name` at launch; real by default."""
+def buffer(slot: Slot, kind: str | None = None) -> Buffer:
+    """The array that is bound at launch; real by default."""
     trace = ACTIVE.get()
-    return Buffer(trace.argument(name, "ptr"), kind or trace.target.real)
+    trace.elements[slot] = kind = kind or trace.target.real
+    return Buffer(trace.argument(slot, "ptr"), kind)
 
 
 def constant_buffer(values: Any, kind: str | None = None) -> Buffer:
     """An array that belongs to the kernel. Asking again for the same object costs nothing."""
     trace = ACTIVE.get()
     kind = kind or trace.target.real
-    name = f"constant {id(values)} {kind}"
-    if name not in trace.constants:
-        trace.constants[name] = np.ascontiguousarray(values, NUMPY_TYPES[kind]).ravel()
+    slot = Slot(None, (id(values), kind))
+    if slot not in trace.constants:
+        trace.constants[slot] = np.ascontiguousarray(values, NUMPY_TYPES[kind]).ravel()
         trace.keep_alive.append(values)
-    return buffer(name, kind)
+    return buffer(slot, kind)
 
 
 def total(name: str, operation: str, value: Lane) -> None:
@@ -180,7 +203,7 @@ def publish_totals() -> None:
             merged = Lane(trace.call(kind, function, (kind, "0.0"), (wide, lanes.text)), kind, False)
         else:
             merged = across("fmax", lanes).to(F64)
-        address = buffer("totals", F64).shifted(position).pointer
+        address = buffer(TOTALS, F64).shifted(position).pointer
         trace.emit(
             f"atomicrmw {'fadd' if operation == 'sum' else 'fmax'} ptr {address}, {merged.typed} monotonic", False
         )

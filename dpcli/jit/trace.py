@@ -1,18 +1,16 @@
 """The record of one kernel: ordinary Python runs once, and what it does to lanes is kept as LLVM IR text.
 
 A kernel is `void kernel(ptr arguments, i64 begin, i64 end)`. It walks [begin, end) a block of `width` items at a time.
-On a CPU a block is a vector; on a GPU it is one thread's item. Arguments are named, and declared by their first use.
+On a CPU a block is a vector; on a GPU it is one thread's item. Arguments take their places in the order of first use.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-
-from dpcli.expr.operations import Array
 
 F32, F64, BOOL, I8, I32, I64 = "float", "double", "i1", "i8", "i32", "i64"
 NUMPY_TYPES: dict[str, Any] = {F32: np.float32, F64: np.float64, I8: np.int8, I32: np.int32, I64: np.int64}
@@ -20,24 +18,37 @@ NUMPY_TYPES: dict[str, Any] = {F32: np.float32, F64: np.float64, I8: np.int8, I3
 
 @dataclass(frozen=True)
 class Target:
-    """`real` is the type that arithmetic is done in."""
+    """`real` is the type that arithmetic is done in, and `stored` that of the tables it reads, if it is another."""
 
     real: str
     width: int
     gpu: bool = False
+    stored: str | None = None
+
+
+class Slot(NamedTuple):
+    """One argument: a field of a group or, with no group, a value that belongs to the kernel."""
+
+    group: type | None
+    name: Any
+    position: int | None = None
 
 
 class Trace:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.arguments: dict[str, str] = {}
-        self.constants: dict[str, Array] = {}
+        self.arguments: dict[Slot, str] = {}
+        """How each is passed: as a double, a 64-bit integer or a pointer."""
+        self.elements: dict[Slot, str] = {}
+        """The type that each array is read as."""
+        self.constants: dict[Slot, Any] = {}
         self.totals: dict[str, tuple[str, Any]] = {}
         self.keep_alive: list[Any] = []
         self.entry: list[str] = []
         self.body: list[str] = []
         self.declarations: set[str] = set()
         self._known: list[dict[str, str]] = [{}]
+        self._places: dict[Slot, int] = {}
         self._count = 0
 
     def name(self, prefix: str = "%v") -> str:
@@ -63,10 +74,13 @@ class Trace:
             self.entry.append(f"{self._known[0][instruction]} = {instruction}")
         return self._known[0][instruction]
 
-    def argument(self, name: str, stored_as: str) -> str:
-        self.arguments.setdefault(name, stored_as)
-        slot = self.emit_first(f"getelementptr i64, ptr %arguments, i64 {list(self.arguments).index(name)}")
-        return self.emit_first(f"load {stored_as}, ptr {slot}")
+    def place_of(self, slot: Slot, passed_as: str) -> int:
+        self.arguments.setdefault(slot, passed_as)
+        return self._places.setdefault(slot, len(self._places))
+
+    def argument(self, slot: Slot, passed_as: str) -> str:
+        address = self.emit_first(f"getelementptr i64, ptr %arguments, i64 {self.place_of(slot, passed_as)}")
+        return self.emit_first(f"load {passed_as}, ptr {address}")
 
     def call(self, result: str, function: str, *operands: tuple[str, str], pure: bool = True) -> str:
         self.declarations.add(f"declare {result} @{function}({', '.join(kind for kind, _ in operands)})")

@@ -11,16 +11,34 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.jit import maths
+from dpcli.jit.arguments import Arguments, Long, Reals
 from dpcli.jit.flow import Variable, branch, loop
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.lanes import Lane, clamp, fma, maximum, number, select
-from dpcli.jit.memory import Block, Buffer, buffer, scalar
+from dpcli.jit.memory import Block, Buffer
 from dpcli.jit.threads import run_shared
-from dpcli.jit.trace import I64
 
 FARTHEST = 1e100
 FEW_QUERIES = 64
 """This many are answered before another thread would wake."""
+
+
+class Buckets(Arguments):
+    """`count` buckets of `size` members. A member is a point and its position; a box, a centre and half its sides."""
+
+    members: Reals = Reals()
+    boxes: Reals = Reals()
+    count: Long = Long()
+    size: Long = Long()
+
+
+class Queries(Arguments):
+    """`found` has `ranks` rows of distances, then as many of positions."""
+
+    points: Reals = Reals()
+    found: Reals = Reals()
+    count: Long = Long()
+    ranks: Long = Long()
 
 
 class Neighbours:
@@ -33,15 +51,16 @@ class Neighbours:
         rows = _buckets(points)
         low, high = points[rows].min(axis=1), points[rows].max(axis=1)
         self._kernel, self._shape = _compiled(tuple(wraps.tolist())).copy(), (0, 0)
-        self._kernel.bind({"members": np.dstack([points[rows], rows]), "buckets": len(rows), "size": rows.shape[1]})
-        self._kernel.bind({"boxes": np.hstack([(low + high) / 2, (high - low) / 2 + 1e-12 * (abs(low) + abs(high))])})
+        members = np.dstack([points[rows], rows])
+        boxes = np.hstack([(low + high) / 2, (high - low) / 2 + 1e-12 * (abs(low) + abs(high))])
+        self._kernel.bind(Buckets(members=members, boxes=boxes, count=len(rows), size=rows.shape[1]))
 
     def __call__(self, states: Array, count: int = 1) -> tuple[Array, Array]:
         """Distances and positions, (states, count), nearest first; fewer if there are not that many."""
         ranks, asked = shape = min(count, self.size), len(states)
         if shape != self._shape:
             self._shape, self._points, self._found = shape, np.empty((len(self.units), asked)), np.empty((2, *shape))
-            self._kernel.bind({"points": self._points, "found": self._found, "ranks": ranks, "plane": asked})
+            self._kernel.bind(Queries(points=self._points, found=self._found, count=asked, ranks=ranks))
         np.divide(states, self.units, out=self._points.T)
         if asked <= FEW_QUERIES:
             self._kernel.run(0, asked)
@@ -64,13 +83,13 @@ def _buckets(points: Array) -> Array:
 
 @lru_cache(maxsize=4)
 def _compiled(wraps: tuple[bool, ...]) -> Kernel:
-    return Kernel(partial(_search, wraps))
+    return Kernel(partial(_search, wraps), (Buckets, Queries))
 
 
 def _search(wraps: tuple[bool, ...], block: Block) -> None:
-    n, plane = len(wraps), scalar("plane", I64)
-    buckets, size, ranks = (scalar(name, I64) for name in ("buckets", "size", "ranks"))
-    point = [buffer("points").shifted(plane * k).load(block) for k in range(n)]
+    n, plane = len(wraps), Queries.count
+    buckets, size, ranks = Buckets.count, Buckets.size, Queries.ranks
+    point = [Queries.points.shifted(plane * k).load(block) for k in range(n)]
     point = [select(x == x, clamp(x, -FARTHEST, FARTHEST), 0) for x in point]
     least, nearest, last, last_row = Variable(0), Variable(0), Variable(-1), Variable(-1)
 
@@ -84,7 +103,7 @@ def _search(wraps: tuple[bool, ...], block: Block) -> None:
         return total
 
     def consider(position: Lane) -> None:
-        member = buffer("members").shifted(position * (n + 1))
+        member = Buckets.members.shifted(position * (n + 1))
         distance, row = squared_distance(member), member[n]
         with branch(distance <= least.get()):
             nearer = (distance < least.get()) | ((distance == least.get()) & (row < nearest.get()))
@@ -97,10 +116,10 @@ def _search(wraps: tuple[bool, ...], block: Block) -> None:
         with loop(buckets) as bucket:
             consider(bucket * size)
         with loop(buckets) as bucket:
-            box = buffer("boxes").shifted(bucket * (2 * n))
+            box = Buckets.boxes.shifted(bucket * (2 * n))
             with branch(block.active & (squared_distance(box, True) <= least.get() * (1 + 1e-12))), loop(size) as i:
                 consider(bucket * size + i)
         last.set(least.get())
         last_row.set(nearest.get())
-        buffer("found").shifted(plane * rank).store(block, maths.sqrt(least.get()))
-        buffer("found").shifted(plane * (ranks + rank)).store(block, nearest.get())
+        Queries.found.shifted(plane * rank).store(block, maths.sqrt(least.get()))
+        Queries.found.shifted(plane * (ranks + rank)).store(block, nearest.get())

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from dpcli.expr.graph import evaluate
+from dpcli.expr.graph import ZERO, Node, apply, combine, constant, evaluate
 from dpcli.expr.operations import Array
+from dpcli.expr.source import lookup
 from dpcli.iterate.saved import shaped_arrays
 from dpcli.iterate.solution import Solution
-from dpcli.model.circles import periods, shortest
+from dpcli.model.circles import offset_graphs, periods, shortest
 from dpcli.model.numpy_step import named, take_step
-from dpcli.model.step import Model
+from dpcli.model.step import STEP, Model
 from dpcli.simulate.rollout import Controller, bounded
 from dpcli.trajectory.linear import Regulator, moments
 
@@ -20,6 +21,7 @@ from dpcli.trajectory.linear import Regulator, moments
 class LqrSolution(Solution):
     kind = "lqr"
     size = 1
+    remedy = "the local model does not reach this far"
 
     def __init__(self, model: Model, regulator: Regulator) -> None:
         self.model, self.regulator, self._circles = model, regulator, periods(model.problem)[:, None]
@@ -59,6 +61,17 @@ class LqrSolution(Solution):
             self.model,
             lambda states, step: action + gains[min(self._entry(step), len(gains) - 1)] @ self._offsets(states),
         )
+
+    def formulas(self) -> dict[str, list[Node]]:
+        regulator, gains = self.regulator, self.regulator.gains
+        offsets = [constant(1), *offset_graphs(self.model.problem, regulator.state.tolist())]
+        step = apply("min", STEP, len(gains) - 1) if len(gains) > 1 else ZERO
+        return {
+            "gains": [
+                combine("add", [action, *(lookup(gains, step, k, j) * x for j, x in enumerate(offsets))], 0)
+                for k, action in enumerate(regulator.action.tolist())
+            ]
+        }
 
     def save(self, folder: Path) -> dict[str, Any]:
         np.savez(folder / "regulator.npz", **vars(self.regulator))

@@ -6,10 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from dpcli.expr.operations import Array
+from dpcli.expr.graph import Node, apply, combine, variable
+from dpcli.expr.operations import Array, Data
+from dpcli.expr.source import NEAREST, lookup
 from dpcli.iterate.saved import shaped_arrays
 from dpcli.iterate.solution import Solution
 from dpcli.local.table import LocalTable
+from dpcli.model.circles import offset_graphs, periods
 from dpcli.model.numpy_step import take_step, unless_ended
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import Controller, bounded
@@ -31,6 +34,19 @@ class LocalSolution(Solution):
 
     def controller(self, policy: str | None = None) -> Controller:
         return bounded(self.model, lambda states, _: self.table.actions(states.T).T)
+
+    def formulas(self) -> dict[str, list[Node]]:
+        problem, models, units = self.model.problem, self.table.models, self.table.nearest.units
+        scaled = (variable(name) * (1 / unit) for name, unit in zip(problem.state_names, units.tolist(), strict=True))
+        row = apply(NEAREST, *scaled, data=Data("#points", models.states / units, (periods(problem) / units,)))
+        offsets = offset_graphs(problem, [lookup(models.states, row, j) for j in range(len(units))])
+        return {
+            "local gains": [
+                lookup(models.actions, row, k)
+                + combine("add", (lookup(models.gains, row, k, j) * x for j, x in enumerate(offsets)), 0)
+                for k in range(len(problem.actions))
+            ]
+        }
 
     def save(self, folder: Path) -> dict[str, Any]:
         np.savez(folder / "local_models.npz", **vars(self.table.models))

@@ -7,6 +7,7 @@ import numpy as np
 from dpcli.expr.graph import evaluate, ordered
 from dpcli.expr.operations import Array
 from dpcli.iterate.solution import Solution
+from dpcli.model.margins import median
 from dpcli.model.step import Model
 from dpcli.model.stiffness import too_long_steps
 from dpcli.model.thinness import thin_regions
@@ -125,7 +126,7 @@ def _rounding(model: Model) -> float:
     """A gap that is nothing beside the cost of a typical step."""
     problem = model.problem
     costs = np.abs(evaluate([problem.running + problem.per_step + problem.terminal], model.samples)[0])
-    return 1e-9 * (float(np.sort(np.nan_to_num(costs, posinf=0))[len(costs) // 2]) or 1)
+    return 1e-9 * (median(np.nan_to_num(costs, posinf=0)) or 1)
 
 
 def _likely_cause(solution: Solution) -> str:
@@ -134,9 +135,7 @@ def _likely_cause(solution: Solution) -> str:
         return f"{AVERAGED_STEPS:,} simulated steps may be too few to show the long run"
     if not problem.dimensions:
         return "the simulation may have missed a rare event"
-    return {"grid": "a finer grid may help", "lqr": "the local model does not reach this far"}.get(
-        solution.kind, "more states may help"
-    )
+    return solution.remedy
 
 
 def _ends_on_a_point(model: Model) -> bool:

@@ -8,10 +8,12 @@ evaluations. An option that only one method takes chooses that method.
 from collections.abc import Generator
 from contextlib import suppress
 
-from dpcli.grid.representation import Levels
-from dpcli.grid.settings import LARGE, SHORT_EVALUATIONS, Recipe, continuous_actions, first_grid, free_axes
+from dpcli.bellman.action_values import continuous_actions
+from dpcli.grid.levels import first_grid, free_axes
 from dpcli.iterate.solution import Context, Plan, Snapshot
+from dpcli.iterate.traits import LARGE, SHORT_EVALUATIONS, Recipe
 from dpcli.methods import monte_carlo, random_actions, value_iteration
+from dpcli.methods.on_grids import on_grids
 from dpcli.methods.registry import method_module
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
@@ -43,7 +45,7 @@ def _choose(model: Model) -> Recipe | str:
 
 def plan(model: Model) -> Plan:
     chosen = _choose(model)
-    return method_module(chosen).plan(model) if isinstance(chosen, str) else Levels(model, Context(), chosen).plan()
+    return method_module(chosen).plan(model) if isinstance(chosen, str) else on_grids(chosen)[0](model)
 
 
 def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
@@ -51,4 +53,4 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
     if isinstance(chosen, str):
         context.choices["method"] = chosen
         return method_module(chosen).solve(model, context)
-    return Levels(model, context, chosen).snapshots()
+    return on_grids(chosen)[1](model, context)

@@ -31,6 +31,7 @@ class Result:
 
     problem: Problem
     status: str = "limit"
+    stopped_by: str = "not-a-number"
     method: str = "auto"
     device: str = "cpu"
     solution: Solution | None = None
@@ -47,6 +48,7 @@ class Result:
         last = self.last
         return {
             "status": self.status,
+            "stopped_by": self.stopped_by,
             "method": self.method,
             "device": self.device,
             "states": last.states if last else 0,
@@ -109,6 +111,7 @@ def solve(
             spent = len(result.history) >= (options.max_sweeps or math.inf)
             if snapshot.verdict or spent or time.perf_counter() - began >= (options.max_seconds or math.inf):
                 result.status, result.solution = snapshot.verdict or "limit", snapshot.solution()
+                result.stopped_by = snapshot.stopped_by or ("max_sweeps" if spent else "max_seconds")
                 explained = snapshot.verdict == "limit" and bool(result.warnings)
                 break
         stack.close()
@@ -119,7 +122,7 @@ def solve(
             if result.status == "converged":
                 result.status = result.assessment.status or "converged"
     except NotANumber as failure:
-        result.status, result.solution = "not-a-number", None
+        result.status, result.stopped_by, result.solution = "not-a-number", "not-a-number", None
         result.warnings.append(str(failure))
     finally:
         stack.close()

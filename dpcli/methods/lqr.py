@@ -106,4 +106,4 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
             "actions, and method: value-iteration does not"
         )
     error = np.zeros(len(problem.starts)) if exact else None
-    yield Snapshot(1, 0.0, lambda: LqrSolution(model, regulator), 1.0, verdict, 0.0, error)
+    yield Snapshot(1, 0.0, lambda: LqrSolution(model, regulator), 1.0, verdict, "riccati", 0.0, error)

@@ -5,19 +5,8 @@ number that grows with the sweeps done, since a policy that never arrives has no
 ties, so tied actions cannot cycle. The method stops by value iteration's rule, applied to a search.
 """
 
-from collections.abc import Generator
-
-from dpcli.grid.representation import Levels
-from dpcli.grid.settings import Recipe
-from dpcli.iterate.solution import Context, Plan, Snapshot
-from dpcli.model.step import Model
+from dpcli.iterate.traits import Recipe
+from dpcli.methods.on_grids import on_grids
 
 RECIPE = Recipe("policy-iteration", evaluations=2000, reduction=1e-3)
-
-
-def plan(model: Model) -> Plan:
-    return Levels(model, Context(), RECIPE).plan()
-
-
-def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
-    return Levels(model, context, RECIPE).snapshots()
+plan, solve = on_grids(RECIPE)

@@ -15,9 +15,11 @@ from collections.abc import Generator
 from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
+from dpcli.iterate.refinement import Refinement
 from dpcli.iterate.solution import Context, Plan, Snapshot
 from dpcli.local.growth import MANY_STATES, Growth
 from dpcli.local.solution import LocalSolution
@@ -70,9 +72,13 @@ def _bytes_a_state(model: Model) -> int:
     return 8 * (n + 1) * (n + m + 1)
 
 
+def _random_grids(model: Model, context: Context) -> Any:
+    return import_module("dpcli.random_grid.representation").RandomGrids(model, context)
+
+
 def plan(model: Model) -> Plan:
     if model.noises:
-        return import_module("dpcli.random_grid.solution").plan(model)
+        return _random_grids(model, Context()).plan()
     local, options = _rests(model)[0][0], model.problem.options
     if options.samples:
         raise model.problem.refuse("solver.samples", "random-states takes 'samples' only where there is noise")
@@ -83,7 +89,7 @@ def plan(model: Model) -> Plan:
 
 def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
     if model.noises:
-        yield from import_module("dpcli.random_grid.solution").solve(model, context)
+        yield from Refinement(_random_grids(model, context)).snapshots()
         return
     context.choices |= plan(model).choices
     rests, kinked = _rests(model)
@@ -93,7 +99,7 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
             "paths that end there may have been missed; method: value-iteration finds them"
         )
     if len(model.problem.states) > MANY_STATES and exact_plan(model):
-        yield Snapshot(1, 0.0, lambda: LocalSolution(model, rests[0].as_models()), 1.0, "converged")
+        yield Snapshot(1, 0.0, lambda: LocalSolution(model, rests[0].as_models()), 1.0, "converged", "riccati")
         return
     if len(model.problem.states) > MANY_STATES:
         context.warnings.append(
@@ -114,4 +120,5 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
         # A violation gets a status of its own.
         trusted &= bool((roll_out(model, solution.controller(), lost.T).ended == VIOLATION).any())
     verdict: Verdict = "converged" if trusted else "limit"
-    yield replace(snapshot, states=solution.size, solution=lambda: solution, verdict=verdict)
+    rule = "no-gain" if growth.done >= 1 else "sweep-budget"
+    yield replace(snapshot, states=solution.size, solution=lambda: solution, verdict=verdict, stopped_by=rule)

@@ -89,3 +89,8 @@ def _spread(lesser: Array, greater: Array) -> float:
     finite = np.sort(values[np.isfinite(values)])
     width = 2 * (finite[3 * len(finite) // 4] - finite[len(finite) // 4]) if len(finite) else 0.0
     return float(width or np.abs(finite).max(initial=0) or 1)
+
+
+def median(numbers: Array) -> float:
+    """The upper of two middle ones; NaN counts as the largest. `np.median` would import numpy.ma, which is slow."""
+    return float(np.sort(numbers)[len(numbers) // 2])

@@ -12,6 +12,7 @@ from dpcli.expr.operations import Array
 from dpcli.jit.flow import Variable, repeat
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.lanes import Lane, number
+from dpcli.jit.memory import parameter
 from dpcli.jit.trace import I32
 from dpcli.model.step import Model
 from dpcli.spec.problem import OUTCOME, Noise
@@ -71,7 +72,7 @@ def sampled(model: Model, noise: Noise, draw: Lane, values: Mapping[str, Lane]) 
         chosen.set(outcome.get(), where=(below.get() <= draw) & (probability > 0))
         below.add(probability)
         outcome.add(1)
-        go_on((below.get() <= draw) & (outcome.get() < listed.count))
+        go_on((below.get() <= draw) & (outcome.get() < parameter(listed.count, I32)))
     return number(on_lanes([listed.parameters["value"]], {**values, OUTCOME: chosen.get()})[0])
 
 

@@ -13,14 +13,25 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.jit import maths
+from dpcli.jit.arguments import Arguments, Int, Real, Reals
 from dpcli.jit.flow import Variable, loop
 from dpcli.jit.lanes import Lane, floor, fma, minimum, number, select
-from dpcli.jit.memory import Buffer, buffer, scalar
+from dpcli.jit.memory import Buffer
 from dpcli.jit.trace import I32
 
 REACH = 5.5
 """Standard deviations, beyond which a weight is left out."""
 TRIES = 48
+
+
+class LatticeArguments(Arguments):
+    count: Real = Real()
+    layout: Reals = Reals()
+    """The shift, the inverse of a short basis, that basis, and what each of its steps adds to j."""
+    whitening: Reals = Reals()
+    neighbours: Int = Int()
+    steps: Reals = Reals()
+    """To each neighbour, with what it adds to j."""
 
 
 class Lattice:
@@ -44,13 +55,13 @@ class Lattice:
         basis, basis_numbers = self._basis(steps)
         near = self._reached(steps, float(np.linalg.norm(self._lengths(basis))) / 2)
         self.neighbours = len(near)
-        self.arguments = {
-            "lattice": np.concatenate([shift, np.linalg.inv(basis).T.ravel(), basis.T.ravel(), basis_numbers]),
-            "whitening": np.ascontiguousarray(self._whitening * 0.5**0.5),
-            "neighbour steps": np.column_stack([steps[near], near]),
-            "neighbours": len(near),
-            "stored": count,
-        }
+        self.arguments = LatticeArguments(
+            count=count,
+            layout=np.concatenate([shift, np.linalg.inv(basis).T.ravel(), basis.T.ravel(), basis_numbers]),
+            whitening=np.ascontiguousarray(self._whitening * 0.5**0.5),
+            neighbours=len(near),
+            steps=np.column_stack([steps[near], near]),
+        )
 
     def _lengths(self, steps: Array) -> Array:
         """In standard deviations."""
@@ -95,16 +106,17 @@ def _steps(strides: Array, count: int) -> Array:
     return steps - np.rint(steps)
 
 
-def weighted_means(shares: Sequence[Lane], wraps: Sequence[bool], names: Sequence[str]) -> list[Lane]:
-    """Of the tables `names`, under the density about a point. The kernel's arguments are a Lattice's."""
-    n, count, lattice, whitening = len(shares), scalar("stored"), buffer("lattice"), buffer("whitening")
+def weighted_means(shares: Sequence[Lane], wraps: Sequence[bool], tables: Sequence[Buffer]) -> list[Lane]:
+    """Of `tables`, under the density about a point."""
+    n, count = len(shares), LatticeArguments.count
+    lattice, whitening = LatticeArguments.layout, LatticeArguments.whitening
     shifted = [x - lattice[i] for i, x in enumerate(shares)]
     digits = [maths.rint(_dot(lattice.shifted(n + n * i), shifted)) for i in range(n)]
     *corner, first = (_dot(lattice.shifted(n + n * (n + i)), digits) for i in range(n + 1))
     corner, first = [x + lattice[i] for i, x in enumerate(corner)], first - count * floor((first + 0.5) / count)
-    sums, mass = [Variable(0) for _ in names], Variable(0)
-    with loop(scalar("neighbours", I32)) as k:
-        step, away = buffer("neighbour steps").shifted(k * (n + 1)), []
+    sums, mass = [Variable(0) for _ in tables], Variable(0)
+    with loop(LatticeArguments.neighbours) as k:
+        step, away = LatticeArguments.steps.shifted(k * (n + 1)), []
         for i, (x, wrapped) in enumerate(zip(shares, wraps, strict=True)):
             place = corner[i] + step[i]
             away.append(place - x - (maths.rint(place - x) if wrapped else floor(place)))
@@ -114,8 +126,8 @@ def weighted_means(shares: Sequence[Lane], wraps: Sequence[bool], names: Sequenc
         j = first + step[n]
         j = select(j >= 0, select(j < count, j, j - count), 0).to(I32)  # 0 for a point that is not a number
         mass.add(weight)
-        for total, name in zip(sums, names, strict=True):
-            total.add(weight * buffer(name)[j])
+        for total, table in zip(sums, tables, strict=True):
+            total.add(weight * table[j])
     return [total.get() / mass.get() for total in sums]
 
 

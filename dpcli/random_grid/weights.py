@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dpcli.bellman.arguments import Ahead
 from dpcli.expr.graph import Node, substitute
 from dpcli.expr.linear import slope
 from dpcli.expr.operations import Array
 from dpcli.jit.lanes import Lane, clamp, number
+from dpcli.jit.memory import parameter
 from dpcli.model.step import Model
 from dpcli.random_grid.lattice import REACH, weighted_means
 
@@ -43,14 +45,17 @@ def without_added_noise(model: Model) -> tuple[Model, Array]:
 
 @dataclass(frozen=True)
 class WeightedContinuation:
-    """Reads the arrays "values" and "margins" of a Lattice's states."""
+    """Reads the tables at a lattice's states."""
 
     model: Model
 
     def read(self, point: list[Lane]) -> tuple[Lane, Lane]:
         states, can_fail = self.model.problem.states, self.model.can_fail
-        shares = [clamp((x - s.low) * (1 / (s.high - s.low)), 0, 1) for x, s in zip(point, states, strict=True)]
-        means = weighted_means(shares, [state.wraps for state in states], ["values", "margins"][: 1 + can_fail])
+        shares = [
+            clamp((x - parameter(s.low)) * parameter(1 / (s.high - s.low)), 0, 1)
+            for x, s in zip(point, states, strict=True)
+        ]
+        means = weighted_means(shares, [state.wraps for state in states], [Ahead.values, Ahead.margins][: 1 + can_fail])
         return means[0], means[1] if can_fail else number(-1)
 
     def left(self, start: list[Lane], point: list[Lane]) -> Lane:

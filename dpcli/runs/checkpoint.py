@@ -12,6 +12,7 @@ import numpy as np
 
 from dpcli.iterate.solution import Checkpoint, Snapshot
 from dpcli.methods.driver import Result
+from dpcli.runs import migration
 from dpcli.runs.folders import CHECKPOINT, WORK, is_in_use, refusal
 from dpcli.runs.identity import differences
 from dpcli.runs.summary import FORMAT, SUMMARY, damaged
@@ -82,11 +83,11 @@ def _read(file: Path, whole: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         with file.open("rb") as stream, np.load(stream) as entries:
             header = json.loads(entries["header"].tobytes())
-            if header["format"] == FORMAT:
+            if header["format"] <= FORMAT:
                 return header, {name: _entry(file, entries, name) for name in entries.files if whole}
     except (ValueError, KeyError, TypeError, EOFError, BadZipFile) as error:
         raise damaged(file, f"its checkpoint cannot be read ({error}); solve without --resume") from None
-    raise refusal(file, f"this checkpoint has format {header['format']}, and this dp reads format {FORMAT}")
+    raise refusal(file, f"this checkpoint has format {header['format']}, and this dp reads up to format {FORMAT}")
 
 
 def _entry(file: Path, entries: Any, name: str) -> Any:
@@ -109,7 +110,11 @@ def _entry(file: Path, entries: Any, name: str) -> Any:
 def read_checkpoint(file: Path) -> Resumption:
     header, entries = _read(file, whole=True)
     arrays = {name.removeprefix("array."): array for name, array in entries.items() if name.startswith("array.")}
-    return Resumption(Checkpoint(header["facts"], arrays), [tuple(row) for row in entries["history"].tolist()])
+    saved = Checkpoint(header["facts"], arrays)
+    return Resumption(
+        migration.checkpoint(saved) if header["format"] == 1 else saved,
+        [tuple(row) for row in entries["history"].tolist()],
+    )
 
 
 def find_checkpoint(folders: Sequence[Path], fingerprint: dict[str, str]) -> tuple[Path | None, Path | None]:

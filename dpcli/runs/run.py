@@ -19,6 +19,7 @@ from dpcli.iterate.solution import Solution
 from dpcli.methods.driver import HISTORY_COLUMNS
 from dpcli.methods.registry import solution_class
 from dpcli.model.step import Model
+from dpcli.runs import migration
 from dpcli.runs.identity import differences, fingerprint
 from dpcli.runs.quick_check import QuickCheck
 from dpcli.runs.summary import SUMMARY, damaged, read_summary
@@ -95,7 +96,10 @@ class Run:
             raise BadInput(Fault(self.summary["run"], None, f"this run ended as {self.status}, and holds no policy"))
         model, saved = self.model, self.summary["solution"]
         try:
-            return solution_class(saved["kind"]).load(model, self.folder, saved["settings"])
+            settings = saved["settings"]
+            if self.summary["format"] == 1:
+                settings = migration.solution_settings(saved["kind"], settings, len(model.problem.states))
+            return solution_class(saved["kind"]).load(model, self.folder, settings)
         except BadInput:
             raise
         except (OSError, ValueError, LookupError, TypeError, EOFError, BadZipFile) as error:
@@ -130,7 +134,7 @@ class Run:
 
         def decide(columns: Array, _: slice) -> Array:
             actions = self.controller(policy)(columns, step).T.astype(float)
-            if self._has_infeasible_states:
+            if self.solution.can_be_infeasible:
                 actions[self.solution.values(columns, step) == math.inf] = np.nan
             return actions
 
@@ -205,10 +209,6 @@ class Run:
     @cached_property
     def _quick_check(self) -> QuickCheck:
         return QuickCheck(self.problem)
-
-    @cached_property
-    def _has_infeasible_states(self) -> bool:
-        return self.solution.kind != "grid" or self.model.can_fail
 
     def _at_each(self, states: ArrayLike, read: Callable[[Array, slice], Array], shape: tuple[int, ...] = ()) -> Any:
         """`read` takes checked states, with one row a variable, and their rows. It gives `shape` numbers for each."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from dpcli.spec.errors import BadInput, Fault
 
-FORMAT = 1
+FORMAT = 2
 SUMMARY = "summary.json"
 
 _NUMBER = (int, float, type(None))
@@ -72,7 +72,7 @@ def read_summary(path: Path) -> dict[str, Any]:
         raise BadInput(Fault(str(path), None, message))
     if key := _misfit(summary, _SHAPE, ""):
         raise damaged(path, f"{key.lstrip('.')} is missing or of the wrong type")
-    return summary
+    return summary | {"stopped_by": None} if found == 1 else summary
 
 
 def _misfit(data: Any, shape: Any, key: str) -> str | None:

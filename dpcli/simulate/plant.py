@@ -5,12 +5,13 @@ from functools import lru_cache
 import numpy as np
 
 from dpcli.expr.operations import Array
+from dpcli.jit.arguments import Arguments, Flag, Long, Real, Reals
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.lanes import Lane, maximum, number, select
-from dpcli.jit.memory import Block, buffer, scalar, total
+from dpcli.jit.memory import Block, Buffer, total
 from dpcli.jit.threads import available_threads, run_shared
-from dpcli.jit.trace import BOOL, I64
+from dpcli.jit.trace import BOOL
 from dpcli.model.diagnosis import diagnose
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.sampling import sampled
@@ -24,25 +25,43 @@ FEW_EPISODES = 256
 """A step of this many is over before another thread would wake."""
 
 
+class Running(Arguments):
+    """Arrays with one row a variable and `count` columns. With `replay`, the problem's own draws are its noises."""
+
+    count: Long = Long()
+    states: Reals = Reals()
+    actions: Reals = Reals()
+    draws: Reals = Reals()
+    noises: Reals = Reals()
+    ledger: Reals = Reals()
+    replay: Flag = Flag()
+
+
+class Tick(Arguments):
+    step: Real = Real()
+    moving: Flag = Flag()
+    at_horizon: Flag = Flag()
+
+
 def _advance(model: Model, block: Block) -> None:
     """Test the present state and then, if `moving`, take one step."""
-    problem, count = model.problem, scalar("count", I64)
+    problem, count = model.problem, Running.count
 
-    def row(name: str, position: int) -> Lane:
-        return buffer(name).shifted(count * position).load(block)
+    def row(array: Buffer, position: int) -> Lane:
+        return array.shifted(count * position).load(block)
 
-    def put(name: str, position: int, value: Lane) -> None:
-        buffer(name).shifted(count * position).store(block, value)
+    def put(array: Buffer, position: int, value: Lane) -> None:
+        array.shifted(count * position).store(block, value)
 
-    values = {name: row("states", i) for i, name in enumerate(problem.state_names)}
-    values |= {name: row("actions", i) for i, name in enumerate(problem.action_names)} | {"step": scalar("step")}
+    values = {name: row(Running.states, i) for i, name in enumerate(problem.state_names)}
+    values |= {name: row(Running.actions, i) for i, name in enumerate(problem.action_names)} | {"step": Tick.step}
     for i, noise in enumerate(model.noises):
-        draw = row("draws", i)
-        given = (scalar("replay", I64) > 0) & (i < len(problem.noises))
+        draw = row(Running.draws, i)
+        given = Running.replay & (i < len(problem.noises))
         values[noise.name] = select(given, draw, sampled(model, noise, draw, values))
-        put("noises", i, values[noise.name])
-    cost, weight, ended, steps = (row("ledger", i) for i in (COST, WEIGHT, ENDED, STEPS))
-    moving, at_horizon = scalar("moving", I64) > 0, scalar("at horizon", I64) > 0
+        put(Running.noises, i, values[noise.name])
+    cost, weight, ended, steps = (row(Running.ledger, i) for i in (COST, WEIGHT, ENDED, STEPS))
+    moving, at_horizon = Tick.moving, Tick.at_horizon
 
     tests = [model.stopped, model.stop_cost, model.state_margin, model.final_margin, model.terminal]
     stopped, stop_cost, margin, final_margin, terminal = on_lanes(tests, with_slack(values))
@@ -62,19 +81,19 @@ def _advance(model: Model, block: Block) -> None:
     ended = select((ended == RUNNING) & moving & violates, VIOLATION, select(live & taken.ends, STOP, ended))
     moved, steps_on = on_lanes(model.motion.moved, with_slack(values)), live & ~taken.quits & ~taken.broken
     for i, name in enumerate(problem.state_names):
-        put("states", i, select(steps_on, select(ended == RUNNING, taken.next[i], moved[i]), values[name]))
-    put("ledger", COST, cost + select(live, weight * taken.cost, 0))
-    put("ledger", WEIGHT, select(live, weight * taken.discount, weight))
-    put("ledger", ENDED, ended)
-    put("ledger", STEPS, steps + number(steps_on))
-    put("ledger", STEP_COST, select(live, taken.cost, 0))
+        put(Running.states, i, select(steps_on, select(ended == RUNNING, taken.next[i], moved[i]), values[name]))
+    put(Running.ledger, COST, cost + select(live, weight * taken.cost, 0))
+    put(Running.ledger, WEIGHT, select(live, weight * taken.discount, weight))
+    put(Running.ledger, ENDED, ended)
+    put(Running.ledger, STEPS, steps + number(steps_on))
+    put(Running.ledger, STEP_COST, select(live, taken.cost, 0))
     total("running", "sum", number(block.active & (ended == RUNNING)))
     total("broken", "max", select(block.active & live & taken.broken, number(block.index), -1))
 
 
 @lru_cache(maxsize=8)
 def _kernel(model: Model) -> Kernel:
-    return Kernel(lambda block: _advance(model, block))
+    return Kernel(lambda block: _advance(model, block), (Running, Tick))
 
 
 class Plant:
@@ -88,8 +107,8 @@ class Plant:
         self.ledger[WEIGHT] = 1
         self.least, self.greatest = states.copy(), states.copy()
         self._kernel, self._threads = _kernel(model).copy(), threads or available_threads()
-        self._kernel.bind({name: getattr(self, name) for name in ("states", "actions", "draws", "noises", "ledger")})
-        self._kernel.bind({"count": self.count, "replay": replay})
+        arrays = {name: getattr(self, name) for name in ("states", "actions", "draws", "noises", "ledger")}
+        self._kernel.bind(Running(count=self.count, replay=replay, **arrays))
         self._bound: tuple[int, bool] | None = None
 
     def advance(self, step: int, moving: bool = True) -> int:
@@ -97,7 +116,7 @@ class Plant:
         kernel, problem = self._kernel, self.model.problem
         if self._bound != (step, moving):
             self._bound = step, moving
-            kernel.bind({"step": step, "moving": moving, "at horizon": step == problem.horizon})
+            kernel.bind(Tick(step=step, moving=moving, at_horizon=step == problem.horizon))
         if self.count <= FEW_EPISODES:
             kernel.run(0, self.count)
         else:

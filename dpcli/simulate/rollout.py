@@ -26,6 +26,8 @@ from dpcli.simulate.plant import (
 
 Controller = Callable[[Array, int], Array]
 """States (one row a state variable) and the step to actions (one row an action). It may reuse the array it returns."""
+Enough = Callable[[int, Array, Array, Array], bool]
+"""The steps taken, the states, the costs so far and the discounts on what is left, to whether to cut all runs there."""
 
 ENDINGS = ("steps", "stop", "violation", "horizon", "settled")
 
@@ -84,10 +86,12 @@ def roll_out(
     history: Array | None = None,
     record: bool = False,
     threads: int | None = None,
+    enough: Enough | None = None,
 ) -> Episodes:
     """`episodes` runs from each column of `starts`, start by start. Every start meets the same draws, which depend only
     on `seed` and `episodes`. `history` (one row a step) replays the problem's own noises. With `steps` a run takes
-    that many unless it ends first; without, one that has no end is cut when it has settled."""
+    that many unless it ends first; without, one that has no end is cut when it has settled, or when
+    `enough` says so."""
     problem, average = model.problem, model.problem.criterion == "average"
     plant = Plant(model, np.repeat(np.asarray(starts, float), episodes, axis=1), history is not None, threads)
     states, ledger, generator = plant.states, plant.ledger, np.random.default_rng(seed) if model.noises else None
@@ -95,7 +99,7 @@ def roll_out(
     stated = min((limit for limit in limits if limit is not None), default=None)
     cycles = -(-AVERAGED_STEPS // (5 * (problem.period or 1))) * (problem.period or 1)
     limit = stated if stated is not None else 5 * cycles if average else MOST_STEPS
-    settling = _Settling(model, states) if stated is None and not average else None
+    settling = _Settling(model, states, enough) if stated is None and not average else None
     log: list[tuple[Array, ...]] = []
 
     def clock(taken: int) -> int:
@@ -150,7 +154,8 @@ class _Settling:
     a small cost for ever is cut when it has dithered for three times as long as it took to get there.
     """
 
-    def __init__(self, model: Model, states: Array) -> None:
+    def __init__(self, model: Model, states: Array, enough: Enough | None) -> None:
+        self._enough = enough
         self._random = bool(model.noises)
         self._cycle = model.problem.period or 1
         self._spans = np.array([[max(state.high - state.low, 1e-300)] for state in model.problem.states])
@@ -178,7 +183,10 @@ class _Settling:
             settled |= ledger[WEIGHT] == 1
         ledger[ENDED, settled & (ledger[ENDED] == RUNNING)] = SETTLED
         self._open_window(taken, states, ledger)
-        return bool((ledger[ENDED] == RUNNING).any())
+        running = ledger[ENDED] == RUNNING
+        if self._enough and self._enough(taken, states, ledger[COST], ledger[WEIGHT] * running):
+            return False
+        return bool(running.any())
 
     def _at_rest(self, taken: int, ledger: Array) -> Array:
         reach, spent = self._reach.max(axis=0), ledger[COST] - self._cost

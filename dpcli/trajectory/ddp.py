@@ -19,7 +19,15 @@ from dpcli.jit.threads import run_shared
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
 from dpcli.trajectory.objective import IN_TAIL, Objective
-from dpcli.trajectory.passes import FOUND, TOLD, backward, forward, scratch_rows
+from dpcli.trajectory.passes import (
+    PASS_ARGUMENTS,
+    PassOptions,
+    PathArrays,
+    PathNumbers,
+    backward,
+    forward,
+    scratch_rows,
+)
 from dpcli.trajectory.quadratic_models import Models
 
 LEAST_DAMPING, MOST_DAMPING = 1e-6, 1e10
@@ -63,7 +71,11 @@ class Path:
 @lru_cache(maxsize=4)
 def _compiled(model: Model) -> tuple[Objective, Kernel, Kernel]:
     objective, target = Objective(model), cpu_target()
-    return objective, Kernel(partial(forward, objective), target), Kernel(partial(backward, objective), target)
+    return (
+        objective,
+        Kernel(partial(forward, objective), PASS_ARGUMENTS, target),
+        Kernel(partial(backward, objective), PASS_ARGUMENTS, target),
+    )
 
 
 class Optimizer:
@@ -123,7 +135,7 @@ class _Batch:
         shapes |= {"models": (steps * record, 1 + n + n * n), "ends": (1, 1 + 3 * n + n * n)}
         shapes |= {"scratch": (1, scratch_rows(n, m))}
         self.arrays = {name: np.zeros((blocks, *shape, self.width)) for name, shape in shapes.items()}
-        registers = {name: np.zeros(blocks * self.width) for name in (*TOLD, *FOUND)}
+        registers = {name: np.zeros(blocks * self.width) for name in PathNumbers.defaults}
         self.at = {name: row[:count] for name, row in registers.items()}
         for i, path in enumerate(paths):
             points, tail = self.lane("path", i), path.tail
@@ -135,9 +147,10 @@ class _Batch:
             self.at["margin"][i] = not np.isfinite(path.cost)
         self.unit = owner.scale / np.maximum(self.at["length"], 1)
         stiffness = np.repeat([STATE_DAMPING, 1], [n, m]) / owner.spans**2
-        arguments = {"first step": owner.first_step, "record": record, "stiffness": stiffness}
+        options = PassOptions(first_step=owner.first_step, record=record, stiffness=stiffness)
+        arrays = PathArrays(rows=[a * b for a, b in shapes.values()], **self.arrays)
         for kernel in (owner.forward, owner.backward):
-            kernel.bind(arguments | self.arrays | registers | {f"{x} rows": a * b for x, (a, b) in shapes.items()})
+            kernel.bind(options, arrays, PathNumbers(**registers))
 
     def blocks(self, count: int) -> int:
         return -(-count // self.width)

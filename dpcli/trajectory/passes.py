@@ -13,20 +13,59 @@ from dataclasses import dataclass
 
 from dpcli.expr.graph import ZERO
 from dpcli.jit import maths
+from dpcli.jit.arguments import Arguments, Each, Flag, Long, Real, Reals
 from dpcli.jit.flow import Variable, branch, loop
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.lanes import Lane, Value, across, clamp, maximum, number, select
-from dpcli.jit.memory import Block, Buffer, buffer, scalar
+from dpcli.jit.memory import Block, Buffer, parameter
 from dpcli.jit.trace import ACTIVE, BOOL, I32, I64
 from dpcli.model.transition import with_slack
 from dpcli.trajectory.box_qp import Vector, dot, solve_box
 from dpcli.trajectory.objective import ENDING, FLOOR, LATER, WEIGHT, Objective
 
-TOLD = ("length", "ending", "weight", "floor", "damping", "exact", "size", "needed", "active")
-FOUND = ("cost", "barrier", "margin", "slope", "bend", "succeeded")
-"""One number a path, each in an array of its own. `exact` is 0 to leave out the curvature of the dynamics."""
-
 UNROLLED = 8
+
+
+class PathArrays(Arguments):
+    """`rows` holds each array's number of rows, in the order of these fields."""
+
+    path: Reals = Reals()
+    trial: Reals = Reals()
+    policy: Reals = Reals()
+    models: Reals = Reals()
+    ends: Reals = Reals()
+    scratch: Reals = Reals()
+    rows: Each[int, Lane] = Each(Long())
+
+
+class PathNumbers(Arguments):
+    """One number a path: first what a pass is told, then what it finds. `exact` is 0 to leave out the curvature of the
+    dynamics."""
+
+    length: Reals = Reals()
+    ending: Reals = Reals()
+    weight: Reals = Reals()
+    floor: Reals = Reals()
+    damping: Reals = Reals()
+    exact: Reals = Reals()
+    size: Reals = Reals()
+    needed: Reals = Reals()
+    active: Reals = Reals()
+    cost: Reals = Reals()
+    barrier: Reals = Reals()
+    margin: Reals = Reals()
+    slope: Reals = Reals()
+    bend: Reals = Reals()
+    succeeded: Reals = Reals()
+
+
+class PassOptions(Arguments):
+    first_step: Real = Real()
+    record: Flag = Flag()
+    stiffness: Reals = Reals()
+
+
+PASS_ARGUMENTS = PathArrays, PathNumbers, PassOptions
 
 
 def scratch_rows(n: int, m: int) -> int:
@@ -39,7 +78,9 @@ class Rows:
 
     @staticmethod
     def of(name: str, block: Block) -> Rows:
-        return Rows(buffer(name).shifted(block.start * scalar(f"{name} rows", I64)))
+        return Rows(
+            getattr(PathArrays, name).shifted(block.start * PathArrays.rows(list(PathArrays.defaults).index(name)))
+        )
 
     def __add__(self, rows: Lane | int) -> Rows:
         return Rows(self.memory.shifted(number(rows, I64) * ACTIVE.get().target.width))
@@ -71,23 +112,23 @@ class _Pass:
         self.longest = across("smax", select(self.active, self.length, 0).to(I32))
 
     def told(self, name: str) -> Lane:
-        return buffer(name).load(self.block)
+        return getattr(PathNumbers, name).load(self.block)
 
     def tell(self, **found: Value) -> None:
         for name, value in found.items():
-            buffer(name).store(self.block, select(self.active, number(value), self.told(name)))
+            getattr(PathNumbers, name).store(self.block, select(self.active, number(value), self.told(name)))
 
     def values(self, point: Vector, taken: Lane) -> dict[str, Value]:
-        period, step = self.objective.model.problem.period, scalar("first step") + taken
+        period, step = self.objective.model.problem.period, PassOptions.first_step + taken
         settings = {WEIGHT.data: self.told("weight"), FLOOR.data: self.told("floor"), ENDING.data: self.told("ending")}
-        clock = {"step": maths.modulo(step, number(period)) if period else step, LATER.data: number(taken > 0)}
+        clock = {"step": maths.modulo(step, parameter(period)) if period else step, LATER.data: number(taken > 0)}
         return with_slack(dict(zip(self.objective.names, point, strict=True)) | settings | clock)
 
     def offsets(self, state: Vector, reference: Vector) -> list[Lane]:
         offsets = [x - y for x, y in zip(state, reference, strict=True)]
         for i, variable in enumerate(self.objective.model.problem.states):
             if variable.wraps:
-                circle = variable.high - variable.low
+                circle = parameter(variable.high - variable.low)
                 offsets[i] = offsets[i] - circle * maths.rint(offsets[i] * (1 / circle))
         return offsets
 
@@ -196,7 +237,7 @@ class _Backward(_Pass):
             (self.rates + j * stride).write(moves + rates[n + 2 : -size] * self.bounds_move)
             slope = rates[n] + discount * dot(self.gradient.read(n), moves)
             self.q_slope[j] = slope if objective.rates[n + 1] is ZERO else slope + rates[n + 1] * following
-            self.q[j * (size + 1)] += self.told("damping") * buffer("stiffness")[j]
+            self.q[j * (size + 1)] += self.told("damping") * PassOptions.stiffness[j]
             bent = [discount * entry for entry in self.times(self.hessian, moves)]
             with loop(j + 1) as i:
                 entry = dot((self.rates + i * stride).read(n), bent, self.q[j * size + i])
@@ -254,7 +295,7 @@ def backward(objective: Objective, block: Block) -> None:
             for total, part in ((cost, paid), (barrier, pressed), (slope, sloped), (bend, bent)):
                 total.set(part + discount * total.get(), where=live)
             convex.set(convex.get() & is_convex, where=live)
-            with branch(scalar("record", I64) > 0):
+            with branch(PassOptions.record):
                 model = Rows.of("models", block) + t * (1 + n + n * n)
                 model[0] = cost.get()
                 with loop(n + n * n) as row:

@@ -1,18 +1,27 @@
 """A kd-trie inside a kernel: from a state to its cell. The trie is an argument, so splitting compiles nothing."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from dpcli.grid.grid import Grid
 from dpcli.grid.interpolation import Fetch, interpolate
-from dpcli.grid.lanes import Cell, GridLanes
+from dpcli.grid.lanes import Axes, Cell, GridLanes
+from dpcli.jit.arguments import Arguments, Ints
 from dpcli.jit.flow import Variable, repeat
 from dpcli.jit.lanes import Lane, number, select
-from dpcli.jit.memory import buffer
+from dpcli.jit.memory import Buffer
 from dpcli.jit.trace import F64, I32
+from dpcli.spec.problem import State
 from dpcli.trie.trie import AXIS_BITS, Trie
+
+
+class Tree(Arguments):
+    """As a `Trie` has them, but that a leaf's link is the complement of its cell's number."""
+
+    links: Ints = Ints()
+    corners: Ints = Ints()
 
 
 @dataclass(frozen=True)
@@ -26,15 +35,15 @@ class Leaf:
 
 class TrieLanes:
     def __init__(self, root: Grid) -> None:
-        self.root = GridLanes(root, "root")
+        self.root = GridLanes(root)
 
-    def arguments(self, trie: Trie) -> dict[str, Any]:
+    def arguments(self, trie: Trie) -> tuple[Axes, Tree]:
         links = trie.links.copy()
         links[trie.leaves] = ~np.arange(len(trie.leaves))
-        return self.root.arguments(trie.root, F64) | {"links": links, "corners": trie.corners}
+        return self.root.arguments(trie.root, F64), Tree(links=links, corners=trie.corners)
 
     def locate(self, point: list[Lane]) -> Leaf:
-        top, links = self.root.locate(point), buffer("links", I32)
+        top, links = self.root.locate(point), Tree.links
         entry = Variable(sum((span.offsets[1] for span in top.spans), top.offset))
         shares, widths = [Variable(span.share) for span in top.spans], [Variable(1) for _ in top.spans]
         link = Variable(0, I32)
@@ -57,22 +66,22 @@ class TrieLanes:
         ]
         return Leaf(leaf, Cell(leaf << len(spans), spans), [width.get() for width in widths])
 
-    def left(self, start: list[Lane], point: list[Lane]) -> Lane:
-        """Whether `start` is a whole width of the point's cell away, and so has no weight there."""
+    def left(self, start: list[Lane], point: list[Lane], singular: Collection[State]) -> Lane:
+        """Whether `start` is a whole width of the point's cell away, and so has no weight there; or else the point is
+        in the last cell before a `singular` low end, which a segment could leave only by reaching that end."""
         here, there, leaf = self.root.locate(start), self.root.locate(point), self.locate(point)
         gone = here.offset != there.offset
         for axis, a, b, width in zip(self.root.grid.continuous, here.spans, there.spans, leaf.widths, strict=True):
             apart = abs(b.position - a.position)
             if axis.state.wraps:
                 apart = select(apart > axis.cells / 2, axis.cells - apart, apart)
-            gone = gone | (apart >= width)
+            gone = gone | (apart >= width) | (b.position < width if axis.state in singular else False)
         return gone
 
 
-def at_corners(name: str, shift: Lane | int = 0) -> Fetch:
-    """Reads the table `name`, which has an entry for each node."""
-    table = buffer(name).shifted(shift)
-    return lambda offset, _: [table[buffer("corners", I32)[offset]]]
+def at_corners(table: Buffer) -> Fetch:
+    """`table` has an entry for each node."""
+    return lambda offset, _: [table[Tree.corners[offset]]]
 
 
 def stencil(cell: Cell) -> list[tuple[Lane, Lane]]:
@@ -86,6 +95,6 @@ def stencil(cell: Cell) -> list[tuple[Lane, Lane]]:
             return [number(len(visited) == position + 1)]
 
         weight = interpolate(fetch, cell, "simplex")
-        return buffer("corners", I32)[visited[position]], weight
+        return Tree.corners[visited[position]], weight
 
     return [vertex(position) for position in range(len(cell.spans) + 1)]

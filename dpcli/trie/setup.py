@@ -2,27 +2,22 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dpcli.bellman.segment import Segment
 from dpcli.expr.graph import ONE, evaluate
 from dpcli.expr.interval import bounds
-from dpcli.expr.operations import Array
-from dpcli.grid.budget import SURELY_FITS, size_text
-from dpcli.grid.calibration import tuning_for
-from dpcli.grid.devices import Cpu
+from dpcli.grid.budget import size_text
+from dpcli.grid.devices import SURELY_FITS, Cpu
 from dpcli.grid.grid import Axis, Grid
-from dpcli.grid.scheme import Scheme, Settings, expectation_for
-from dpcli.grid.settings import Recipe, settings_for
+from dpcli.grid.scheme import Settings, expectation_for
+from dpcli.grid.settings import settings_for
+from dpcli.iterate.traits import Recipe
 from dpcli.model.step import Model
 from dpcli.spec.problem import Points
 from dpcli.trie.kernels import TrieScheme
 from dpcli.trie.trie import Trie
-
-if TYPE_CHECKING:
-    from dpcli.trajectory.equilibrium import Equilibrium
 
 MOST_DIMENSIONS = 8
 MOST_CORNERS = 1 << 27
@@ -62,7 +57,9 @@ def trie_settings(model: Model) -> Settings:
 
 def segment_for(model: Model, settings: Settings) -> Segment:
     expectation = expectation_for(model, settings, model.motion)
-    return Segment(model, model.motion, expectation, settings.length, rests=model.discount is ONE and not model.noises)
+    return Segment(
+        model, model.motion, expectation, settings.length, may_idle=model.discount is ONE and not model.noises
+    )
 
 
 def uniform_grid(model: Model, cells: list[int]) -> Grid:
@@ -120,12 +117,3 @@ def first_trie(scheme: TrieScheme, cap: int) -> Trie:
                 break
             trie = finer
     return trie
-
-
-def rest_regions(model: Model, settings: Settings, rests: list["Equilibrium"], widths: Array) -> dict[str, Any]:
-    """Where the local models take over, given the `widths` of the cell that holds each rest."""
-    rows: list[float] = []
-    for rest, own in zip(rests, widths.T, strict=True):
-        grid = uniform_grid(model, [round(1 / width) for width in own])
-        rows += tuning_for(Scheme(model, settings, grid), grid, [rest])["rests"]
-    return {"rest count": len(rests), "rests": rows}

@@ -5,9 +5,21 @@ from functools import cache
 import numpy as np
 
 from dpcli.expr.operations import Array
+from dpcli.jit.arguments import Arguments, Ints, Reals
 from dpcli.jit.kernel import Kernel
-from dpcli.jit.memory import Block, buffer
-from dpcli.jit.trace import F64, I32, Target
+from dpcli.jit.memory import Block
+from dpcli.jit.trace import F64, Target
+
+
+class Entries(Arguments):
+    rows: Ints = Ints()
+    columns: Ints = Ints()
+    entries: Reals = Reals()
+
+
+class Vectors(Arguments):
+    factor: Reals = Reals()
+    product: Reals = Reals()
 
 
 class Sparse:
@@ -17,12 +29,12 @@ class Sparse:
         rows, columns, entries = np.broadcast_arrays(rows, columns, entries)
         used = entries != 0
         self._height, self._count, self._kernel = height, int(used.sum()), _compiled().copy()
-        self._kernel.bind({"rows": rows[used].astype(np.int32), "columns": columns[used].astype(np.int32)})
-        self._kernel.bind({"entries": entries[used].astype(float, copy=False)})
+        rows, columns = rows[used].astype(np.int32), columns[used].astype(np.int32)
+        self._kernel.bind(Entries(rows=rows, columns=columns, entries=entries[used].astype(float, copy=False)))
 
     def __matmul__(self, vector: Array) -> Array:
         product = np.zeros(self._height)
-        self._kernel.bind({"vector": np.ascontiguousarray(vector, float), "product": product})
+        self._kernel.bind(Vectors(factor=np.ascontiguousarray(vector, float), product=product))
         self._kernel.run(0, self._count)
         return product
 
@@ -30,7 +42,7 @@ class Sparse:
 @cache
 def _compiled() -> Kernel:
     def add_entry(block: Block) -> None:
-        row, column = (buffer(name, I32)[block.start] for name in ("rows", "columns"))
-        buffer("product").put(row, buffer("product")[row] + buffer("entries")[block.start] * buffer("vector")[column])
+        row, column = Entries.rows[block.start], Entries.columns[block.start]
+        Vectors.product.put(row, Vectors.product[row] + Entries.entries[block.start] * Vectors.factor[column])
 
-    return Kernel(add_entry, Target(F64, 1))
+    return Kernel(add_entry, (Entries, Vectors), Target(F64, 1))

@@ -20,9 +20,10 @@ from functools import cached_property
 import numpy as np
 
 from dpcli.bellman.action_values import is_continuous
+from dpcli.bellman.arguments import Ahead
 from dpcli.expr.operations import Array
 from dpcli.grid.lookup import SWITCH
-from dpcli.trie.operator import TrieIteration
+from dpcli.trie.solution import TrieSolution
 from dpcli.trie.sparse import Sparse
 from dpcli.trie.trie import Trie
 
@@ -37,10 +38,11 @@ MOST_TERMS = 1000
 class Scores:
     """Each rule returns a row for each continuous axis and a column for each cell."""
 
-    def __init__(self, iteration: TrieIteration) -> None:
-        self._iteration, self._solution, self._trie = iteration, iteration.solution, iteration.solution.trie
+    def __init__(self, solution: TrieSolution, bounded: Array) -> None:
+        """`bounded` are the feasible nodes whose totals do not grow for ever."""
+        self._solution, self._trie = solution, solution.trie
         self._volume = self._trie.widths.prod(axis=0)
-        self._bounded, table = iteration.bounded(), self._solution.table
+        self._bounded, table = bounded, self._solution.table
         self._usable = self._bounded[self._trie.corners].any(axis=1)
         self._endless, self._table = self._solution.feasible & ~self._bounded, table
         if self._endless.any() and self._bounded.any():  # values that grow for ever would draw every split to their rim
@@ -86,7 +88,7 @@ class Scores:
                 if axis.state.wraps:
                     states[position] = low + (states[position] - low) % (high - low)
                 inside = (states[position] >= low) & (states[position] <= high)
-                line.append(np.where(inside, self._solution.read(table, states)[0], np.nan))
+                line.append(np.where(inside, self._solution.cells.read(table, states)[0], np.nan))
             second = np.abs(np.diff(line, 2, axis=0))
             lower, upper = trie.ends(table, k)
             twist = (upper - lower).std(axis=1)
@@ -121,7 +123,7 @@ class Scores:
 
     @cached_property
     def _chain(self) -> tuple[Array, Array]:
-        nodes, weights = self._iteration.chain()
+        nodes, weights = self._solution.cells.chain(Ahead(values=self._table), self._solution.policy)
         weights[..., self._endless] = 0
         return nodes, weights
 
@@ -134,7 +136,7 @@ class Scores:
             """From cells to their corners."""
             return np.bincount(corners.ravel(), np.repeat(_shares(weights), corners.shape[1]), solution.size)
 
-        starts = solution.read(solution.table, solution.model.problem.starts.T)[1]
+        starts = solution.cells.holding(solution.model.problem.starts.T)
         sources = spread(np.bincount(starts, minlength=len(corners))) + ELSEWHERE * spread(self._volume * self._usable)
         influence = _series(backward, sources)
         switches = np.zeros(len(corners), bool)
@@ -159,10 +161,10 @@ def _series(matrix: Sparse, first: Array) -> Array:
     return total
 
 
-def refined(iteration: TrieIteration, rule: str, cap: int) -> Trie | None:
+def refined(solution: TrieSolution, bounded: Array, rule: str, cap: int) -> Trie | None:
     """The next trie, with at most `cap` nodes, or None if there is no room for it."""
-    trie = iteration.solution.trie
-    scores = _shares(np.nan_to_num(getattr(Scores(iteration), rule)(), posinf=0))
+    trie = solution.trie
+    scores = _shares(np.nan_to_num(getattr(Scores(solution, bounded), rule)(), posinf=0))
     # Where the rule sees nothing, the widest cells come first.
     scores = (scores + 1e-6 * _shares(trie.widths * trie.widths.prod(axis=0))) * (trie.extent[trie.continuous] > 1)
     best = scores.max(axis=0)

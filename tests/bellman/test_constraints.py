@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 from pytest import approx
-from scipy.optimize import minimize
+from scipy.optimize import lsq_linear, minimize
 from solving import solve, start, values
 
 RIDGE = """
@@ -69,7 +69,20 @@ def test_every_state_that_can_brake_in_time_stays_feasible(method, discount):
     assert feasible[room > 0.03].all()
     assert not feasible[room < -0.03].any()
     for found in result.summary()["starts"]:
-        assert found["simulated"] == approx(found["value"], rel=0.05)
+        best = least_braking_cost(*found["state"].values(), discount)
+        assert found["simulated"] == approx(best, rel=0.002)
+        assert abs(found["value"] - best) <= min(0.05 * best, 1.01 * found["error_estimate"])
+
+
+def least_braking_cost(x, v, discount, steps=200, dt=0.05):
+    """Bounded least squares over the actions, with Simpson's rule along each step. No wall is touched."""
+    times, begins = (np.arange(steps)[:, None] + [0, 0.5, 1]).ravel() * dt, np.arange(steps) * dt
+    since = np.maximum(times[:, None] - begins, 0)
+    weights = np.sqrt(np.outer(discount ** np.arange(steps), [1, 4, 1]).ravel() * dt / 6)
+    pushed = weights[:, None] * (since**2 - np.maximum(since - dt, 0) ** 2) / 2
+    effort = np.diag(np.sqrt(0.1 * dt * discount ** np.arange(steps)))
+    wanted = np.append(-weights * (x + v * times), np.zeros(steps))
+    return 2 * lsq_linear(np.vstack([pushed, effort]), wanted, (-1, 1), "bvls").cost
 
 
 @pytest.mark.parametrize(

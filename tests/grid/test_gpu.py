@@ -10,14 +10,15 @@ import pytest
 from conftest import SMALL_PROBLEMS
 from gpu_stand_in import PTXAS, assemble, stand_in
 from pytest import approx
-from solving import solve, start
+from solving import classics, solve, start
 
 import dpcli
+from dpcli.bellman.points import Out
 from dpcli.grid import budget
 from dpcli.grid.devices import Gpu
 from dpcli.iterate.solution import Context
 from dpcli.jit import gpu
-from dpcli.jit.memory import buffer, total
+from dpcli.jit.memory import total
 from dpcli.jit.trace import F64, Target
 
 NOISY = """
@@ -92,12 +93,12 @@ def test_there_is_a_ptxas_to_check_with():
 @pytest.mark.parametrize("offset", [-1e6, 0, 1e6])
 def test_totals_of_either_sign(cupy, offset):
     def body(block):
-        total("most", "max", x := buffer("x").load(block))
+        total("most", "max", x := Out.rows.load(block))
         total("sum", "sum", x)
 
     numbers = np.random.default_rng(0).integers(-1000, 1000, 100_003) + float(offset)
-    kernel = gpu.GpuKernel(body, Target(F64, 1, gpu=True))
-    kernel.bind({"x": numbers})
+    kernel = gpu.GpuKernel(body, [Out], Target(F64, 1, gpu=True))
+    kernel.bind(Out(rows=numbers))
     kernel.run(0, 777)
     kernel.run(777, len(numbers))
     assert kernel.take_totals() == {"most": numbers.max(), "sum": numbers.sum()}
@@ -176,3 +177,9 @@ def test_the_stand_in_keeps_host_and_device_apart(monkeypatch):
         array += np.ones(3)
     with pytest.raises(TypeError, match="host"):
         array[:] = np.ones(3)
+
+
+def test_a_slowly_mixing_chain_is_solved_for_as_on_the_cpu(cupy):
+    result = solve(classics()["mm1_heavy"]["spec"], context=Context(1, "gpu"))
+    assert start(result)["value"] == approx(49, rel=1e-3)
+    assert len(result.history) < 1000

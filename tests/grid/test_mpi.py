@@ -16,13 +16,16 @@ import psutil
 import pytest
 import yaml
 from folders import PROBLEMS, ROOT
+from solving import classics
 
 import dpcli
+from dpcli.grid.calibration import Calibration
 from dpcli.grid.devices import merged
+from dpcli.grid.levels import first_grid
 from dpcli.grid.mpi.layout import lay_out, reach_of
-from dpcli.grid.representation import Levels
-from dpcli.grid.settings import Recipe, first_grid
+from dpcli.grid.representation import Grids
 from dpcli.iterate.solution import Context
+from dpcli.iterate.traits import Recipe
 from dpcli.model.step import Model
 from dpcli.runs.folders import CHECKPOINT, WORK, is_in_use
 from dpcli.spec.load import load_problem
@@ -114,6 +117,17 @@ def test_ranks_get_the_bits_of_one_process(ranks, spec, changes, sharded):
 
 
 @needs_mpi
+@pytest.mark.parametrize("sharded", [False, True])
+def test_ranks_solve_for_a_slowly_mixing_chain_as_one_process_does(sharded):
+    Path("queue.yaml").write_text(classics()["mm1_heavy"]["spec"])
+    walk = {"system.actions.u.values": [0], "system.next.x": "x + w * (1 + u * x)", "discount": 0.99999}
+    spec, changes = ("ring.yaml", walk) if sharded else ("queue.yaml", {})
+    summary = json.loads(job(2, spec, changes).stdout)
+    assert summary["sweeps"] < 1000 and sharded == (summary["choices"]["values a rank"] != "100%")
+    assert_same_as_alone(spec, changes)
+
+
+@needs_mpi
 @slow
 def test_ranks_with_a_gpu_each():
     done = job(2, "cart.yaml", {}, "--device", "gpu", program=STAND_IN)
@@ -172,10 +186,10 @@ def test_a_rank_that_raises_says_so_and_leaves_a_checkpoint(monkeypatch):
     Path("failing.py").write_text(
         "import itertools, os\n"
         "from dpcli.cli import main\n"
-        "from dpcli.grid.operator import Tables\n"
-        "sweep, left = Tables._sweep, itertools.count(5, -1)\n"
+        "from dpcli.grid.operator import GridOperator\n"
+        "sweep, left = GridOperator.sweep_tiles, itertools.count(5, -1)\n"
         "if os.environ['PMI_RANK'] == '1':\n"
-        "    Tables._sweep = lambda *arguments: 1 / next(left) and sweep(*arguments)\n"
+        "    GridOperator.sweep_tiles = lambda *arguments: 1 / next(left) and sweep(*arguments)\n"
         "main()\n"
     )
     monkeypatch.setenv("DP_CHECKPOINT_SECONDS", "0")
@@ -196,13 +210,13 @@ def test_a_launcher_without_mpi4py_is_a_clear_error():
 
 def scheme_of(spec, changes=None):
     model = Model(load_problem(yaml.safe_load(spec) if isinstance(spec, str) else spec, changes or {}))
-    return Levels(model, Context(device="cpu"), Recipe("value-iteration")).scheme, first_grid(model)
+    return Grids(model, Context(device="cpu"), Recipe("value-iteration")).scheme, first_grid(model)
 
 
 def test_the_reach_is_bounded_only_where_it_can_be_proved():
     def rows(spec, changes=None, legs=1):
         scheme, grid = scheme_of(spec, changes)
-        return reach_of(scheme, grid, {"longest": legs}) / (grid.size // grid.shape[0])
+        return reach_of(scheme, grid, Calibration(legs)) / (grid.size // grid.shape[0])
 
     assert 4 + 2 <= rows(CART) <= 9  # 0.1 a step is four cells, and a cubic reads two more
     assert 20 + 2 <= rows(CART, legs=5) <= 25

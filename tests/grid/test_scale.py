@@ -18,13 +18,17 @@ from conftest import SMALL_PROBLEMS
 from solving import solve
 
 import dpcli
-from dpcli.bellman.search import Effort
+from dpcli.bellman.arguments import Effort, Sweep
 from dpcli.grid import budget, devices
 from dpcli.grid import representation as levels
+from dpcli.grid.calibration import Calibration
 from dpcli.grid.devices import Cpu
-from dpcli.grid.operator import Tables
+from dpcli.grid.levels import first_grid
+from dpcli.grid.operator import GridOperator
 from dpcli.grid.scheme import Scheme
-from dpcli.grid.settings import Recipe, first_grid, settings_for
+from dpcli.grid.settings import settings_for
+from dpcli.iterate.operator import Move
+from dpcli.iterate.traits import Recipe
 from dpcli.jit import threads
 from dpcli.jit.kernel import Kernel
 from dpcli.model.step import Model
@@ -73,13 +77,12 @@ def test_nodes_beyond_four_billion_are_backed_up_rightly():
     changes = {"grid": {"x": side, "y": side}, "solver.precision": "double"}
     model = Model(load_problem(yaml.safe_load(PLANE), changes))
     grid = first_grid(model)
-    tables = Tables(Scheme(model, settings_for(model, Recipe(""), False), grid), grid, {"longest": 1}, Sparse(1))
+    tables = GridOperator(Scheme(model, settings_for(model, Recipe(""), False), grid), grid, Calibration(), Sparse(1))
     first = (grid.size - side) // 16 * 16 + 16
     nodes = np.arange(first, grid.size)
     here, below = np.random.default_rng(0).random((2, len(nodes)))
     tables.values[0, nodes], tables.values[0, nodes - side] = here, below
-    tables.unfinished = [[first, grid.size]]
-    tables.back_up(0, 0, 1, Effort(scan=1), {})
+    tables.sweep_tiles([[first, grid.size]], Move(0, 0, 1, 0), Effort(scan=1), Sweep(), margins=False)
     moved = here + 0.7 * (below - here)  # the action crosses 0.7 of a cell
     assert first > 2**32
     assert tables.values[1, nodes] == pytest.approx(grid.states(nodes).sum(axis=0) + 0.5 * np.minimum(here, moved))
@@ -97,7 +100,7 @@ def test_nodes_beyond_four_billion_are_backed_up_rightly():
 def test_a_grid_that_cannot_fit_is_refused_with_one_that_does(spec, changes, monkeypatch):
     monkeypatch.setattr(Cpu, "free_bytes", lambda self: GIGABYTE)
     monkeypatch.setattr(budget.shutil, "disk_usage", lambda _: SimpleNamespace(free=GIGABYTE))
-    monkeypatch.setattr(Tables, "allocate", pytest.fail)
+    monkeypatch.setattr(GridOperator, "allocate", pytest.fail)
     with pytest.raises(dpcli.BadInput, match=r"1\.0 GB is free; .* would fit") as refusal:
         dpcli.solve(spec, changes, device="cpu")
     counts = yaml.safe_load(re.search("{.*}", str(refusal.value))[0])
@@ -148,7 +151,7 @@ def test_a_long_horizon_streams_to_disk_and_is_never_copied_into_memory(kind, mo
 
 
 def test_large_tables_are_let_go_before_the_report_and_outlive_ctrl_c_in_it(monkeypatch):
-    allocate, tables, held = Tables.allocate, [], []
+    allocate, tables, held = GridOperator.allocate, [], []
 
     def watched(*arguments, **options):
         tables.append(weakref.ref(table := allocate(*arguments, **options)))
@@ -159,7 +162,7 @@ def test_large_tables_are_let_go_before_the_report_and_outlive_ctrl_c_in_it(monk
         raise KeyboardInterrupt
 
     monkeypatch.setattr(saving, "RELOADED_STATES", 0)
-    monkeypatch.setattr(Tables, "allocate", watched)
+    monkeypatch.setattr(GridOperator, "allocate", watched)
     monkeypatch.setattr("dpcli.report.page.write_report", report)
     with pytest.raises(KeyboardInterrupt):
         dpcli.solve("walk.yaml", output="run")
@@ -222,7 +225,8 @@ def test_a_mishap_resumes_to_the_same_bits(mishap, error, monkeypatch):
         run("cut")
     monkeypatch.setattr(checkpoint, "MAPPED_BYTES", 100_000)
     file = Path("cut", WORK, CHECKPOINT)
-    assert bool(checkpoint.read_checkpoint(file).checkpoint.facts["unfinished"]) == ("middle" in mishap.__name__)
+    operator = checkpoint.read_checkpoint(file).checkpoint.facts["iteration"]["operator"]
+    assert bool(operator["unfinished"]) == ("middle" in mishap.__name__)
     saved = file.read_bytes()
     file.write_bytes(saved[:90_000] + bytes([saved[90_000] ^ 1]) + saved[90_001:])
     with pytest.raises(dpcli.BadInput, match="damaged"):

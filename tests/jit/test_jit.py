@@ -4,11 +4,12 @@ import pytest
 from dpcli.expr.graph import apply, evaluate, variable
 from dpcli.expr.operations import OPERATIONS, Data
 from dpcli.jit import maths
+from dpcli.jit.arguments import Arguments, Each, Int, Ints, Reals
 from dpcli.jit.flow import Variable, loop
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.kernel import Kernel, cpu_target
 from dpcli.jit.lanes import floor, select
-from dpcli.jit.memory import buffer, scalar, total
+from dpcli.jit.memory import total
 from dpcli.jit.threads import run_shared
 from dpcli.jit.trace import F32, F64, I32, NUMPY_TYPES, Target
 
@@ -27,10 +28,23 @@ EXPRESSIONS = {
 }
 
 
+class Arrays(Arguments):
+    x: Reals = Reals()
+    y: Reals = Reals()
+    out: Each = Each(Reals())
+
+
+class Gather(Arguments):
+    table: Reals = Reals()
+    index: Ints = Ints()
+    out: Reals = Reals()
+    rounds: Int = Int()
+
+
 def every_expression(block):
-    values = {name: buffer(name).load(block) for name in "xy"}
-    for name, lane in zip(EXPRESSIONS, on_lanes(list(EXPRESSIONS.values()), values), strict=True):
-        buffer(f"out {name}").store(block, lane)
+    values = {"x": Arrays.x.load(block), "y": Arrays.y.load(block)}
+    for k, lane in enumerate(on_lanes(list(EXPRESSIONS.values()), values)):
+        Arrays.out(k).store(block, lane)
 
 
 @pytest.mark.parametrize("real", [F32, F64])
@@ -44,8 +58,8 @@ def test_every_operation_agrees_with_numpy(real, one_lane):
     )
     x, y = x.astype(dtype), y.astype(dtype)
     outputs = {f"out {name}": np.empty_like(x) for name in EXPRESSIONS}
-    kernel = Kernel(every_expression, Target(real, 1) if one_lane else cpu_target(real))
-    kernel.bind({"x": x, "y": y, **outputs})
+    kernel = Kernel(every_expression, [Arrays], Target(real, 1) if one_lane else cpu_target(real))
+    kernel.bind(Arrays(x=x, y=y, out=list(outputs.values())))
     kernel.run(0, len(x))
     eps, tiny = np.finfo(dtype).eps, np.finfo(dtype).tiny
     for name, expected in zip(EXPRESSIONS, evaluate(list(EXPRESSIONS.values()), {"x": x, "y": y}), strict=True):
@@ -61,8 +75,8 @@ def test_every_operation_agrees_with_numpy(real, one_lane):
 def test_extreme_arguments(real, name):
     dtype = NUMPY_TYPES[real]
     x = np.array([np.inf, -np.inf, 1e4, -1e4, 80, -80, np.finfo(dtype).tiny / 8, 1e-20], dtype)
-    kernel = Kernel(lambda b: buffer("y").store(b, getattr(maths, name)(buffer("x").load(b))), cpu_target(real))
-    kernel.bind({"x": x, "y": (y := np.empty_like(x))})
+    kernel = Kernel(lambda b: Arrays.y.store(b, getattr(maths, name)(Arrays.x.load(b))), [Arrays], cpu_target(real))
+    kernel.bind(Arrays(x=x, y=(y := np.empty_like(x)), out=[]))
     kernel.run(0, len(x))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(y, OPERATIONS[name](x), rtol=16 * np.finfo(dtype).eps)
@@ -72,19 +86,19 @@ def test_extreme_arguments(real, name):
 @pytest.mark.parametrize("length", [1, 2, 4])
 def test_runs_loops_and_totals_on_threads(real, length):
     def body(block):
-        index, result = buffer("index", I32).load(block), Variable(0)
-        with loop(scalar("rounds", I32)):
-            for weight, lane in enumerate(buffer("table").run(index, length), 1):
+        index, result = Gather.index.load(block), Variable(0)
+        with loop(Gather.rounds):
+            for weight, lane in enumerate(Gather.table.run(index, length), 1):
                 result.add(weight * lane)
-        buffer("out").store(block, result.get())
+        Gather.out.store(block, result.get())
         total("sum", "sum", select(block.active, floor(result.get()), 0))
         total("max", "max", select(block.active, result.get(), -np.inf))
 
     rng = np.random.default_rng(1)
     table, index = rng.integers(0, 99, 50).astype(NUMPY_TYPES[real]), rng.integers(0, 46, 10_001, np.int32)
     out = np.full(len(index) + 1, -1, table.dtype)
-    kernel = Kernel(body, cpu_target(real, 2))
-    kernel.bind({"table": table, "index": index, "out": out, "rounds": 3})
+    kernel = Kernel(body, [Gather], cpu_target(real, 2))
+    kernel.bind(Gather(table=table, index=index, out=out, rounds=3))
     run_shared(kernel, len(index), threads=3)
     expected = 3 * sum((k + 1) * table[index + k] for k in range(length))
     assert out.tolist() == [*expected, -1]
@@ -94,11 +108,11 @@ def test_runs_loops_and_totals_on_threads(real, length):
 def test_random_numbers_are_uniform_and_streams_independent():
     def body(block):
         key = maths.scramble(block.index.to(I32))
-        buffer("a").store(block, maths.uniform(key, 0))
-        buffer("b").store(block, maths.uniform(key, 1))
+        Arrays.x.store(block, maths.uniform(key, 0))
+        Arrays.y.store(block, maths.uniform(key, 1))
 
-    kernel, (a, b) = Kernel(body), np.empty((2, 40_000))
-    kernel.bind({"a": a, "b": b})
+    kernel, (a, b) = Kernel(body, [Arrays]), np.empty((2, 40_000))
+    kernel.bind(Arrays(x=a, y=b, out=[]))
     kernel.run(0, len(a))
     counts = np.histogram2d(a, b, 10, [[0, 1], [0, 1]])[0]
     assert ((counts - 400) ** 2 / 400).sum() < 150

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-import yaml
-from folders import DATA, PROBLEMS
+from folders import PROBLEMS
 from pytest import approx
-from solving import solve, start
+from solving import classics, solve, start
 
 import dpcli
 from dpcli.iterate.solution import Context
@@ -15,11 +14,10 @@ from dpcli.spec.load import load_problem
 from dpcli.trajectory.attraction import region_of_attraction
 from dpcli.trajectory.equilibrium import distinct_equilibria
 
-CASES = yaml.load((DATA / "classics.yaml").read_text(), yaml.CSafeLoader)
-BY_NAME = {case["name"]: case for case in CASES}
+BY_NAME = classics()
 
 
-@pytest.mark.parametrize("case", CASES, ids=BY_NAME)
+@pytest.mark.parametrize("case", BY_NAME.values(), ids=BY_NAME)
 def test_a_classic_with_default_settings(case, tmp_path):
     (file := tmp_path / "classic.yaml").write_text(case["spec"])
     result = solve(file, status=case.get("status", "converged"))
@@ -41,7 +39,7 @@ def test_solving_for_a_policy_that_never_arrives_finds_no_value():
     solve(BY_NAME["jugs_impossible"]["spec"], method="policy-iteration", status="unbounded")
 
 
-def test_value_iteration_leaps_over_a_very_long_tail():
+def test_value_iteration_extrapolates_a_very_long_tail():
     case = BY_NAME["upgrade_discounted"]
     result = solve(case["spec"], method="value-iteration")
     assert start(result)["value"] == approx(case["value"], rel=1e-5)
@@ -73,13 +71,14 @@ def test_a_step_too_long_for_the_integrator_is_named():
 
 
 def test_values_that_never_settle_end_as_a_limit(monkeypatch):
-    monkeypatch.setattr("dpcli.iterate.schedule.FINAL_SWEEPS", ((0, 1), (5, 5)))
+    monkeypatch.setattr("dpcli.iterate.rules.FINAL_SWEEPS", ((0, 1), (5, 5)))
     result = solve("pendulum", {"grid": {"theta": 40, "omega": 41}}, levels=1, status="limit")
     assert "had not settled" in result.warnings[0]
 
 
 def test_a_very_costly_grid_ends_once_its_policy_stops_improving(monkeypatch):
-    monkeypatch.setattr("dpcli.iterate.schedule.VERY_COSTLY", ((0, 1), (1, 1)))
+    monkeypatch.setattr("dpcli.iterate.rules.VERY_COSTLY", ((0, 1), (1, 1)))
+    monkeypatch.setattr("dpcli.grid.solution.LARGE", 0)
     result = solve("pendulum", {"grid": {"theta": 64, "omega": 65}}, levels=1, initial_value="100")
     assert "real cost stopped improving" in result.warnings[0]
     assert start(result)["simulated"] == approx(5.634, rel=0.03)
@@ -90,17 +89,17 @@ def test_a_start_that_rests_between_the_nodes_gets_under_way():
     assert start(result)["simulated"] == approx(5.634, rel=0.1)
 
 
-def test_the_funnel_bounds_what_the_local_policy_costs():
+def test_the_region_of_attraction_bounds_what_the_local_policy_costs():
     model = Model(load_problem(PROBLEMS / "two_link.yaml", {"system.actions.tau1.range": [-3, 3]}))
     local = distinct_equilibria(model)[0].local
-    funnel, (low, high) = region_of_attraction(local), model.problem.ranges
+    region, (low, high) = region_of_attraction(local), model.problem.ranges
     stiffness, axes = np.linalg.eigh(local.hessian * np.outer(high - low, high - low))
     generator = np.random.default_rng(0)
     shares = axes @ (generator.normal(size=(4, 500)) / stiffness[:, None] ** generator.uniform(0, 0.5, 500))
-    radii = generator.uniform(0, funnel.reach / 2, 500)
+    radii = generator.uniform(0, region.reach / 2, 500)
     states = shares / np.linalg.norm(shares, axis=0) * radii * (high - low)[:, None]
-    bound = funnel.spare * local.values(states) + funnel.bend * radii**6
-    inside = local.values(states) <= funnel.level
+    bound = region.spare * local.values(states) + region.bend * radii**6
+    inside = local.values(states) <= region.level
     real = roll_out(model, bounded(model, lambda x, _: local.actions(x)), states, steps=400).cost
     assert inside.sum() > 100
     assert (real <= bound)[inside].mean() > 0.98
@@ -112,7 +111,7 @@ def test_values_lost_in_rounding_are_not_called_converged():
 
 
 @pytest.mark.parametrize("name", ["ruin_prob", "mm1_heavy", "dispatch"])
-def test_the_shortcuts_and_the_simplex_give_the_same_bits_on_any_threads(name):
+def test_the_accelerations_and_the_simplex_give_the_same_bits_on_any_threads(name):
     one, three = (solve(BY_NAME[name]["spec"], context=Context(threads=count)) for count in (1, 3))
     assert np.array_equal(one.solution.stored.values, three.solution.stored.values)
 

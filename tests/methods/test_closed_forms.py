@@ -285,10 +285,10 @@ def test_a_prize_that_can_be_had_for_ever_is_unbounded(method):
 
 
 def test_single_precision_with_a_discount_near_1(method):
-    changes = {"discount": 0.999, "cost.running": "1 + (x - 0.0317)^2 + u^2", "grid.x": 400}
+    changes = {"discount": 0.9999, "cost.running": "1 + (x - 0.0317)^2 + u^2", "grid.x": 400}
     with pytest.raises(BadInput, match="single precision"):
-        solve(REGULATOR, changes | {"discount": 0.9999}, method=method, precision="single")
-    root = 0.999**0.5
+        solve(REGULATOR, changes | {"discount": 0.999999}, method=method, precision="single")
+    root = 0.9999**0.5
     found = start(solve(REGULATOR, changes, method=method, precision="single"))
-    assert found["value"] == approx(1e3 + solve_discrete_are([[root]], [[0.1 * root]], [[1]], [[1]]).item(), rel=0.002)
+    assert found["value"] == approx(1e4 + solve_discrete_are([[root]], [[0.1 * root]], [[1]], [[1]]).item(), rel=0.002)
     assert found["action"]["u"] == approx(-0.95, rel=0.05)

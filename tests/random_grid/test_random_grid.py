@@ -32,7 +32,7 @@ def test_the_random_grid_matches_the_riccati_answer_where_noise_has_a_density(tm
     )
     solution, states = reloaded(result.solution, tmp_path), np.random.default_rng(0).uniform(-1, 1, (2, 9))
     assert result.status == "converged"
-    assert solution.values(states) == pytest.approx(exact.solution.values(states), rel=0.03)
+    assert solution.values(states) == pytest.approx(exact.solution.values(states), rel=0.02)
     actions = solution.controller()(states, 0)
     assert solution.q_values(states, actions) == pytest.approx(solution.values(states))
     assert np.array_equal(driver.solve(problem, Context(threads=3)).solution.tables, solution.tables)

@@ -120,7 +120,7 @@ def test_a_fault_found_while_solving_leaves_no_folder():
     ("name", "change", "words"),
     [
         ("summary.json", lambda data: data[:50], "damaged"),
-        ("summary.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "newer"),
+        ("summary.json", lambda data: data.replace(b'"format": 2', b'"format": 3'), "newer"),
         ("summary.json", lambda data: data.replace(b'"starts"', b'"other"'), "starts"),
         ("summary.json", lambda data: data.replace(b'"kind": "', b'"kind": "x'), "damaged"),
         ("value.npy", lambda data: data[:-8], "damaged"),

@@ -136,7 +136,7 @@ USES = ("query RUN --at x=1", "simulate RUN", "report RUN", "export RUN --to csv
 @pytest.mark.parametrize("line", [*USES, "solve walk.yaml --from-run RUN", "solve walk.yaml -o RUN --force"])
 def test_every_command_refuses_a_newer_format(dp, line):
     file = dpcli.solve("walk.yaml", output="RUN", report=False).folder / "summary.json"
-    file.write_text(file.read_text().replace('"format": 1', '"format": 2'))
+    file.write_text(file.read_text().replace('"format": 2', '"format": 3'))
     outcome = dp(line)
     assert outcome.code == 2 and "newer dp" in outcome.err
 

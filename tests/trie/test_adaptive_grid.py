@@ -6,14 +6,15 @@ import yaml
 from folders import PROBLEMS
 
 import dpcli
-from dpcli.bellman.search import Effort
+from dpcli.bellman.arguments import KEEP, Ahead, Legs
+from dpcli.bellman.point_backup import PointBackup
 from dpcli.iterate.solution import Context
 from dpcli.methods import driver
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import roll_out
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import load_problem
-from dpcli.trie.kernels import chain
+from dpcli.trie.kernels import back_up_states
 from dpcli.trie.setup import uniform_grid
 from dpcli.trie.trie import Trie, checked_links
 
@@ -95,7 +96,7 @@ def test_look_up_agrees_with_a_plain_search_and_kuhn_interpolation(dimensions):
     solution = solved(box(dimensions), max_states=600, split="value").solution
     generator, cells = np.random.default_rng(0), solution.landmarks()
     table, points = generator.random(solution.size), generator.uniform(-1, 2, (dimensions, 100))
-    for point, read, found in zip(points.T, *solution.read(table, points), strict=True):
+    for point, read, found in zip(points.T, *solution.cells.read(table, points), strict=True):
         (cell,) = np.flatnonzero(((point >= cells["low"].T) & (point < cells["high"].T)).all(axis=1))
         shares = (point - cells["low"][:, cell]) / (cells["high"] - cells["low"])[:, cell]
         order = np.argsort(-shares)
@@ -114,17 +115,22 @@ def test_the_car_meets_its_target_within_the_cap(car):
 
 def test_the_chain_is_the_slope_of_the_backup(car):
     solution = car.solution
-    nodes, weights = chain(solution.scheme, solution.arguments(), solution.trie.states, solution.policy, 1)
-    nudge, backup, values = np.random.default_rng(0).random(solution.size), solution.scheme.backup(1), []
+    nodes, weights = solution.cells.chain(Ahead(values=solution.table), solution.policy)
+    nudge, backup, values = (
+        np.random.default_rng(0).random(solution.size),
+        PointBackup(solution.cells.scheme.segment, solution.cells.kernel(back_up_states), 1),
+        [],
+    )
     for table in (solution.table, solution.table + nudge):
-        backup.bind(solution.arguments() | {"values": table}, Effort(keep=True))
-        values.append(backup(solution.trie.states, solution.policy)[1][0].copy())
+        backup.kernel.bind(Ahead(values=table), KEEP, Legs(longest=solution.segment_steps))
+        backup.actions(solution.trie.states, solution.policy)
+        values.append(backup.q.copy())
     np.testing.assert_allclose(values[1] - values[0], (weights * nudge[nodes]).sum(axis=(0, 1)), atol=1e-12)
 
 
 def test_a_segment_leaves_its_start_behind(car):
     solution = car.solution
-    nodes, weights = chain(solution.scheme, solution.arguments(), solution.trie.states, solution.policy, 1)
+    nodes, weights = solution.cells.chain(Ahead(values=solution.table), solution.policy)
     own = (weights * (nodes == np.arange(solution.size))).sum(axis=(0, 1))
     assert (own > 0).mean() < 1e-3
 

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -19,10 +18,12 @@ from dpcli.bellman.segment import STRIDE
 from dpcli.expr.graph import Node, variable
 from dpcli.expr.interval import bounds
 from dpcli.expr.linear import summed, terms
-from dpcli.grid.devices import Span, merged
+from dpcli.grid.calibration import Calibration
+from dpcli.grid.devices import merged
 from dpcli.grid.grid import Grid
 from dpcli.grid.scheme import Scheme
 from dpcli.grid.sizes import tile_size
+from dpcli.iterate.operator import Span
 from dpcli.model.sampling import is_discrete
 from dpcli.spec.problem import OUTCOME
 
@@ -76,12 +77,12 @@ def lay_out(scheme: Scheme, grid: Grid, ranks: int, threads: int, reach: float) 
     return Layout(size, tile, [merged(each) for each in owned], int(reach), grid.axes[0].state.wraps)
 
 
-def reach_of(scheme: Scheme, grid: Grid, tuning: Mapping[str, Any]) -> float:
+def reach_of(scheme: Scheme, grid: Grid, calibration: Calibration) -> float:
     """A proven bound on how far, in flat indices, a backup reads from its node; infinite if there is none."""
-    model, axis, motion, legs = scheme.model, grid.axes[0], scheme.segment.motion, tuning["longest"]
-    if scheme.shared or axis.state.kind == "listed" or axis.count < 2:
+    model, axis, motion, legs = scheme.model, grid.axes[0], scheme.segment.motion, calibration.longest
+    if scheme.post_decision or axis.state.kind == "listed" or axis.count < 2:
         return math.inf
-    ranges = model.ranges | {STRIDE: (1.0, tuning.get("stride most", 1.0))}
+    ranges = model.ranges | {STRIDE: (1.0, calibration.strides.get("most", 1.0))}
     if isinstance(scheme.segment.expectation, Product):
         for noise in filter(is_discrete, model.noises):
             outcomes = exact(model, noise)

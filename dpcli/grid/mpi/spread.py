@@ -7,7 +7,7 @@ them. In between, each operation on its tables is repeated on the others'.
 
 import signal
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -19,12 +19,14 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.grid.devices import Cpu, Gpu, Span
-from dpcli.grid.grid import Axis, Grid
+from dpcli.grid.calibration import Calibration
+from dpcli.grid.devices import Cpu, Gpu
+from dpcli.grid.grid import Grid
 from dpcli.grid.mpi.layout import Layout, overlaps
 from dpcli.grid.mpi.ranks import Ranks
-from dpcli.grid.operator import Outcome, Row, Tables
+from dpcli.grid.operator import GridOperator, Swept
 from dpcli.grid.scheme import Scheme, Settings
+from dpcli.iterate.operator import Row, Span
 from dpcli.jit.threads import deferred_interrupt
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
@@ -38,36 +40,35 @@ MESSAGE = 1 << 24
 """The most entries in one message."""
 
 
-class Part(Tables):
+class Part(GridOperator):
     """What one rank has."""
 
     def __init__(
         self,
         scheme: Scheme,
         grid: Grid,
-        tuning: Mapping[str, Any],
+        calibration: Calibration,
         device: Cpu,
         scratch: Path | None,
         layout: Layout,
     ) -> None:
         assert device.ranks
         self.ranks, self.layout = device.ranks, layout
-        super().__init__(scheme, grid, tuning, device, scratch)
+        super().__init__(scheme, grid, calibration, device, scratch)
         self.tile = layout.tile
-        self.kernel.bind({"tile": self.tile})
 
-    def _keep_to_part(self) -> None:
+    def keep_to_part(self) -> None:
         self.owned, self.held = self.layout.owned[self.ranks.rank], self.layout.held[self.ranks.rank]
 
-    def _read_owned(self, row: Row, nodes: Array) -> tuple[Array, Array]:
+    def read_owned(self, row: Row, nodes: Array) -> tuple[Array, Array]:
         mine = np.zeros(len(nodes), bool)
         for begin, end in self.owned:
             mine |= (begin <= nodes) & (nodes < end)
-        return mine, Tables.read(self, row, nodes[mine])
+        return mine, GridOperator.read(self, row, nodes[mine])
 
-    def _sweep_owned(self, tiles: list[list[int]], *details: Any) -> Outcome:
+    def sweep_owned(self, tiles: list[list[int]], *details: Any) -> Swept:
         mine = [list(tile) for tile in overlaps(((begin, end) for begin, end in tiles), self.owned)]
-        return Tables._sweep(self, mine, *details)
+        return GridOperator.sweep_tiles(self, mine, *details)
 
     @cached_property
     def _halos(self) -> tuple[list[tuple[int, Span]], list[tuple[int, Span]]]:
@@ -78,7 +79,7 @@ class Part(Tables):
             [(rank, span) for rank in others for span in overlaps(layout.owned[rank], layout.held[me])],
         )
 
-    def _move(self, rows: list[Row], way: str) -> None:
+    def move(self, rows: list[Row], way: str) -> None:
         """Each rank's own nodes go "across" to all who hold them, or "in" to rank 0; or rank 0's go "out"."""
         layout, me = self.layout, self.ranks.rank
         for row in rows:
@@ -117,7 +118,7 @@ class Blueprint:
     settings: Settings
     first_points: list[Points | None]
     points: list[Points | None]
-    tuning: dict[str, Any]
+    calibration: Calibration
     device: str
     threads: int | None
     width: int
@@ -136,7 +137,7 @@ class Spread(Part):
         self,
         scheme: Scheme,
         grid: Grid,
-        tuning: Mapping[str, Any],
+        calibration: Calibration,
         device: Cpu,
         scratch: Path | None,
         layout: Layout,
@@ -150,10 +151,10 @@ class Spread(Part):
             files = {f.relative_to(folder).as_posix(): f.read_bytes() for f in Path(folder).rglob("*") if f.is_file()}
         first_points, points = ([axis.points for axis in each.axes] for each in (scheme.grid, grid))
         machine = device.name, device.threads, device.target(scheme.settings.real).width, others_on_disk
-        blueprint = Blueprint(files, scheme.settings, first_points, points, dict(tuning), *machine, layout)
+        blueprint = Blueprint(files, scheme.settings, first_points, points, calibration, *machine, layout)
         device.ranks.order("open", self._number, blueprint)
         _ALIVE[self._number] = self
-        _together(device.ranks, lambda: Part.__init__(self, scheme, grid, tuning, device, scratch, layout))
+        _together(device.ranks, lambda: Part.__init__(self, scheme, grid, calibration, device, scratch, layout))
 
     def _everywhere(self, name: str, *arguments: Any) -> list[Any]:
         """Call a method of `Part` on every rank that has its part."""
@@ -165,12 +166,16 @@ class Spread(Part):
     def _moved(self, rows: list[Row], way: str) -> None:
         with deferred_interrupt(), self.ranks.or_abort():
             self.ranks.order("move", self._number, rows, way)
-            self._move(rows, way)
+            self.move(rows, way)
+
+    def rows(self) -> list[Row]:
+        tables = self.arrays().items()
+        return [(name, *index) for name, table in tables if table.size for index in np.ndindex(table.shape[:-1])]
 
     def _hand_out(self) -> None:
         self._handed_out = True
         self.ranks.order("keep", list(_ALIVE))
-        self._everywhere("_keep_to_part")
+        self._everywhere("keep_to_part")
         self.draw(self._seed)
         if self.earlier is not None:
             self._everywhere("make_earlier")
@@ -181,18 +186,18 @@ class Spread(Part):
             self._moved(self.rows(), "in")
             self._collected = True
 
-    def _sweep(self, tiles: list[list[int]], *details: Any) -> Outcome:
+    def sweep_tiles(self, tiles: list[list[int]], *details: Any) -> Swept:
         if not self._handed_out:
             self._hand_out()
         self._collected = False
-        outcomes: list[Outcome] = self._everywhere("_sweep_owned", tiles, *details)
-        return Outcome(
+        outcomes: list[Swept] = self._everywhere("sweep_owned", tiles, *details)
+        return Swept(
             sorted(tile for each in outcomes for tile in each.unfinished),
             self.kernel.fold([each.totals for each in outcomes]),
             next((each.fault for each in outcomes if each.fault), None),
         )
 
-    def _publish(self, *rows: Row) -> None:
+    def publish(self, *rows: Row) -> None:
         if self._handed_out:
             self._moved([row for row in rows if len(self.row(row))], "across")
 
@@ -200,9 +205,19 @@ class Spread(Part):
         if self._collected or (row[0] in HELD and self.held == [(0, self.grid.size)]):
             return super().read(row, nodes)
         found = np.empty(len(nodes), self.real)
-        for mine, entries in self._everywhere("_read_owned", row, nodes):
+        for mine, entries in self._everywhere("read_owned", row, nodes):
             found[mine] = entries
         return found
+
+    def whole(self, row: Row) -> Any:
+        if not self._collected and self.held != [(0, self.size)]:
+            self._moved([row], "in")
+        return super().whole(row)
+
+    def assign(self, row: Row, entries: Any) -> None:
+        super().assign(row, entries)
+        if self._handed_out:
+            self._moved([row], "out")
 
     def draw(self, seed: int) -> None:
         self._seed = seed
@@ -224,8 +239,8 @@ class Spread(Part):
     def extrapolate(self, row: Row, origin: Row, gain: float) -> None:
         self._change("extrapolate", row, origin, gain)
 
-    def _raise_ghosts(self, layer: int) -> None:
-        self._change("_raise_ghosts", layer)
+    def fill_own_ghosts(self, layer: int) -> None:
+        self._change("fill_own_ghosts", layer)
 
 
 def _together(ranks: Ranks, work: Callable[[], Any]) -> list[Any]:
@@ -258,7 +273,7 @@ def follow(ranks: Ranks) -> int:
                 case "call", number, name, arguments:
                     ranks.answer((None, getattr(parts[number], name)(*arguments)))
                 case "move", number, rows, way:
-                    parts[number]._move(rows, way)
+                    parts[number].move(rows, way)
                 case "keep", numbers:
                     parts = {number: parts[number] for number in numbers if number in parts}
                 case "exit", code:
@@ -270,18 +285,17 @@ _schemes: list[tuple[Any, Scheme]] = []
 
 
 def _build(plan: Blueprint, ranks: Ranks, stop: threading.Event) -> Part:
-    def grid(model: Model, points: list[Points | None]) -> Grid:
-        return Grid(tuple(map(Axis, model.problem.states, points)))
-
     if not _schemes or _schemes[0][0] != (plan.files, plan.settings):  # the same scheme compiles nothing anew
         with TemporaryDirectory() as folder:
             for name, content in plan.files.items():
                 Path(folder, name).parent.mkdir(exist_ok=True)
                 Path(folder, name).write_bytes(content)
             model = Model(load_problem(Path(folder, "problem.yaml")))
-        _schemes[:] = [((plan.files, plan.settings), Scheme(model, plan.settings, grid(model, plan.first_points)))]
+        _schemes[:] = [
+            ((plan.files, plan.settings), Scheme(model, plan.settings, Grid.of(model.problem, plan.first_points)))
+        ]
     scheme, device = _schemes[0][1], (Gpu if plan.device == "gpu" else Cpu)(plan.threads, ranks)
     if device.target(plan.settings.real).width != plan.width:
         raise BadInput("its processor has another vector width than rank 0's; the ranks of a job must be alike")
     device.stop, scratch = stop, Path(gettempdir()) if plan.on_disk else None
-    return Part(scheme, grid(scheme.model, plan.points), plan.tuning, device, scratch, plan.layout)
+    return Part(scheme, Grid.of(scheme.model.problem, plan.points), plan.calibration, device, scratch, plan.layout)

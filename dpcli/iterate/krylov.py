@@ -1,0 +1,153 @@
+"""Solving for a policy's values, where sweeps would take long to find them.
+
+With the policy fixed, a sweep is an affine map T(v) = c + P v, so the policy's values are v + x, where
+(I - P) x = T(v) - v. BiCGSTAB solves that with sweeps as its only products, in about the square root of the number that
+iterating would take. Under `criterion: average` the mean of x is added to the left side, and is the cost a step.
+The result is not trusted: the sweeps that follow still have to settle.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dpcli.bellman.arguments import KEEP, Sweep
+from dpcli.iterate.layers import Layers
+from dpcli.iterate.schedule import LAUNCH_NODES
+
+VECTORS = 14
+"""Of the size of a layer, at the peak."""
+LONGEST_TIME_CONSTANT = 1e12
+"""In sweeps. Beyond it rounding lets an equation that has no solution seem solved."""
+LEAST_GAP = 16
+"""Sweeps between two solves."""
+
+
+def bicgstab(product: Callable[[Any], Any], right: Any, tolerance: float, most_steps: int) -> Any:
+    """Van der Vorst's method for product(x) = right: an x whose residual is `tolerance` times the first in the 2-norm,
+    or None. It takes NumPy's or CuPy's arrays, which SciPy's does not, and no sum depends on the threads."""
+
+    def dot(a: Any, b: Any) -> float:
+        return float((a * b).sum())
+
+    x, residual, direction = 0 * right, right, right
+    rho, enough = dot(right, right), tolerance**2 * dot(right, right)
+    for _ in range(most_steps):
+        if dot(residual, residual) <= enough:
+            return x
+        image = product(direction)
+        if not (overlap := dot(right, image)) or not rho or not math.isfinite(overlap):
+            return None
+        alpha = rho / overlap
+        x, residual = x + alpha * direction, residual - alpha * image
+        if dot(residual, residual) <= enough:
+            return x
+        smoothed = product(residual)
+        if not (omega := dot(smoothed, residual) / (dot(smoothed, smoothed) or math.inf)):
+            return None
+        x, residual = x + omega * residual, residual - omega * smoothed
+        rho, before = dot(right, residual), rho
+        direction = residual + rho / before * alpha / omega * (direction - omega * image)
+    return None
+
+
+@dataclass
+class Attempts:
+    due: float = math.inf
+    """The sweep from which the next may be made."""
+    worked: bool = False
+    sweeps: int = 0
+    """That they have taken."""
+
+
+class Krylov:
+    """It pays soon where values diffuse. Where they are carried along paths, it pays only for the slow tail that a
+    discount near 1 leaves. `proven` says that it has paid at a coarser resolution."""
+
+    def __init__(self, layers: Layers, proven: bool) -> None:
+        self._layers, traits = layers, layers.operator.traits
+        diffuses = bool(traits.model.noises) or traits.average
+        first = max(6e6 / (traits.nodes * traits.outcomes + LAUNCH_NODES), 150 if diffuses else 800)
+        self._least_budget = max(int(4 * first), 8 * traits.diameter)
+        able = traits.double and (diffuses or traits.discount < 1)
+        self.state = Attempts((LEAST_GAP / 2 if proven else first) if able else math.inf)
+
+    @property
+    def worked(self) -> bool:
+        return self.state.worked
+
+    @property
+    def sweeps(self) -> int:
+        return self.state.sweeps
+
+    def is_due(self, sweep: int) -> bool:
+        return sweep >= self.state.due and self._layers.operator.has_room_for(VECTORS)
+
+    def solve(self, sweep: int, options: Sweep) -> float | None:
+        """Move the values to the present policy's own. Returns how many sweeps' worth of their present change that
+        was, or None if it failed and they are as they were. Attempts are spaced so that failing costs little."""
+        equation, state = _PolicyEquation(self._layers, options), self.state
+        time_constant = equation.solve(max(self._least_budget, sweep))
+        state.sweeps += equation.sweeps
+        if time_constant is None:
+            state.due = sweep + max(equation.sweeps, sweep // 2)
+        else:
+            state.due, state.worked = sweep + max(equation.sweeps // 8, LEAST_GAP), True
+        return time_constant
+
+
+class _PolicyEquation:
+    """T is two sweeps, one each way if they are in place. Infeasible nodes are no unknowns."""
+
+    def __init__(self, layers: Layers, options: Sweep) -> None:
+        self._layers, operator, self.sweeps = layers, layers.operator, 0
+        self._directions = [options.changed(backward=backward, lowering=0) for backward in (False, True)]
+        self._traits, self._start = operator.traits, operator.whole(layers.present)
+        self._unknown = self._start == self._start
+        if operator.margins_active:
+            self._unknown = operator.whole(("margins", layers.layer)) <= operator.slack
+        self._affine = self._traits.monotone and not (operator.margins_active and self._traits.continuous)
+
+    def _swept(self, values: Any) -> Any:
+        layers = self._layers
+        layers.reset(values)
+        for options in self._directions:
+            layers.apply(KEEP, options)
+        self.sweeps += 2
+        return layers.operator.whole(layers.present)
+
+    def solve(self, budget: int) -> float | None:
+        values = self._start
+        try:
+            with np.errstate(all="ignore"):
+                if not (found := self._correction(budget)):
+                    return None
+            values = values + found[0] * (0.999 if self._traits.must_not_overshoot else 1)
+            return found[1]
+        finally:
+            self._layers.reset(values)
+
+    def _correction(self, budget: int) -> tuple[Any, float] | None:
+        start, unknown, base = self._start, self._unknown, self._swept(self._start)
+        count, scale = max(int(unknown.sum()), 1), _largest((base - start) * unknown) or 1
+        right = (base - start) * unknown / scale
+        # Where T is only piecewise affine, a product is a finite difference and the solve is a step of Newton's.
+        reach = (_largest(base * unknown) or 1) * (1 if self._affine else 1e-6)
+
+        def product(x: Any) -> Any:
+            size = reach / (_largest(x) or 1)
+            left = x - (self._swept(start + size * x) - base) / size
+            return (left + float(x.sum()) / count if self._traits.average else left) * unknown
+
+        x = bicgstab(product, right, 1e-7 if self._affine else 1e-4, budget // 4)
+        if x is None or _largest(x) > LONGEST_TIME_CONSTANT:
+            return None
+        # The method updates its residual, and can lose touch with the true one.
+        missed = _largest(product(x) - right)
+        return (x * scale, 2 * _largest(x)) if missed < (1e-3 if self._traits.must_not_overshoot else 0.1) else None
+
+
+def _largest(vector: Any) -> float:
+    return float(abs(vector).max())

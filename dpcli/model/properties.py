@@ -1,0 +1,57 @@
+"""What can be proved about a problem from its expressions alone."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from dpcli.expr.graph import evaluate, ordered
+from dpcli.expr.interval import bounds
+from dpcli.expr.operations import JUMPS
+from dpcli.model.step import Model
+from dpcli.spec.ranges import HUGE
+
+
+@lru_cache(maxsize=8)
+def discount_bound(model: Model) -> float:
+    """The most that one sweep's discount can be: one step's, or a whole period's."""
+    problem = model.problem
+    seen = evaluate([model.discount], model.samples)[0]
+    if not ((seen >= 0) & (seen <= 1)).all():
+        raise problem.refuse(
+            "discount", f"discount must lie in [0, 1], but reaches {seen[np.argmax(abs(seen - 0.5))]:.6g}"
+        )
+    steps = range(problem.period or 1)
+    if "step" not in model.discount.names:
+        return min(1.0, bounds([model.discount], model.ranges)[0][1]) ** len(steps)
+    return math.prod(min(1.0, bounds([model.discount], model.ranges | {"step": (k, k)})[0][1]) for k in steps)
+
+
+def value_bounds(model: Model) -> tuple[float, float]:
+    """What every value lies between. Where each step costs about the same, so does the total."""
+    problem, discount = model.problem, model.discount
+    least, most = (math.copysign(math.inf, end) if end else 0.0 for end in model.cost_range)
+    if problem.stops or problem.horizon or not discount.is_constant or discount.data == 1:
+        return least, most
+    low, high = bounds([model.motion.cost], model.ranges | _beyond_the_ranges(model))[0]
+    return max(low / (1 - discount.data), least), min(high / (1 - discount.data), most)
+
+
+def _beyond_the_ranges(model: Model) -> dict[str, tuple[float, float]]:
+    return {state.name: (-HUGE, HUGE) for state in model.problem.states if "extend" in state.edges}
+
+
+def has_free_cycles(model: Model) -> bool:
+    """Whether a run might go on for ever at no cost. Bellman's equation then has many solutions."""
+    undiscounted = discount_bound(model) == 1 and model.problem.criterion == "total"
+    return undiscounted and bounds([model.motion.cost], model.ranges)[0][0] <= 0
+
+
+def has_jumps(model: Model) -> bool:
+    """Whether a cost jumps at some state."""
+    problem = model.problem
+    continuous = problem.names_of("continuous")
+    costs = ordered([problem.running, problem.per_step, problem.terminal])
+    # Under noise a run overshoots a stop's boundary, so the value just inside it is not the stop's.
+    stops = bool(model.noises) and model.stopped.uses(continuous)
+    return stops or any(node.op in JUMPS and node.uses(continuous) for node in costs)
