@@ -11,6 +11,7 @@ from dpcli.expr.graph import Node, constant, variable
 from dpcli.expr.operations import Data
 from dpcli.expr.parse import FUNCTIONS, NAME, Listing, Value, closest, did_you_mean, names_in, shown
 from dpcli.spec import limits
+from dpcli.spec.document import FILE_KEYS
 from dpcli.spec.faults import Refusal
 from dpcli.spec.problem import Formula
 from dpcli.spec.schema import ProblemFile
@@ -133,7 +134,7 @@ def _meaning(name: str, raw: Any, key: str, scope: Scope) -> Value:
 
 def _table(name: str, raw: dict[str, Any], key: str, scope: Scope) -> Data:
     for unknown in (entry for entry in raw if entry not in ("at", "values")):
-        hint = did_you_mean(unknown, ["at", "values", "file", "column"]) or "; write {at, values} or {file, column}"
+        hint = did_you_mean(unknown, ["at", "values", *FILE_KEYS]) or "; write {at, values} or {file, column}"
         raise Refusal(f"{key}.{unknown}", f"unknown key {shown(unknown)}{hint}")
     if name in FUNCTIONS:
         raise Refusal(key, f"{name!r} is a built-in function; give the table another name")

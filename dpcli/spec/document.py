@@ -1,5 +1,6 @@
 """The content of a problem as plain data: copying it in, overriding keys, and taking in the arrays that it names."""
 
+import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,9 @@ from dpcli.expr.parse import did_you_mean, shown
 from dpcli.spec import limits
 from dpcli.spec.errors import BadInput
 from dpcli.spec.faults import AlreadyReported, Faults, Refusal
+from dpcli.spec.gaps import CHOICES, RULES, Missing
+
+FILE_KEYS = ("file", "column", "position", "missing")
 
 _INLINE = 256
 """An array of at most this many numbers is written into the saved file, and a larger one beside it."""
@@ -103,12 +107,33 @@ def _too_many(key: str) -> Refusal:
     return Refusal(key, f"the arrays of a problem hold at most {limits.LIST_ENTRIES:,} entries in all")
 
 
+def _column(entry: dict[str, Any], key: str) -> str | int | None:
+    """A heading as text, or a position as a number."""
+    column, position = entry.get("column"), entry.get("position")
+    if position is None:
+        return None if column is None else str(column)
+    if column is not None:
+        raise Refusal(f"{key}.position", "give column or position, not both")
+    if type(position) is not int or position < 0:
+        raise Refusal(f"{key}.position", f"a whole number from 0 is needed, not {shown(position)}")
+    return position
+
+
+def _missing(given: Any, key: str) -> Missing | None:
+    if given is None or (isinstance(given, str) and given in RULES):
+        return given
+    if type(given) not in (int, float) or math.isnan(given):
+        raise Refusal(key, f"{CHOICES} is needed, not {shown(given)}{did_you_mean(str(given), RULES)}")
+    return float(given)
+
+
 class ArrayStore:
     """Replaces each `{file}` and array of a document by a `{file}` that names an entry of `arrays`."""
 
     def __init__(self, folder: Path, known: Mapping[str, Array], faults: Faults) -> None:
         self.folder, self.known, self.faults = folder, known, faults
         self.arrays: dict[str, Array] = {}
+        self.files: list[Path] = []
         self.entries = 0
 
     def take_in(self, value: Any, path: tuple[str, ...] = ()) -> Any:
@@ -131,19 +156,22 @@ class ArrayStore:
         return value.tolist() if isinstance(value, np.ndarray) else value
 
     def _read(self, entry: dict[str, Any], key: str) -> Array:
-        for name in (name for name in entry if name not in ("file", "column")):
-            raise Refusal(f"{key}.{name}", f"unknown key {shown(name)}{did_you_mean(name, ['column'])}")
-        name, column = entry["file"], entry.get("column")
+        for name in (name for name in entry if name not in FILE_KEYS):
+            raise Refusal(f"{key}.{name}", f"unknown key {shown(name)}{did_you_mean(name, FILE_KEYS)}")
+        name, options = entry["file"], [option for option in FILE_KEYS[1:] if entry.get(option) is not None]
         if not isinstance(name, str) or not name.isprintable():
             raise Refusal(f"{key}.file", f"the name of a file is needed, not {shown(name)}")
         if name in self.known:
+            if options:
+                raise Refusal(f"{key}.{options[0]}", f"only the numbers of this file were kept; set {key} as a whole")
             return self.known[name]
         path = self.folder / name
         if not os.path.isfile(path):
             raise Refusal(f"{key}.file", f"there is no file {path}; the path is relative to the problem file")
+        self.files.append(path.resolve())
         if path.suffix.lower() == ".npy":
-            if column is not None:
-                raise Refusal(f"{key}.column", "column goes with a CSV file")
+            if options:
+                raise Refusal(f"{key}.{options[0]}", f"{options[0]} goes with a CSV file")
             if path.stat().st_size > 8 * limits.LIST_ENTRIES + _NPY_HEADER:
                 raise _too_many(key)
             try:
@@ -152,10 +180,9 @@ class ArrayStore:
                 raise Refusal(f"{key}.file", f"{path} is not a .npy array of numbers") from None
         from dpcli.spec import csvfile
 
+        column, missing = _column(entry, key), _missing(entry.get("missing"), f"{key}.missing")
         try:
-            if column is None:
-                return csvfile.read_matrix(path)
-            return csvfile.read_columns(path, [str(column)], may_be_infinite=True)[:, 0]
+            return csvfile.read_matrix(path, missing) if column is None else csvfile.read_series(path, column, missing)
         except BadInput as error:
             self.faults.extend(*error.faults)
             raise AlreadyReported from None

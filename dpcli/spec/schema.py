@@ -7,11 +7,18 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from dpcli.expr.parse import closest, did_you_mean, shown
 from dpcli.spec.faults import Faults
+from dpcli.spec.gaps import RULES
 
 _NUMBER = {"type": ["number", "string", "boolean"]}
 _FILE = {
     "type": "object",
-    "properties": {"file": {"type": "string"}, "column": {"type": "string"}},
+    "properties": {
+        "file": {"type": "string"},
+        "column": {"type": ["string", "number"]},
+        "position": {"type": "integer", "minimum": 0},
+        "missing": {"anyOf": [{"enum": list(RULES)}, {"type": "number"}]},
+    },
+    "not": {"required": ["column", "position"]},
     "required": ["file"],
     "additionalProperties": False,
 }

@@ -63,7 +63,7 @@ def test_decimal_marks(text, expected, saved):
         ("a,price\n0\n", 2, "2 cells, not 1"),
         ("a,price\n0,1\n1,\n", 3, "empty"),
         ('price\n1\n""\n2\n', 3, "empty"),
-        ("a,price\n0,nan\n", 2, "not a plain number"),
+        ("a,price\n0,nan\n", 2, "missing"),
         ("a,price\n0,1\n\n0,inf\n", 4, "infinite"),
         ('a;price\n0;-1e999\n1;"2"\n', 2, "infinite"),
         ("a,price\n0,1_0\n", 2, "not a plain number"),
