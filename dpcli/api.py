@@ -28,7 +28,6 @@ __all__ = ["BadInput", "Comparison", "Run", "check", "compare", "export", "load"
 
 DEVICES = ("auto", "cpu", "gpu")
 MOST_THREADS = 4096
-COMPARISON = "comparison.json"
 
 
 def load(run: str | Path | Run) -> Run:
@@ -113,13 +112,15 @@ def compare(
     """Measure runs, summaries and problems against the first. Each problem is solved once for every method, every
     combination of `vary` and every seed. `max_regression` is a share, as "1%", or an amount."""
     from dpcli.comparison.candidates import gather
-    from dpcli.comparison.judging import Thresholds, judge, require_same_starts, write_junit
+    from dpcli.comparison.files import RUNS, Files
+    from dpcli.comparison.judging import Thresholds, judge, require_same_starts
 
     thresholds, folder = Thresholds.read(max_regression, max_slowdown), None if output is None else Path(output)
-    if folder and folder.exists() and any(folder.iterdir()) and not (force and (folder / COMPARISON).is_file()):
-        raise refusal(folder, "this folder is not empty; --force allows one that holds an earlier comparison")
+    files = Files(None if junit is None else Path(junit), folder)
+    files.require_free_folder(force)
     varied = {**({"solver.method": methods} if methods else {}), **(vary or {})}
     candidates = gather(items, set or {}, varied, repeats)
+    files.protect(candidates)
     if len(candidates) == 1 and thresholds != Thresholds():
         raise BadInput("a threshold needs a baseline and at least one run to hold against it")
     require_same_starts({candidate.entry.label: candidate.starts for candidate in candidates}, thresholds)
@@ -128,7 +129,7 @@ def compare(
         driver.plan(problem)
     for number, candidate in enumerate(candidates, 1):
         if candidate.problem:
-            context, place = _context(device, threads), Destination(parent=folder and folder / "runs")
+            context, place = _context(device, threads), Destination(parent=folder and folder / RUNS)
             context.warnings += candidate.warnings
             with progress_bar(f"{number} of {len(candidates)}") if progress else nullcontext() as watch:
                 saved = solve_and_save(candidate.problem, context, place, watch, None, time.perf_counter())
@@ -136,15 +137,27 @@ def compare(
             del saved  # Its tables need not stay in memory beside the next solve's.
     dropped = dict.fromkeys(warning for candidate in candidates for warning in candidate.warnings)
     comparison = judge([candidate.entry for candidate in candidates], thresholds, list(dropped))
-    if junit is not None:
-        write_junit(comparison, Path(junit))
-    if folder:
-        from dpcli.report.comparison import write_comparison
-
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / COMPARISON).write_text(to_json(comparison.summary()), encoding="utf-8")
-        write_comparison(comparison, folder)
+    _write_comparison(comparison, files.junit, folder)
     return comparison
+
+
+def _write_comparison(comparison: Comparison, junit: Path | None, folder: Path | None) -> None:
+    """All of its files or none, so that they never tell of two different comparisons."""
+    from dpcli.comparison.files import JSON, PAGE
+    from dpcli.comparison.junit import write_junit
+    from dpcli.runs.atomic import Batch
+
+    with Batch() as batch:
+        if junit:
+            with batch.replacing(junit) as stream:
+                write_junit(comparison, stream)
+        if folder:
+            from dpcli.report.comparison import write_comparison
+
+            with batch.replacing(folder / JSON) as stream:
+                stream.write(to_json(comparison.summary()).encode())
+            with batch.replacing(folder / PAGE) as stream:
+                write_comparison(comparison, stream)
 
 
 def _problem(spec: Spec, overrides: Mapping[str, Any] | None, method: str | None) -> Problem:

@@ -53,13 +53,18 @@ def examples(
 
 def _copy(sources: dict[str, Path], folder: Path) -> list[str]:
     """Copy all or, if that would change a file, none."""
+    from dpcli.runs.atomic import Batch
+    from dpcli.runs.protection import Inputs
+
     contents = {folder / name: source.read_bytes() for name, source in sources.items()}
     if changed := [path for path, content in contents.items() if path.exists() and path.read_bytes() != content]:
         raise BadInput(
             *(Fault(str(path), None, "this file exists and differs; nothing was copied") for path in changed)
         )
-    for path, content in contents.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if not path.exists():
-            path.write_bytes(content)
+    new = [path for path in contents if not path.exists()]
+    Inputs().protect(*new)
+    with Batch() as batch:
+        for path in new:
+            with batch.replacing(path) as stream:
+                stream.write(contents[path])
     return list(map(str, contents))

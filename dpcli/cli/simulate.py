@@ -9,7 +9,6 @@ import typer
 
 from dpcli.cli import options, output
 from dpcli.cli.output import number, point
-from dpcli.spec.errors import BadInput, Fault
 
 if TYPE_CHECKING:
     from dpcli.spec.problem import Problem
@@ -42,13 +41,12 @@ def simulate(
 ) -> None:
     """Run a saved policy on the stated system."""
     from dpcli import api
+    from dpcli.runs.simulation import inputs_of, plant_of
     from dpcli.spec.points import parse_point, split_at_commas
 
-    run = api.load(folder)
+    run, overrides = api.load(folder), options.overrides(assignments)
     if csv:
-        run.protect(csv)
-        if noise and csv.resolve() == noise.resolve():
-            raise BadInput(Fault(str(csv), None, "--csv would overwrite the history that --noise reads"))
+        inputs_of(run, plant_of(run, overrides), noise).protect(csv)
     formulas = [part for text in actions or () for part in split_at_commas(text) or [text]]
     simulation = run.simulate(
         [parse_point(run.problem.states, text, run.problem) for text in starts] if starts else None,
@@ -56,7 +54,7 @@ def simulate(
         step=step,
         episodes=episodes,
         seed=seed,
-        set=options.overrides(assignments),
+        set=overrides,
         policy=policy,
         actions=dict(options.named_parts(text, "NAME=EXPRESSION") for text in formulas),
         noise=noise,

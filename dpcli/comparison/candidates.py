@@ -12,6 +12,7 @@ from typing import Any
 from dpcli.comparison.outcome import Entry
 from dpcli.runs.examples import Spec, find_spec
 from dpcli.runs.folders import OUTPUTS, find_run
+from dpcli.runs.protection import is_json_problem
 from dpcli.runs.run import Run
 from dpcli.runs.simulation import whole
 from dpcli.runs.summary import SUMMARY, plain, read_summary
@@ -29,6 +30,8 @@ class Candidate:
     entry: Entry
     problem: Problem | None = None
     warnings: list[str] = field(default_factory=list)
+    summary_file: Path | None = None
+    """Where a summary that has no run was read."""
 
     @property
     def starts(self) -> list[dict[str, float]]:
@@ -52,7 +55,7 @@ def gather(
     found: list[Candidate] = []
     for item, entry in zip(items, saved, strict=True):
         if entry:
-            found.append(Candidate(entry))
+            found.append(Candidate(entry, summary_file=None if entry.run else Path(entry.label)))
         elif not isinstance(item, Run):
             found += _variants(item, overrides, vary, repeats, named=len(items) > 1)
     seen: Counter[str] = Counter()
@@ -70,7 +73,7 @@ def _saved(item: Spec | Run, varies: bool) -> Entry | None:
     if not isinstance(item, Run):
         path = Path(item)
         is_name = find_spec(path) != path and (varies or not (path.exists() or (OUTPUTS / path).is_dir()))
-        if path.suffix.lower() == ".json" and path.is_file() and not _is_problem(path):
+        if path.suffix.lower() == ".json" and path.is_file() and not is_json_problem(path):
             summary = read_summary(path)
             if path.name != SUMMARY or not all((path.parent / name).is_file() for name in summary["files"]):
                 return Entry(str(path), str(path), summary)
@@ -78,14 +81,6 @@ def _saved(item: Spec | Run, varies: bool) -> Entry | None:
             return None
         item = Run(find_run(path))
     return Entry(item.summary["run"], item.summary["run"], item.summary, item)
-
-
-def _is_problem(path: Path) -> bool:
-    """JSON is YAML too, so a `.json` file may be a problem."""
-    try:
-        return "system" in json.loads(path.read_bytes())
-    except (ValueError, TypeError, RecursionError):
-        return False
 
 
 def _variants(

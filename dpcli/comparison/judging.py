@@ -2,9 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
-from xml.etree import ElementTree
 
 from dpcli.comparison.outcome import Check, Comparison, Entry
 from dpcli.expr.parse import shown
@@ -129,24 +127,3 @@ def _checks(entry: Entry, limits: Thresholds) -> list[Check]:
         message = f"the slowdown is {entry.slowdown:.3g} times; the limit is {limits.slowdown:g}"
         checks.append(Check(entry.label, "slowdown", entry.slowdown <= limits.slowdown, message))
     return checks
-
-
-def write_junit(comparison: Comparison, file: Path) -> None:
-    """One test case a check."""
-
-    def text(given: str) -> str:
-        return "".join(c if c.isprintable() else "?" for c in given)  # XML cannot hold control characters.
-
-    counts = {"tests": str(len(comparison.checks)), "failures": str(len(comparison.failures)), "errors": "0"}
-    root = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(root, "testsuite", counts, name="dp compare")
-    seconds = {entry.label: entry.summary["seconds"]["solve"] for entry in comparison.entries}
-    for check in comparison.checks:
-        time = f"{seconds[check.label] if check.kind == 'status' else 0:.3f}"
-        case = ElementTree.SubElement(suite, "testcase", classname=text(check.label), name=check.kind, time=time)
-        if not check.passed:
-            ElementTree.SubElement(case, "failure", message=text(check.message), type=check.kind)
-    ElementTree.SubElement(suite, "system-err").text = "\n".join(map(text, comparison.warnings))
-    ElementTree.indent(root)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)

@@ -1,8 +1,7 @@
 """The page of `dp compare`."""
 
 import math
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from dpcli.comparison.outcome import Comparison, Entry
 from dpcli.model.diagnosis import NotANumber
@@ -12,12 +11,11 @@ from dpcli.report.document import Markup, notices, number, section, table, tag, 
 from dpcli.report.verdict import badge, place
 from dpcli.spec.errors import BadInput
 
-PAGE = "comparison.html"
 MOST_STARTS = 8
 MOST_MAPS = 6
 
 
-def write_comparison(comparison: Comparison, folder: Path) -> Path:
+def write_comparison(comparison: Comparison, stream: BinaryIO) -> None:
     entries, groups = comparison.entries, comparison.groups
     baseline = entries[0].summary
     objective, starts = baseline["objective"], baseline["starts"][:MOST_STARTS]
@@ -39,8 +37,7 @@ def write_comparison(comparison: Comparison, folder: Path) -> Path:
     if len(entries) > 1:
         note = " ".join([f"The baseline is {entries[0].label}.", *remarks])
         body.append(section("Where they differ", note=note, place="maps" if maps else None))
-    write_page(folder / PAGE, f"{baseline['name']}: comparison", body, data, "comparison.js")
-    return folder / PAGE
+    write_page(stream, f"{baseline['name']}: comparison", body, data, "comparison.js")
 
 
 def _results(entry: Entry) -> list[dict[str, float | None]]:

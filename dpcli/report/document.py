@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dpcli import __version__
-from dpcli.runs.atomic import replacing
 from dpcli.runs.summary import plain
 
 ASSETS = Path(__file__).parent / "assets"
@@ -70,7 +69,7 @@ def _plotly() -> bytes:
     return (Path(found.origin).parent / "package_data" / "plotly.min.js").read_bytes()
 
 
-def write_page(path: Path, title: str, body: Iterable[Markup | None], data: dict[str, Any], script: str) -> None:
+def write_page(stream: BinaryIO, title: str, body: Iterable[Markup | None], data: dict[str, Any], script: str) -> None:
     """`script` names the asset that draws `data`."""
     style, *own = ((ASSETS / name).read_bytes() for name in ("page.css", "charts.js", "atlas.js", script))
     head = (
@@ -81,9 +80,8 @@ def write_page(path: Path, title: str, body: Iterable[Markup | None], data: dict
     )
     main = tag("main", *body, tag("footer", f"dp {__version__}"))
     numbers = json.dumps(plain(data), separators=(",", ":")).replace("<", "\\u003c")
-    with replacing(path) as stream:
-        text = f'{head}{main}\n<script id="data" type="application/json">{numbers}</script>\n'
-        stream.write(text.encode(errors="replace"))
-        for source in (_plotly(), *own):
-            stream.writelines([b"<script>", source, b"</script>\n"])
-        stream.write(b"</body></html>\n")
+    text = f'{head}{main}\n<script id="data" type="application/json">{numbers}</script>\n'
+    stream.write(text.encode(errors="replace"))
+    for source in (_plotly(), *own):
+        stream.writelines([b"<script>", source, b"</script>\n"])
+    stream.write(b"</body></html>\n")

@@ -10,6 +10,7 @@ from dpcli.report.document import Markup, facts, number, packed, section, tag, w
 from dpcli.report.fields import landmarks, levels, run_atlas
 from dpcli.report.journeys import journeys
 from dpcli.report.verdict import verdict
+from dpcli.runs.atomic import replacing
 from dpcli.runs.run import Run
 from dpcli.runs.saving import REPORT
 from dpcli.spec.points import words_by_value
@@ -47,7 +48,8 @@ def write_report(run: Run, assessment: Assessment | None = None) -> None:
     text = (run.folder / "problem.yaml").read_text(encoding="utf-8")
     text = text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}\n# problem.yaml has the rest."
     body += [section("How it was solved", facts(_choices(run))), section("Problem file", tag("pre", text))]
-    write_page(run.folder / REPORT, f"{problem.name}: {run.status}", body, data, "run.js")
+    with replacing(run.folder / REPORT) as stream:
+        write_page(stream, f"{problem.name}: {run.status}", body, data, "run.js")
 
 
 def _drawings(run: Run, data: dict[str, Any]) -> list[Markup]:

@@ -16,6 +16,7 @@ from dpcli.spec.errors import BadInput, Fault
 
 OUTPUTS = Path("outputs")
 WORK = "dp-unfinished"
+REPORT = "report.html"
 CHECKPOINT = "checkpoint.npz"
 
 
@@ -60,12 +61,12 @@ def _owners(folder: Path) -> tuple[int, bool]:
         if not (text := last.read_text(encoding="utf-8")):
             return count, time.time() - last.stat().st_mtime < 2  # Its maker is about to write it.
         pid, claimed = text.split()
-        return count, _has_run_since(int(pid), float(claimed))
+        return count, has_run_since(int(pid), float(claimed))
     except (FileNotFoundError, ValueError):
         return count, False
 
 
-def _has_run_since(pid: int, moment: float) -> bool:
+def has_run_since(pid: int, moment: float) -> bool:
     """A process that began later has only been given the same number."""
     import psutil
 

@@ -190,9 +190,10 @@ class Run:
             return simulate(self, starts, request, threads)
 
     def protect(self, path: str | Path) -> None:
-        """Refuse `path` as a place to write to if it is one of this run's own files."""
-        if Path(path).resolve() in {(self.folder / name).resolve() for name in (SUMMARY, *self.summary["files"])}:
-            raise BadInput(Fault(str(path), None, "this file is part of the run; write somewhere else"))
+        """Refuse `path` as a place to write to if it is a file of any run, a problem file or a data file."""
+        from dpcli.runs.protection import Inputs
+
+        Inputs.of_runs([self]).protect(Path(path))
 
     def checked_step(self, step: int, last: bool = False) -> int:
         """`step` as the solution counts it. With `last` the horizon itself is allowed, which has values alone."""

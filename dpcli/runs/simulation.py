@@ -16,11 +16,13 @@ from dpcli.expr.parse import shown
 from dpcli.model.step import Model
 from dpcli.runs.actions import written_controller
 from dpcli.runs.paths import path_columns, read_history, write_paths
+from dpcli.runs.protection import Inputs
 from dpcli.simulate.plant import VIOLATION
 from dpcli.simulate.rollout import ENDINGS, Controller, Episodes, expected_steps, roll_out
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import reload
 from dpcli.spec.points import checked_states
+from dpcli.spec.problem import Problem
 
 if TYPE_CHECKING:
     from dpcli.runs.run import Run
@@ -62,6 +64,7 @@ class Simulation:
     outcome: Episodes
     refined: list[Episodes] | None
     warnings: list[str]
+    inputs: Inputs
 
     @property
     def costs(self) -> Array:
@@ -82,6 +85,7 @@ class Simulation:
         return path_columns(self.model, found, np.array([column]), self.first_step)
 
     def write_csv(self, file: str | Path) -> None:
+        self.inputs.protect(Path(file))
         write_paths(Path(file), self.model, self._recorded, self.episodes, self.first_step)
 
     @property
@@ -128,7 +132,7 @@ def whole(name: str, value: Any, least: int, most: int) -> int:
 
 
 def simulate(run: Run, starts: ArrayLike | None, request: Request, threads: int | None) -> Simulation:
-    model = _plant(run, request.overrides) if request.overrides else run.model
+    model = Model(plant_of(run, request.overrides)) if request.overrides else run.model
     problem, warnings = model.problem, run.cautions
     rows = problem.starts if starts is None else checked_states(problem, starts).reshape(-1, len(problem.states))
     if not len(rows):
@@ -163,10 +167,19 @@ def simulate(run: Run, starts: ArrayLike | None, request: Request, threads: int 
         warnings.append(f"the noise history ends after {len(history)} of {wanted} steps")
     if request.actions and (outcome.ended == VIOLATION).any():
         warnings.append("an action outside its range or list is a violation too; bound it with clip(a, low, high)")
-    return Simulation(model, rows, request.first_step, count, outcome, refined, warnings)
+    inputs = inputs_of(run, problem, request.noise)
+    return Simulation(model, rows, request.first_step, count, outcome, refined, warnings, inputs)
 
 
-def _plant(run: Run, overrides: Mapping[str, Any]) -> Model:
+def inputs_of(run: Run, plant: Problem, noise: str | Path | Mapping[str, Sequence[float]] | None) -> Inputs:
+    history = [Path(noise)] if isinstance(noise, str | Path) else []
+    return Inputs.of_runs([run], [*plant.source.inputs, *history])
+
+
+def plant_of(run: Run, overrides: Mapping[str, Any] | None) -> Problem:
+    """The problem that is simulated."""
+    if not overrides:
+        return run.problem
     for key in overrides:
         if key.partition(".")[0] in ("grid", "solver"):
             raise BadInput(f"{shown(key)} is no part of the plant; solve again to change it")
@@ -177,7 +190,7 @@ def _plant(run: Run, overrides: Mapping[str, Any]) -> Model:
         raise BadInput(f"the policy covers {solved.horizon} steps, so the plant's horizon cannot be longer")
     if plant.period != solved.period:
         raise BadInput("the simulated plant must have the period that the policy was solved for")
-    return Model(plant)
+    return plant
 
 
 def _controller(run: Run, request: Request) -> Controller:

@@ -15,6 +15,7 @@ from dpcli.spec.document import ArrayStore, Copier, override
 from dpcli.spec.errors import BadInput, Fault
 from dpcli.spec.faults import Faults
 from dpcli.spec.guards import guarded
+from dpcli.spec.origins import save_origins
 from dpcli.spec.problem import Problem, Source
 from dpcli.spec.schema import validated
 from dpcli.spec.scope import Scope
@@ -43,7 +44,8 @@ def load_problem(
     name = parsed.data.pop("name", None)
     stem = _NOT_IN_A_FOLDER_NAME.sub("_", path.stem[: limits.NAME_LENGTH])
     document = {"name": stem if name is None else name, **parsed.data}
-    return _load(Source(str(path), parsed.lines, document, {}), overrides or {}, drop_unusable, parsed.faults)
+    read = Source(str(path), parsed.lines, document, {}, (path.resolve(),))
+    return _load(read, overrides or {}, drop_unusable, parsed.faults)
 
 
 def reload(problem: Problem, overrides: Mapping[str, Any], *, drop_unusable: list[str] | None = None) -> Problem:
@@ -59,6 +61,7 @@ def save_problem(problem: Problem, folder: str | Path) -> None:
         (folder / name).parent.mkdir(exist_ok=True)
         np.save(folder / name, array, allow_pickle=False)
     (folder / "problem.yaml").write_text(write_yaml(problem.source.document), encoding="utf-8")
+    save_origins(problem.source.inputs, folder)
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:
@@ -95,7 +98,8 @@ def _load(
     document["name"] = file.name
     scope = Scope(faults, store.arrays, {})
     dropped: dict[str, str] | None = None if warnings is None else {}
-    problem = build_problem(file, Source(source.file, source.lines, document, store.arrays), scope, dropped)
+    inputs = tuple(dict.fromkeys([*source.inputs, *store.files]))
+    problem = build_problem(file, Source(source.file, source.lines, document, store.arrays, inputs), scope, dropped)
     for name in file.parameters:
         if name not in stated and name not in scope.used and f"parameters.{name}" in overrides:
             faults.add(f"parameters.{name}", f"the problem has no such parameter{did_you_mean(name, stated)}")

@@ -3,6 +3,7 @@ states, the actions, the noises, `step` and `time`. Costs keep the user's sign."
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -139,12 +140,14 @@ class Options:
 @dataclass(frozen=True, eq=False)
 class Source:
     """Where a problem came from. `document` is the file's content as plain data after `--set`, with every `{file}`
-    pointing at a key of `arrays`; `lines` maps each dotted key (list items by position) to its line."""
+    pointing at a key of `arrays`; `lines` maps each dotted key (list items by position) to its line. `inputs`
+    are the resolved paths of the problem file and of every data file that was read."""
 
     file: str | None
     lines: Mapping[str, int]
     document: Mapping[str, Any]
     arrays: Mapping[str, Array]
+    inputs: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -282,7 +282,7 @@ def test_a_saved_problem_needs_nothing_outside_its_folder(tmp_path):
     (tmp_path / "run").rename(tmp_path / "moved")
     again = load_problem(tmp_path / "moved/problem.yaml")
     assert (number(again.running, u=1), again.name, again.description) == (1021.5, "null", "1e3")
-    assert {path.name for path in (tmp_path / "moved").iterdir()} == {"data", "problem.yaml"}
+    assert {path.name for path in (tmp_path / "moved").iterdir()} == {"data", "origins.txt", "problem.yaml"}
 
 
 def test_arrays_of_objects_are_not_unpickled(tmp_path):
