@@ -14,10 +14,9 @@ from dpcli.iterate.solution import Context
 from dpcli.methods import driver
 from dpcli.methods.assessment import Assessment
 from dpcli.runs.examples import Spec, find_spec
-from dpcli.runs.folders import find_run, refusal
+from dpcli.runs.folders import REPORT, find_run, refusal
 from dpcli.runs.progress import progress_bar
 from dpcli.runs.run import Run
-from dpcli.runs.saving import REPORT
 from dpcli.runs.solving import Destination, solve_and_save
 from dpcli.runs.summary import to_json
 from dpcli.spec.errors import BadInput

@@ -11,8 +11,8 @@ from dpcli.report.fields import landmarks, levels, run_atlas
 from dpcli.report.journeys import journeys
 from dpcli.report.verdict import verdict
 from dpcli.runs.atomic import replacing
+from dpcli.runs.folders import REPORT
 from dpcli.runs.run import Run
-from dpcli.runs.saving import REPORT
 from dpcli.spec.points import words_by_value
 
 MOST_SWEEPS = 1500

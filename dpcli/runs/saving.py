@@ -14,12 +14,11 @@ from dpcli import __version__
 from dpcli.methods.assessment import Assessment
 from dpcli.methods.driver import HISTORY_COLUMNS, Result
 from dpcli.runs.checkpoint import Checkpointer
-from dpcli.runs.folders import CHECKPOINT, Claim
+from dpcli.runs.folders import CHECKPOINT, REPORT, Claim
 from dpcli.runs.run import HISTORY, Run
 from dpcli.runs.summary import FORMAT, SUMMARY, plain, read_summary, to_json
 from dpcli.spec.load import save_problem
 
-REPORT = "report.html"
 RELOADED_STATES = 10_000_000
 """A solution this large is let go once it is saved, since the report maps its files, which would be a second copy."""
 
