@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache, partial
 
 from dpcli.bellman.action_values import ActionValues
 from dpcli.bellman.arguments import Ahead, Batch, Clock, Effort, Reading
@@ -12,15 +13,15 @@ from dpcli.grid.scheme import Scheme
 from dpcli.jit.arguments import Arguments, Long, Stored
 from dpcli.jit.flow import Variable, branch
 from dpcli.jit.graph import on_lanes
+from dpcli.jit.kernel import Kernel
 from dpcli.jit.lanes import Lane, maximum, number, select
 from dpcli.jit.memory import Block, Buffer, parameter
-from dpcli.jit.trace import BOOL
+from dpcli.jit.trace import BOOL, Target
 from dpcli.model.step import Model
 from dpcli.model.transition import with_slack
 
 SWITCH = 0.25
 """Stored actions further apart than this share of their range lie across a switching curve, and are not blended."""
-READER_ARGUMENTS = Batch, Out, Clock, Effort, Ahead, Reading, Axes
 
 
 class PolicyTable(Arguments):
@@ -63,13 +64,20 @@ def store_actions(model: Model, block: Block, table: Callable[[Buffer], Fetch], 
         row_of(Out.rows, k).store(block, allowed.inside(chosen))
 
 
-def read_values(scheme: Scheme, block: Block) -> None:
+def _read_values(scheme: Scheme, block: Block) -> None:
     how = scheme.settings.interpolation
     cell = scheme.nodes.locate(point_of(scheme.model, block)[0], curved=how == "cubic")
     value = interpolate(Ahead.values.run, cell, how, dips=scheme.settings.dips, sign=Reading.sign)
     store_values(scheme.model, block, maximum(Reading.floor, value), Ahead.margins.run, cell, scheme.slack)
 
 
-def read_policy(scheme: Scheme, how: str, block: Block) -> None:
+def _read_policy(scheme: Scheme, how: str, block: Block) -> None:
     cell = scheme.nodes.locate(point_of(scheme.model, block)[0], curved=how == "cubic", packed=False)
     store_actions(scheme.model, block, lambda table: table.run, cell, "multilinear" if how == "linear" else how)
+
+
+@lru_cache(maxsize=8)
+def reader_kernel(scheme: Scheme, policy: str | None, target: Target) -> Kernel:
+    """For the actions, read as `policy` says, or with None for the values."""
+    body = partial(_read_policy, scheme, policy) if policy else partial(_read_values, scheme)
+    return Kernel(body, (Batch, Out, Clock, Effort, Ahead, Reading, Axes, PolicyTable), target)

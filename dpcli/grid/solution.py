@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,14 +21,14 @@ from dpcli.grid.continuation import InPlace
 from dpcli.grid.files import load_tables, save_tables
 from dpcli.grid.grid import Grid
 from dpcli.grid.levels import first_grid
-from dpcli.grid.lookup import READER_ARGUMENTS, PolicyTable, read_policy, read_values
+from dpcli.grid.lookup import PolicyTable, reader_kernel
 from dpcli.grid.scheme import Scheme, Settings
 from dpcli.grid.settings import scan_points, scanned_plans
 from dpcli.grid.sweep import Calm, Strides, sweep_kernel
 from dpcli.iterate.saved import require_sealed, sealed
 from dpcli.iterate.solution import Decision, IteratedSolution, NodeTables, Tabulated
 from dpcli.iterate.traits import LARGE
-from dpcli.jit.kernel import Kernel, cpu_target
+from dpcli.jit.kernel import cpu_target
 from dpcli.jit.trace import F32, F64, Target
 from dpcli.model.numpy_step import named
 from dpcli.model.step import Model
@@ -86,7 +86,7 @@ class GridSolution(IteratedSolution):
 
     @cached_property
     def _value_reader(self) -> Reader:
-        kernel = Kernel(partial(read_values, self.scheme), READER_ARGUMENTS, self._target())
+        kernel = reader_kernel(self.scheme, None, self._target()).copy()
         kernel.bind(self.scheme.nodes.arguments(self.grid, F64), self.calibration.reading(self.stored.sign))
         return Reader(kernel, 2, self.threads)
 
@@ -166,7 +166,7 @@ class GridSolution(IteratedSolution):
         return np.where(stalled, self.controller("nearest")(states, step), actions) if stalled.any() else actions
 
     def _policy_reader(self, how: str) -> Controller:
-        kernel = Kernel(partial(read_policy, self.scheme, how), (*READER_ARGUMENTS, PolicyTable), self._target())
+        kernel = reader_kernel(self.scheme, how, self._target()).copy()
         policy, reader = self.stored.policy, Reader(kernel, len(self.model.problem.actions), self.threads)
         action_stride, node_stride = (stride // policy.itemsize for stride in policy.strides[1:])
         kernel.bind(self.scheme.nodes.arguments(self.grid, F64, node_stride), Effort(scan=1))

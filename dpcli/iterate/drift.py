@@ -75,6 +75,8 @@ class Stalled(Rule):
         rates = moves / np.diff(sweeps)
         steady = (rates[:, 0] * rates[:, 1] > 0) & (abs(rates[:, 1]) > 0.7 * abs(rates[:, 0]))
         moving = abs(moves[:, 1]) > max(progress.target, ROUGH * progress.scale)
+        # Interpolation leaks a trace of a drift elsewhere into a start, but not a good part of it.
+        moving |= steady & (abs(rates[:, 1]) > 0.1 * progress.change.residual)
         if moving.any():
             return Stop("drift", "unbounded", drifts=True, outright=True) if (steady & moving).any() else None
         if not self.some_drift():

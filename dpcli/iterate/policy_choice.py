@@ -59,7 +59,8 @@ def _real_cost(solution: IteratedSolution, to_beat: float) -> float:
         beaten = model.cost_range[0] >= 0 and spent > to_beat
         return bool(beaten or left < 1e-3 * abs(spent) or steps >= MOST_SEGMENTS * solution.segment_steps)
 
-    runs = roll_out(model, solution.controller("auto"), model.problem.starts.T, threads=solution.threads, enough=enough)
+    starts = model.problem.starts.T[:, np.isfinite(solution.values(model.problem.starts.T))]
+    runs = roll_out(model, solution.controller("auto"), starts, threads=solution.threads, enough=enough)
     left = runs.weight * solution.guess(runs.final) * (runs.ended == RUNNING)
     return np.inf if (runs.ended == VIOLATION).any() else float((runs.cost + left).sum())
 

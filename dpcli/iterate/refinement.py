@@ -154,12 +154,6 @@ class Refinement:
         iteration = self._iteration
         self._go_on = lambda: iteration.tighten(self._tolerance(iteration.operator, self._representation.recipe, True))
 
-    @property
-    def _may_refine(self) -> bool:
-        """Once tightened, a resolution is the last."""
-        tightened = self._iteration.final and not (self._resolution.final or self._model.problem.horizon)
-        return self._representation.adapts and not tightened
-
     def _if_unbounded(self, snapshot: Snapshot, stop: Stop) -> Snapshot:
         """A start that shares a cell with a node which never arrives drifts with it, until the cells are finer."""
         iteration, resolution = self._iteration, self._resolution
@@ -169,7 +163,7 @@ class Refinement:
             return snapshot
         if not (self._model.problem.dimensions and starts_arrive(self._solution_of(iteration))):
             return replace(snapshot, verdict="unbounded", stopped_by=stop.rule)
-        if self._may_refine and self._plan_finer(None):
+        if self._representation.adapts and self._plan_finer(None):
             return snapshot
         self._context.warnings.append("the values grow without bound although the starts arrive; state a finer grid")
         return replace(snapshot, verdict="limit", stopped_by=stop.rule)
@@ -185,7 +179,7 @@ class Refinement:
         if chosen:
             choose_policy(solution)
             accurate = self._is_within(solution, values, real_gaps(solution, values))
-        if not accurate and (self._may_refine or not resolution.may_answer) and self._plan_finer(record):
+        if not accurate and (representation.adapts or not resolution.may_answer) and self._plan_finer(record):
             return snapshot
         if not iteration.final:
             self._plan_tightening()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from typing import Any
 
@@ -171,8 +172,7 @@ def number(value: Value, kind: str | None = None) -> Lane:
     if isinstance(value, Lane):
         return value.to(kind)
     if kind in (F32, F64):
-        with np.errstate(over="ignore"):
-            rounded = float(np.float32(value) if kind == F32 else value)
+        rounded = ctypes.c_float(value).value if kind == F32 else float(value)
         return Lane("0x" + struct.pack(">d", rounded).hex(), kind, False, rounded)
     if kind == BOOL:
         return Lane("true" if value else "false", kind, False, bool(value))

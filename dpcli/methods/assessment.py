@@ -101,7 +101,7 @@ def assess(solution: Solution, threads: int | None = None) -> Assessment:
     unknown = np.zeros(len(value), bool)
     for i, start in enumerate(problem.starts):
         place = problem.place(start)
-        gap, noise = abs(value[i] - simulated[i]), 3 * error[i] if error is not None else 0
+        gap, noise = abs(float(value[i]) - float(simulated[i])), 3 * error[i] if error is not None else 0
         if np.isinf(value[i]) and not random and not violation_rate[i] and ended[i, 0] != RUNNING:
             value[i], unknown[i] = simulated[i], True
             warnings.append(f"the table calls {place} infeasible, but its path is feasible: its value is that path's")
