@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dpcli.iterate.solution import Context
+from dpcli.iterate.method import Context
 from dpcli.methods import driver
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import ENDINGS, roll_out

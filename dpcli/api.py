@@ -8,11 +8,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from dpcli.audit.assessment import Assessment
 from dpcli.comparison.outcome import Comparison
 from dpcli.expr.parse import shown
-from dpcli.iterate.solution import Context
+from dpcli.iterate.method import Context
 from dpcli.methods import driver
-from dpcli.methods.assessment import Assessment
 from dpcli.runs.examples import Spec, find_spec
 from dpcli.runs.folders import REPORT, find_run, refusal
 from dpcli.runs.progress import progress_bar

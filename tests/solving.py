@@ -7,7 +7,7 @@ import yaml
 from folders import DATA, PROBLEMS
 from pytest import approx
 
-from dpcli.iterate.solution import Context
+from dpcli.iterate.method import Context
 from dpcli.methods import driver
 from dpcli.methods.registry import solution_class
 from dpcli.spec.load import load_problem

@@ -56,6 +56,8 @@ def _sensible(model: Model, position: int) -> ActionSpan | None:
         tried = idle[name] + 0.5 ** np.arange(HALVINGS)[:, None] * (end - idle[name])
         with np.errstate(invalid="ignore"):
             stays = abs(np.array(evaluate(list(driven.values()), values | {name: tried})) - unmoved) <= widths
-        ends.append(float(tried[max(stays.all(axis=0).any(axis=1).argmax() - 1, 0), 0]))
+        # Where the search has fallen short, an action counts as useful if it leaves any one state in range.
+        useful = stays.any(axis=0) if model.rigour.search else stays.all(axis=0)
+        ends.append(float(tried[max(useful.any(axis=1).argmax() - 1, 0), 0]))
     narrow = FAR_WIDER * (ends[1] - ends[0]) <= high.data - low.data
     return ActionSpan(constant(ends[0]), constant(ends[1]), guessed=True) if narrow else None

@@ -8,6 +8,7 @@ from dpcli.jit.graph import last_at_or_below, on_lanes
 from dpcli.jit.lanes import Lane, clamp, floor, maximum, minimum, number, select
 from dpcli.jit.memory import constant_buffer, parameter
 from dpcli.jit.trace import I32
+from dpcli.model.rigour import SEARCH_GROWTH
 from dpcli.model.step import Model
 from dpcli.model.transition import slack
 from dpcli.spec.problem import Action, Points
@@ -25,6 +26,12 @@ def is_continuous(model: Model, action: Action) -> bool:
 
 def continuous_actions(model: Model) -> int:
     return sum(is_continuous(model, action) for action in model.problem.actions)
+
+
+def scanned_at_rigour(model: Model, count: int, pieces: int = 1) -> int:
+    """The values that a scan tries of each continuous action, given the `count` at the lowest level."""
+    growth = SEARCH_GROWTH ** (model.rigour.search / max(continuous_actions(model) * pieces, 1))
+    return round((count - 1) * growth) + 1
 
 
 class ActionValues:

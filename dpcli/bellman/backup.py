@@ -15,13 +15,15 @@ from dpcli.bellman.regulators import Regulators
 from dpcli.bellman.search import Found, search
 from dpcli.bellman.segment import Continuation, QValue, Segment, q_value
 from dpcli.bellman.singular_ends import barely_failing, on_a_singular_end
+from dpcli.bellman.switches import switches
 from dpcli.expr.graph import ZERO
 from dpcli.jit import maths
 from dpcli.jit.flow import Variable, branch
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.lanes import Lane, floor, is_finite, maximum, minimum, number, select
-from dpcli.jit.memory import Block, total
+from dpcli.jit.memory import Block, parameter, total
 from dpcli.jit.trace import BOOL, I32
+from dpcli.model.rigour import ROUNDS_A_LEVEL
 from dpcli.model.transition import slack, with_slack
 
 BACKUP_ARGUMENTS = Effort, Clock, Legs, Ahead, Reading, Batch, Plans, Written, Sweep, Draws, Regulators, FaultReport
@@ -80,6 +82,9 @@ def _minimise(
         [plane.load(block) for plane in planes],
         number(lengths.load(block)) if lengths else number(0),
         key,
+        switches(model, segment.length == "step"),
+        values,
+        parameter(ROUNDS_A_LEVEL * model.rigour.search, I32),
     )
     for plane, action in zip(planes, found.plan, strict=True):
         plane.store(block, action)

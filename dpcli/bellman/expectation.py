@@ -7,6 +7,7 @@ at every state and sweep, so that the backup stays one contraction and value ite
 - Gaussian draws are sigma points: rows of a Hadamard matrix, whose columns have exactly the noise's mean and
   covariance. As in an unscented Kalman filter, they carry the state's mean and covariance along the segment, exactly
   where the dynamics are linear.
+- Lattice draws, which have weights, are those of `lattice_rule`.
 """
 
 import math
@@ -16,6 +17,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from dpcli.bellman.lattice_rule import lattice_rule
 from dpcli.bellman.quadrature import TAIL_DEVIATIONS, Outcomes, extreme_draws, for_uses
 from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
@@ -36,6 +38,8 @@ MOST_GUARDED = 8
 class Draws(Arguments):
     paths: Doubles = Doubles(default=None)
     """The standard draws, for a rule that has them."""
+    weights: Doubles = Doubles(default=None)
+    """Of each path."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,7 @@ class Paths:
     legs: int
     samples: int | None
     """None for sigma points."""
+    lattice: bool = False
 
     @property
     def _weighted(self) -> int:
@@ -112,17 +117,26 @@ class Paths:
             noises[noise.name] = sampled(self.model, noise, draw, values)
             if is_gaussian(noise):
                 binding = binding & (abs(draw) <= TAIL_DEVIATIONS)
-        weighted = number(path < parameter(self._weighted, I32))
-        return NoiseRow(noises, inner.weight * weighted * parameter(1 / self._weighted), binding)
+        return NoiseRow(noises, inner.weight * Draws.weights[path], binding)
 
     def arguments(self, seed: int) -> Draws:
         noises = self.drawn * self.legs
-        draws = _latin_hypercube(noises, self.samples, seed) if self.samples else _sigma_points(noises, self._weighted)
+        weights = np.full(self._weighted, 1 / self._weighted)
+        if self.lattice:
+            shifts = np.random.default_rng(seed).random((len(noises), 1))
+            rule = lattice_rule([is_gaussian(noise) for noise in noises], self._weighted, shifts)
+            draws, weights = rule[0][:, 0].T, rule[1][0]
+        else:
+            draws = (
+                _latin_hypercube(noises, self.samples, seed) if self.samples else _sigma_points(noises, self._weighted)
+            )
         ends = [
             [extreme_draws(n)[corner >> k % len(self.drawn) % MOST_GUARDED & 1] for k, n in enumerate(noises)]
             for corner in range(self._guards)
         ]
-        return Draws(paths=np.concatenate([draws.ravel(), np.ravel(ends)]))
+        return Draws(
+            paths=np.concatenate([draws.ravel(), np.ravel(ends)]), weights=np.append(weights, np.zeros(self._guards))
+        )
 
 
 def _latin_hypercube(noises: Sequence[Noise], count: int, seed: int) -> Array:

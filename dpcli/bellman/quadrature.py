@@ -17,16 +17,16 @@ from itertools import pairwise
 import numpy as np
 
 from dpcli.bellman.crossings import solutions
+from dpcli.bellman.lattice_rule import RIM, lattice_rule
 from dpcli.expr.graph import ONE, ZERO, Node, apply, clip, constant, element, evaluate, ordered, variable, where
 from dpcli.expr.operations import COMPARISONS, JUMPS, KINKS, Array
+from dpcli.model.rigour import OUTCOME_GROWTH
 from dpcli.model.sampling import as_listed, continuous_value, is_discrete, is_gaussian
 from dpcli.model.step import Model
 from dpcli.spec.problem import OUTCOME, Noise
 
 TAIL, TAIL_DEVIATIONS = 1e-3, 3.090232306167813
 FAR_DEVIATIONS = 6.0
-RIM = 1e-12
-"""A uniform draw stays this far inside its range, where a logarithm of it is finite."""
 MOST_CUTS = 6
 STEEP = ("log", "log10", "pow", "sqrt", "div", "tan", "asin", "acos")
 
@@ -95,6 +95,8 @@ def for_uses(
     if is_discrete(noise):
         return exact(model, noise)
     gaussian = is_gaussian(noise)
+    if count and model.rigour.reads_expressions:
+        return at_nodes(noise, *gauss(gaussian, count), guarded)
     cuts, unknown, felt = dict[Node, None](), set[str](), {variable(noise.name)}
     for node in ordered(uses):
         if felt.isdisjoint(node.args):
@@ -118,8 +120,12 @@ def for_uses(
     return at_nodes(noise, *_crowded(*gauss(gaussian, count or [13, 7, 5, 3][by_share]), crowded), guarded)
 
 
-def finely(noise: Noise, uses: Sequence[Node], count: int) -> Outcomes:
-    """A rule that is the same at every state, and assumes little of what it averages."""
+def finely(noise: Noise, uses: Sequence[Node], count: int, level: int) -> Outcomes:
+    """A rule that is the same at every state, and assumes little of what it averages. `level` is that of `Rigour`."""
+    if level:
+        points = 1 << (count * OUTCOME_GROWTH**level).bit_length()
+        draws, weights = lattice_rule([is_gaussian(noise)], points, np.array([[0.5 / points]]))
+        return at_nodes(noise, draws[0, 0], weights[0], guarded=True)
     return at_nodes(noise, *_crowded(*evenly(is_gaussian(noise), count), _has_a_tail(noise, uses)), guarded=True)
 
 

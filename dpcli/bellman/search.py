@@ -2,15 +2,16 @@
 
 1. the plan that the state already has, which wins ties;
 2. a scan: every listed, integer or gridded action, and `scan` evenly spaced values of each continuous one;
-3. `draws` random plans, uniform over the bounds or, with probability `local`, near the best so far;
-4. `polish` rounds of a local optimizer on each continuous action in turn;
-5. where several actions are continuous, after three rounds or more, a simplex search across them all.
+3. after a full scan, each of the `switches`;
+4. `draws` random plans, uniform over the bounds or, with probability `local`, near the best so far;
+5. `polish` rounds of a local optimizer on each continuous action in turn;
+6. where several actions are continuous, after three rounds or more, a simplex search across them all.
 
 So value iteration, policy evaluation, random action search and a policy's own decisions are one kernel.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dpcli.bellman.action_values import ActionValues
@@ -18,9 +19,11 @@ from dpcli.bellman.arguments import Effort
 from dpcli.bellman.polish import Polisher
 from dpcli.bellman.segment import Best, QValue
 from dpcli.bellman.simplex import Simplex
+from dpcli.bellman.switches import Switch, propose
 from dpcli.jit import maths
 from dpcli.jit.flow import Variable, branch, repeat
 from dpcli.jit.lanes import Lane, across, any_lane, maximum, minimum, number, select
+from dpcli.jit.memory import parameter
 from dpcli.jit.trace import BOOL, I32
 from dpcli.model.transition import slack
 
@@ -44,7 +47,15 @@ Repair = Callable[[list[Lane]], list[Lane]]
 
 
 def search(
-    choices: list[ActionValues], judge: Judge, repair: Repair, kept: list[Lane], kept_length: Lane, key: Lane | None
+    choices: list[ActionValues],
+    judge: Judge,
+    repair: Repair,
+    kept: list[Lane],
+    kept_length: Lane,
+    key: Lane | None,
+    switches: Sequence[Switch],
+    state: Mapping[str, Lane],
+    more_rounds: Lane,
 ) -> Found:
     """`key` seeds the random plans; None leaves their code out."""
     keep, scanning = Effort.keep.to(I32), Effort.scan > 0
@@ -52,8 +63,12 @@ def search(
     combinations = across("smax", math.prod((count for _, count in windows), start=number(1, I32)))
     smooth = [k for k, each in enumerate(choices) if each.continuous]
     scanned = keep + select(scanning, combinations, 0)
-    drawn = scanned + Effort.draws if key is not None else scanned
-    tries = drawn + Effort.polish * (3 * len(smooth))
+    switched = scanned
+    if switches:
+        switched += select(scanning & (Effort.near == 0), parameter(sum(each.tries for each in switches), I32), 0)
+    drawn = switched + Effort.draws if key is not None else switched
+    rounds = select(Effort.polish > 1, Effort.polish + more_rounds, Effort.polish)
+    tries = drawn + rounds * (3 * len(smooth))
 
     best, safest = Best(), Variable(math.inf)
     plan = [Variable(each.inside(value)) for each, value in zip(choices, kept, strict=True)]
@@ -63,7 +78,7 @@ def search(
     simplex = None
     if 1 < len(smooth) <= MOST_IN_A_SIMPLEX:
         simplex = Simplex([choices[k].most - choices[k].least for k in smooth])
-    simplex_steps = select(Effort.polish > 2, 8 * Effort.polish * Effort.polish, 0)
+    simplex_steps = select(rounds > 2, 8 * rounds * rounds, 0)
     counter, most = Variable(0, I32, varying=False), tries + simplex_steps * len(smooth)
     # The test stands at the bottom, so that LLVM can lift what does not change out of the body.
     with branch(tries > 0), repeat() as go_on:
@@ -80,9 +95,15 @@ def search(
                 following = digit.get() + carry
                 carry = (following >= count).to(I32)
                 digit.set(select(following >= count, 0, following))
+        if switches:
+            with branch((attempt >= scanned) & (attempt < switched)):
+                for value, best_so_far in zip(trial, plan, strict=True):
+                    value.set(best_so_far.get())
+                actions = {each.action.name: value.get() for each, value in zip(choices[::-1], plan[::-1], strict=True)}
+                propose(switches, attempt - scanned, {**state, **actions}, trial, choices)
         if key is not None:
-            with branch((attempt >= scanned) & (attempt < drawn)):
-                _draw(choices, trial, plan, key, attempt - scanned)
+            with branch((attempt >= switched) & (attempt < drawn)):
+                _draw(choices, trial, plan, key, attempt - switched)
         if polisher:
             with branch(polishing):
                 polisher.propose(attempt - drawn, trial, plan, best.get())

@@ -40,7 +40,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
         ("chooses", output.choices(found["choices"])),
         ("states", "chosen while solving" if found["states"] is None else f"{found['states']:,}"),
         ("memory", "" if found["memory_bytes"] is None else f"about {_size(found['memory_bytes'])}"),
-        ("time", "" if found["seconds"] is None else f"roughly {_duration(found['seconds'])}"),
+        ("time", " to ".join(map(_duration, found["seconds_range"] or ()))),
     ]
     yield from output.aligned([(f"  {label}", text) for label, text in rows if text])
 

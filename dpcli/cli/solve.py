@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -56,10 +56,11 @@ def solve(
 def _lines(run: Run) -> Iterator[str]:
     summary, problem, seconds = run.summary, run.problem, run.summary["seconds"]
     yield f"{problem.name}: {run.status} in {seconds['total']:.2f} s"
-    bound, residual = summary["error_bound"], summary["residual"]
-    # Backward induction ends exact, and its last residual says nothing.
-    error = "" if bound == 0 or residual is None else f", residual {residual:.2g}"
-    error += f", within {bound:.2g} of the table's fixed point" if bound else ""
+    # The residual and the bound are those of the worst node, and say nothing where another rule ended the solve.
+    bound, rule = summary["error_bound"], summary["stopped_by"]
+    error = f", stopped by {rule}" if rule else ""
+    error += f", within {bound:.2g} of the table's fixed point" if bound and rule == "tolerance" else ""
+    error += f", residual {summary['residual']:.2g}" if run.status == "limit" and summary["residual"] else ""
     facts = {
         "method": f"{summary['method']} on the {summary['device'].upper()}, {summary['states']:,} states",
         "chose": output.choices(summary["choices"]),
@@ -73,7 +74,7 @@ def _lines(run: Run) -> Iterator[str]:
         {
             "start": point(start["state"], problem.states),
             "value": number(start["value"], start.get("sampling_error")),
-            "estimated error": "" if start.get("error_estimate") is None else f"{start['error_estimate']:.2g}",
+            "estimated error": "" if start.get("error_estimate") is None else _estimate(start),
             f"simulated {summary['objective']}": number(start["simulated"], start.get("simulated_error")),
             "violations": f"{start['violation_rate']:.2%}" if start.get("violation_rate") else "",
             "action": point(start["action"], problem.actions) if problem.actions else "",
@@ -82,3 +83,8 @@ def _lines(run: Run) -> Iterator[str]:
     ]
     if rows:
         yield from ["", *output.table(rows)]
+
+
+def _estimate(start: dict[str, Any]) -> str:
+    total, parts = start["error_estimate"], start.get("error_parts") or {}
+    return f"{total:.2g}" + (f" ({max(parts, key=parts.__getitem__)})" if total and parts else "")

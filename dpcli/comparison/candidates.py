@@ -18,6 +18,7 @@ from dpcli.runs.simulation import whole
 from dpcli.runs.summary import SUMMARY, plain, read_summary
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import load_problem, reload
+from dpcli.spec.options import idle_options
 from dpcli.spec.problem import Problem
 
 MOST_SOLVES = 1000
@@ -92,6 +93,9 @@ def _variants(
         dropped: list[str] = []
         lenient = dropped if "solver.method" in chosen else None
         problem = load_problem(find_spec(spec), {**overrides, **chosen}, drop_unusable=lenient)
+        if idle := idle_options(problem):
+            dropped += [f"{message}, so it is left out" for message in idle.values()]
+            problem = reload(problem, {f"solver.{name}": None for name in idle})
         parts = [str(value) if key == "solver.method" else f"{key}={_text(value)}" for key, value in chosen.items()]
         if named or not parts:
             parts.insert(0, problem.name if isinstance(spec, Mapping) else str(spec))

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.audit.assessment import episode_count
+from dpcli.audit.warnings import DISAGREEMENT
 from dpcli.exports.sampling import on_listed_values
 from dpcli.expr.operations import Array
-from dpcli.methods.assessment import DISAGREEMENT, episode_count
 from dpcli.model.diagnosis import NotANumber
 from dpcli.runs.run import Run
 from dpcli.simulate.plant import RUNNING, VIOLATION
@@ -48,9 +49,7 @@ class Trial:
             spread = run.model.sampled_states
             self.starts = spread[:, np.isfinite(run.solution.values(spread))][:, :STAND_INS]
             warnings.append("the file lists no starts, so the costs are from states spread over the ranges")
-        self._episodes = max(run.summary["simulation"]["episodes"], 1)
-        if run.model.noises and self._episodes == 1:
-            self._episodes = episode_count(run.solution, self.starts.shape[1])
+        self._episodes = episode_count(run.solution, self.starts.shape[1])
         self._patience: int | None = None
         self.reference = self.outcome(run.controller())
         self._judged = np.isfinite(self.reference.means)

@@ -14,10 +14,9 @@ from dpcli.grid.operator import grid_traits
 from dpcli.grid.post_decision import MOST_ENTRIES
 from dpcli.grid.scheme import Scheme, Settings
 from dpcli.grid.sizes import bytes_a_node, node_bytes
-from dpcli.iterate.traits import Recipe
+from dpcli.iterate.traits import Recipe, patience
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
-from dpcli.spec.problem import Options
 
 HEADROOM = 1.25
 """The coarser grid and NumPy's temporaries, on top of the tables."""
@@ -31,8 +30,6 @@ GPU_NODES, GPU_SECONDS = 200_000, 3.0
 MOST_ALONG_AN_AXIS = (40_000, 1100, 400)
 """With one, two or more continuous states."""
 
-UNASKED_SECONDS, PATIENT_SECONDS = 60, 3600
-"""What one more grid may take on one core: under the default accuracy, and under one that the user chose."""
 
 REFINEMENT = 16
 """About how much larger than the first a grid of three or more free axes ends up."""
@@ -125,12 +122,11 @@ def seconds_on_one_core(scheme: Scheme, grid: Grid, recipe: Recipe, legs: int) -
 def may_refine(scheme: Scheme, finer: Grid, tries: float, legs: int, device: Cpu) -> bool:
     """Whether dp may take on `finer` unasked, if it takes as many `tries` at each node as the last grid did."""
     memory = finer.size * bytes_a_node(scheme)[1]
-    wanted = scheme.model.problem.options.accuracy != Options.accuracy
     seconds = tries * seconds_a_try(scheme, finer, legs) / (device.cores / 8 if device.name == "gpu" else 1)
     return (
         finer.size <= MOST_REFINED
         and max(finer.shape) <= MOST_ALONG_AN_AXIS[min(len(finer.continuous), 3) - 1]
         and all(each.axis(finer).count * each.outcome_count <= MOST_ENTRIES / 4 for each in scheme.post_decision)
-        and seconds <= (PATIENT_SECONDS if wanted else UNASKED_SECONDS)
+        and seconds <= patience(scheme.model)
         and (memory < SURELY_FITS or memory < device.free_bytes() / 2)
     )

@@ -9,11 +9,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from dpcli.audit.solution import NodeTables
 from dpcli.expr.graph import ONE, where
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Axis, Grid
 from dpcli.grid.scheme import Scheme
-from dpcli.iterate.solution import NodeTables
 from dpcli.jit.trace import NUMPY_TYPES
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 

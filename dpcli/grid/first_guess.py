@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.audit.solution import Solution
 from dpcli.bellman.action_values import is_continuous
 from dpcli.expr.graph import Node, apply, clip, element, where
 from dpcli.grid.grid import Grid
 from dpcli.grid.operator import GridOperator
 from dpcli.iterate.operator import SLAB, slabs
-from dpcli.iterate.solution import Solution
 from dpcli.model.properties import value_bounds
 from dpcli.model.step import Model
 

@@ -24,8 +24,8 @@ from dpcli.grid.scheme import Scheme
 from dpcli.grid.settings import traits_of
 from dpcli.grid.sizes import tile_size
 from dpcli.grid.sweep import Calm, Strides, sweep_kernel
+from dpcli.iterate.method import Checkpoint
 from dpcli.iterate.operator import Change, Move, Operator, Row
-from dpcli.iterate.solution import Checkpoint
 from dpcli.iterate.traits import Traits
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.trace import NUMPY_TYPES

@@ -156,7 +156,10 @@ def _try_axis(
         return None
     rough = len(own) == 1 and any(node.op in JUMPS and node.uses([state.name]) for node in ordered([motion.cost]))
     uses, count = [motion.moved[position], noisy], ROUGH_OUTCOMES if rough else SMOOTH_OUTCOMES
-    lists = [exact(model, noise) if is_discrete(noise) else finely(noise, uses, count) for noise in own]
+    lists = [
+        exact(model, noise) if is_discrete(noise) else finely(noise, uses, count, model.rigour.outcomes)
+        for noise in own
+    ]
     graphs = _regrouped(uses, names)
     graphs += [node for each in lists for node in (each.value, each.probability, each.binding)]
     found = {part for part in inputs(graphs, [*names, OUTCOME]) if part.names - {"step", SLACK.data}}

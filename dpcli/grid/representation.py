@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dpcli.bellman.expectation import Paths
+from dpcli.audit.solution import NodeTables
+from dpcli.bellman.action_values import continuous_actions
+from dpcli.bellman.noise_rules import rule_name
 from dpcli.expr.operations import Array
 from dpcli.grid.budget import HEADROOM, gpu_that_pays, may_refine, needs_disk, refuse_the_hopeless, seconds_on_one_core
 from dpcli.grid.calibration import Calibration, calibrate
@@ -23,18 +25,22 @@ from dpcli.grid.settings import settings_for
 from dpcli.grid.sizes import bytes_a_node
 from dpcli.grid.solution import GridSolution
 from dpcli.iterate.iteration import Iteration
+from dpcli.iterate.method import Context, Plan
 from dpcli.iterate.representation import Representation, Resolution
-from dpcli.iterate.solution import Context, NodeTables, Plan
-from dpcli.iterate.traits import Recipe
+from dpcli.iterate.traits import Recipe, patience
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
 
 if TYPE_CHECKING:
     from dpcli.grid.mpi.layout import Layout
 
+SLOW_CASE = 10
+"""How many times the guessed sweeps a problem that mixes slowly may take."""
+
 
 class Grids(Representation[GridOperator]):
     limit_rule = "refinement-budget"
+    remedy = "state a finer grid or narrower ranges"
 
     def __init__(self, model: Model, context: Context, recipe: Recipe) -> None:
         super().__init__(model, context, recipe)
@@ -53,6 +59,7 @@ class Grids(Representation[GridOperator]):
         self._storage(grid)
         self._lowest = 0 if context.warm_start and not model.problem.horizon else lowest_level(model)
         self.adapts, self.order = bool(free_axes(model)), 3 if settings.interpolation == "cubic" else 1
+        self.is_stated = not self.adapts
         context.device = self.device.name
 
     def plan(self) -> Plan:
@@ -60,7 +67,10 @@ class Grids(Representation[GridOperator]):
         calibration = calibrate(self.scheme, grid)
         seconds = seconds_on_one_core(self.scheme, grid, self.recipe, calibration.longest) / self.device.cores
         memory = int(HEADROOM * grid.size * bytes_a_node(self.scheme)[1])
-        return Plan(grid.size, memory, 0.5 + seconds, {"method": self.recipe.method} | self._choices(0, calibration))
+        choices = {"method": self.recipe.method} | self._choices(0, calibration)
+        may_spend = self.adapts or self.model.noises or continuous_actions(self.model)
+        most = SLOW_CASE * (0.5 + seconds) + patience(self.model) * bool(may_spend)
+        return Plan(grid.size, memory, 0.5 + seconds, choices, most)
 
     def heed(self, interrupt: threading.Event) -> None:
         self.device.stop = interrupt
@@ -80,7 +90,7 @@ class Grids(Representation[GridOperator]):
         return self._following(0, operator, iteration) if iteration else self._guessed(0)
 
     def redrawn(self, seed: int) -> GridOperator | None:
-        if self.scheme.settings.expectation != "monte-carlo" or not isinstance(self.scheme.segment.expectation, Paths):
+        if rule_name(self.scheme.segment.expectation) != "monte-carlo":
             return None
         operator = self._guessed(max(lowest_level(self.model), -2))
         operator.draw(seed)
@@ -107,12 +117,6 @@ class Grids(Representation[GridOperator]):
         strides = calibration.strides.get("least", 1), calibration.strides.get("most", 1)
         return {"grid": counts, "levels": level - self._lowest + 1} | self.scheme.describe(calibration.longest, strides)
 
-    def shortfall(self, operator: GridOperator, error: float) -> str:
-        return (
-            "solver.accuracy is not met, and a finer grid would take more than dp spends unasked; state a finer grid, "
-            "narrower ranges or another accuracy"
-        )
-
     def describe(self, operator: GridOperator) -> dict[str, Any]:
         return {"device": self.device.name, "level": operator.level, "warm": operator.warm}
 
@@ -125,8 +129,11 @@ class Grids(Representation[GridOperator]):
         return operator
 
     def _following(self, level: int, coarse: GridOperator, iteration: Iteration) -> GridOperator:
-        """With a horizon, or after values that grew without bound, the coarser tables are no help."""
-        if self.model.problem.horizon or (iteration.stop and iteration.stop.outcome == "unbounded"):
+        """With a horizon, or after values that grew or drifted apart without bound, the coarser tables are no help."""
+        stop = iteration.stop
+        if self.model.problem.horizon or (
+            stop and (stop.outcome == "unbounded" or (stop.drifts and coarse.traits.average))
+        ):
             return self._guessed(level)
         coarse.collect()
         operator = self._operator(level, warm=True)

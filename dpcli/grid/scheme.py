@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from dpcli.bellman.expectation import MOST_ROWS, Expectation, Paths, quadrature
+from dpcli.bellman.expectation import Expectation
+from dpcli.bellman.noise_rules import expectation_for, rule_name, summed_noises
 from dpcli.bellman.segment import STRIDE, Segment
 from dpcli.expr.graph import ONE, Node, ordered, substitute, variable
 from dpcli.expr.operations import JUMPS
@@ -16,7 +17,6 @@ from dpcli.jit.trace import F32, I32, I64
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
 from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model, Motion
-from dpcli.spec.problem import Noise
 
 
 @dataclass(frozen=True)
@@ -44,32 +44,9 @@ class Settings:
     wide: bool
     """Whether offsets need 64 bits."""
 
-
-def _summed_noises(model: Model, settings: Settings) -> list[Noise]:
-    """Those whose expectation is a sum over their outcomes. The others are drawn."""
-    if settings.expectation not in ("monte-carlo", "gaussian"):
-        return list(model.noises)
-    own = model.noises[: len(model.problem.noises)] if settings.expectation == "monte-carlo" else ()
-    return [noise for noise in model.noises if settings.length == "step" and is_discrete(noise) and noise not in own]
-
-
-def expectation_for(model: Model, settings: Settings, motion: Motion, later: Sequence[Node] = ()) -> Expectation:
-    """The rule for the noises of `motion`. `later` is what else a backup computes from them exactly."""
-    summed, uses = _summed_noises(model, settings), [*motion.moved, motion.cost, motion.arrives, motion.arrival_cost]
-    uses += later
-    needed = [noise for noise in summed if any(noise.name in node.names for node in (*uses, model.action_margin))]
-    nodes = None if settings.expectation in ("monte-carlo", "gaussian") else settings.samples
-    product = quadrature(model, needed, uses, nodes)
-    drawn = tuple(noise for noise in model.noises if noise not in summed)
-    samples = settings.samples if settings.expectation == "monte-carlo" else None
-    expectation = Paths(model, drawn, product, max(settings.longest, 1), samples) if drawn else product
-    if expectation.rows > MOST_ROWS:
-        raise model.problem.refuse(
-            "system.noise",
-            f"the noises have {expectation.rows:,} joint outcomes, and the limit is {MOST_ROWS:,}; "
-            "set solver.expectation to monte-carlo",
-        )
-    return expectation
+    def expectation_of(self, model: Model, motion: Motion, later: Sequence[Node] = ()) -> Expectation:
+        legs = 1 if self.length == "step" else max(self.longest, 2)
+        return expectation_for(model, motion, self.expectation, self.samples, legs, later)
 
 
 class TableAxes(Axes):
@@ -84,7 +61,7 @@ class Scheme:
         self.index = I64 if settings.wide else I32
         motion: Motion = model.motion_over(variable(STRIDE)) if settings.strides else model.motion
         self.post_decision: tuple[PostDecision, ...] = ()
-        summed = _summed_noises(model, settings)
+        summed = summed_noises(model, settings.expectation, settings.length == "step")
         if summed:
             smooth = settings.expectation == "auto" and not settings.textbook and settings.samples is None
             exact = [noise for noise in summed if smooth or is_discrete(noise)]
@@ -93,7 +70,7 @@ class Scheme:
         jumps = any(node.op in JUMPS for node in ordered([model.terminal]))
         if model.problem.horizon and self.exact_terminal and jumps:
             later = substitute([model.terminal], dict(zip(model.problem.state_names, motion.moved, strict=True)))
-        expectation = expectation_for(model, settings, motion, later)
+        expectation = settings.expectation_of(model, motion, later)
         undiscounted = model.discount is ONE and model.problem.criterion == "total"
         may_idle = undiscounted and not (model.problem.horizon or model.problem.period or self.post_decision)
         self.segment = Segment(model, motion, expectation, settings.length, settings.pieces, may_idle)
@@ -122,7 +99,7 @@ class Scheme:
         chosen |= {"segment": segment[settings.length], "precision": "single" if settings.real == F32 else "double"}
         chosen["schedule"] = "in-place" if self.in_place else "synchronous"
         if self.model.noises:
-            rule = settings.expectation if isinstance(expectation, Paths) else "quadrature"
+            rule = rule_name(expectation)
             once = ", ".join(each.state.name for each in self.post_decision)
             parts = [f"{rule}, {expectation.rows} outcomes"] * (expectation.rows > 1 or not once)
             chosen["expectation"] = "; ".join(parts + [f"once a sweep along {once}"] * bool(once))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.bellman.action_values import continuous_actions
+from dpcli.bellman.action_values import continuous_actions, scanned_at_rigour
 from dpcli.expr.graph import ONE, ZERO, evaluate
 from dpcli.grid.levels import MOST_REFINED, first_grid, free_axes
 from dpcli.grid.scheme import Settings
@@ -25,8 +25,9 @@ def scan_points(model: Model, pieces: int = 1) -> int:
     nodes = first_grid(model).size
     cheap = not model.noises and nodes <= 3000 and nodes * (model.problem.horizon or 1) <= 100_000
     if continuous_actions(model) * pieces == 1 and cheap:
-        return 49  # where it costs next to nothing, tell apart minima that lie close together
-    return {0: 1, 1: 17, 2: 7, 3: 5, 4: 3, 5: 3, 6: 3}.get(continuous_actions(model) * pieces, 1)
+        return scanned_at_rigour(model, 49)  # where it costs next to nothing, tell apart minima that lie close together
+    count = {0: 1, 1: 17, 2: 7, 3: 5, 4: 3, 5: 3, 6: 3}.get(continuous_actions(model) * pieces, 1)
+    return scanned_at_rigour(model, count, pieces)
 
 
 @lru_cache(maxsize=8)
@@ -65,6 +66,8 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
     interpolation = options.interpolation if options.interpolation != "auto" else "cubic"
     if options.interpolation == "auto" and model.stopped is not ZERO and not model.noises and not timed:
         interpolation = "multilinear"  # the value jumps where a stop is just missed, and long segments do better there
+    if options.interpolation == "auto" and model.rigour.monotone:
+        interpolation = "multilinear"
     if not grid.continuous:
         interpolation, textbook = "nearest", True
 
@@ -92,7 +95,7 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
             raise problem.refuse("solver.segment", message)
         expectation = "monte-carlo" if expectation == "auto" else expectation
     elif expectation == "auto" and sum(not is_discrete(noise) for noise in model.noises) > 6:
-        expectation = "monte-carlo"
+        expectation = "auto" if model.rigour.outcomes else "monte-carlo"
     samples = options.samples or (64 if expectation == "monte-carlo" else None)
 
     bound = discount_bound(model)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dpcli.audit.solution import Decision, IteratedSolution, NodeTables, Tabulated
 from dpcli.bellman.action_values import continuous_actions
 from dpcli.bellman.arguments import KEEP, Ahead, Clock, Effort, Legs, timing
 from dpcli.bellman.point_backup import PointBackup
@@ -25,8 +26,7 @@ from dpcli.grid.lookup import PolicyTable, reader_kernel
 from dpcli.grid.scheme import Scheme, Settings
 from dpcli.grid.settings import scan_points, scanned_plans
 from dpcli.grid.sweep import Calm, Strides, sweep_kernel
-from dpcli.iterate.saved import require_sealed, sealed
-from dpcli.iterate.solution import Decision, IteratedSolution, NodeTables, Tabulated
+from dpcli.iterate.saved import sealed, unsealed
 from dpcli.iterate.traits import LARGE
 from dpcli.jit.kernel import cpu_target
 from dpcli.jit.trace import F32, F64, Target
@@ -56,6 +56,7 @@ class GridSolution(IteratedSolution):
             tries = scanned_plans(self.model) + 12 * continuous_actions(self.model)
             legs = calibration.for_decisions(1)[0].longest
             self.look_ups = int(tries * scheme.segment.expectation.rows * max(legs // 2, 1))
+        self.q_cost = scheme.segment.expectation.rows
         self._readers: dict[str, Controller] = {}
         self._read_at: tuple[int, bool] | None = None
         self._ahead = lru_cache(maxsize=max(1, (1 << 25) // grid.size))(self._tables_at)
@@ -77,6 +78,12 @@ class GridSolution(IteratedSolution):
 
     def guess(self, states: Array) -> Array:
         return self._read(states, 0, None)[0]
+
+    def continuation(self, states: Array, step: int) -> Array:
+        return self._read(states, step, None)[0]
+
+    def least_q(self, states: Array, step: int) -> Array:
+        return self._searcher(step).costs(states)
 
     def _read(self, states: Array, step: int, margins: Array | None) -> Array:
         if self._read_at != (wanted := (step, margins is None)):
@@ -118,10 +125,18 @@ class GridSolution(IteratedSolution):
 
     @cached_property
     def _decider(self) -> Callable[[int], PointBackup]:
-        settings, decision = self.scheme.settings, self.decision
+        decision = self.decision
+        return self._backup(self._search, *self.calibration.for_decisions(decision.look_ahead), decision.caution)
+
+    @cached_property
+    def _searcher(self) -> Callable[[int], PointBackup]:
+        return self._backup(self._search, Legs(), Strides(), 0.0)
+
+    @cached_property
+    def _search(self) -> Effort:
+        settings = self.scheme.settings
         scan = scan_points(self.model, settings.pieces)
-        effort = Effort(scan=scan, draws=64 * (scan == 1 and settings.random), local=0.5, polish=5)
-        return self._backup(effort, *self.calibration.for_decisions(decision.look_ahead), decision.caution)
+        return Effort(scan=scan, draws=64 * (scan == 1 and settings.random), local=0.5, polish=5)
 
     @cached_property
     def _pricer(self) -> Callable[[int], PointBackup]:
@@ -190,7 +205,7 @@ class GridSolution(IteratedSolution):
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
-        require_sealed(settings)
+        unsealed(settings)
         scheme = Scheme(model, Settings(**settings["settings"]), first_grid(model, settings["powers"]))
         solution = cls(scheme, *load_tables(scheme, folder, settings), Calibration(**settings["calibration"]))
         solution.decide_by(Decision(**settings["decision"]))

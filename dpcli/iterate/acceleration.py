@@ -11,6 +11,7 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.iterate.layers import Layers
+from dpcli.iterate.operator import Change
 from dpcli.iterate.stopping import Stop
 from dpcli.iterate.tolerance import Tolerance
 from dpcli.iterate.traits import Recipe
@@ -18,7 +19,7 @@ from dpcli.iterate.traits import Recipe
 EVERY, MOST_NODES = 8, 20_000_000
 EARLIER = ("earlier",)
 DAMPING = 0.3
-FAR_AHEAD = 1e7
+FAR_AHEAD, FARTHEST = 1e7, 1e11
 
 
 @dataclass
@@ -90,14 +91,22 @@ class DriftTest:
     def skipped(self) -> float:
         return self.state.sweeps
 
-    def overrules(self, stop: Stop) -> bool:
+    def overrules(self, stop: Stop, change: Change) -> bool:
         """Take the test's next step, if it has one, in place of this stop."""
         if self.skipped or not (stop.drifts and self._can_multiply(stop)):
             return False
-        if self.damping:
-            self._layers.operator.extrapolate(self._layers.present, self._layers.previous, FAR_AHEAD)
-        self.state = Skip(DAMPING, FAR_AHEAD * bool(self.damping))
+        sweeps = self._far_enough(change) if self.damping else 0.0
+        if sweeps:
+            self._layers.operator.extrapolate(self._layers.present, self._layers.previous, sweeps)
+        self.state = Skip(DAMPING, sweeps)
         return True
+
+    def _far_enough(self, change: Change) -> float:
+        """For the drift to outweigh the dearest step that might end it, as far as rounding allows."""
+        traits = self._layers.operator.traits
+        drift = change.half_span if traits.average else change.residual
+        dearest = max((abs(end) for end in traits.model.cost_range if math.isfinite(end)), default=0)
+        return min(max(FAR_AHEAD, 100 * dearest / (drift or 1)), FARTHEST)
 
     def _can_multiply(self, stop: Stop) -> bool:
         """Whether the drift is free enough of noise, or else later sweeps are sure to undo the harm."""

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.audit.solution import NodeTables
 from dpcli.bellman.action_values import continuous_actions
 from dpcli.bellman.arguments import Effort, Sweep
 from dpcli.expr.graph import where
 from dpcli.iterate.iteration import Iteration
 from dpcli.iterate.operator import Move, Operator
-from dpcli.iterate.solution import NodeTables
 from dpcli.iterate.stopping import Stop
 from dpcli.model.diagnosis import diagnose_end
 from dpcli.model.margins import DOUBLE_SLACK

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.audit.solution import NodeTables
 from dpcli.bellman.arguments import KEEP, Sweep
 from dpcli.expr.graph import ONE
 from dpcli.expr.operations import Array
@@ -24,7 +25,6 @@ from dpcli.iterate.layers import Layers
 from dpcli.iterate.operator import Change, Operator, slabs
 from dpcli.iterate.rules import rules_for
 from dpcli.iterate.schedule import Schedule
-from dpcli.iterate.solution import NodeTables
 from dpcli.iterate.stopping import OVERFLOW, Stop
 from dpcli.iterate.tolerance import ROUGH, Tolerance
 from dpcli.iterate.traits import LARGE, Recipe
@@ -191,7 +191,7 @@ class FixedPoint(Iteration):
             self.state.focus = FOCUS * float(starts.max()) or math.inf
         progress = self._meter.measure(self.state.sweep, change, starts, largest)
         stop = next(filter(None, (rule.check(progress) for rule in self._rules)), None)
-        if stop and self._drift.overrules(stop):
+        if stop and self._drift.overrules(stop, change):
             self._restart(0.0)
             stop = None
         confirm = bool(stop and not stop.outright and self._schedule.needs_confirming)

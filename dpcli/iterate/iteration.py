@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.audit.solution import NodeTables
 from dpcli.expr.operations import Array
+from dpcli.iterate.method import Checkpoint
 from dpcli.iterate.operator import Operator
-from dpcli.iterate.solution import Checkpoint, NodeTables
 from dpcli.iterate.stopping import Stop
 from dpcli.iterate.tolerance import Tolerance
 

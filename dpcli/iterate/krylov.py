@@ -15,12 +15,12 @@ import numpy as np
 
 from dpcli.bellman.arguments import KEEP, Sweep
 from dpcli.iterate.layers import Layers
-from dpcli.iterate.schedule import LAUNCH_NODES
 
 VECTORS = 14
 """Of the size of a layer, at the peak."""
 LONGEST_TIME_CONSTANT = 1e12
 """In sweeps. Beyond it rounding lets an equation that has no solution seem solved."""
+FIRST_SWEEP = 150
 LEAST_GAP = 16
 """Sweeps between two solves."""
 
@@ -63,16 +63,15 @@ class Attempts:
 
 
 class Krylov:
-    """It pays soon where values diffuse. Where they are carried along paths, it pays only for the slow tail that a
-    discount near 1 leaves. `proven` says that it has paid at a coarser resolution."""
+    """It pays where values diffuse, and for the slow tail that a discount near 1 leaves.
+    `proven` says that it has paid at a coarser resolution."""
 
     def __init__(self, layers: Layers, proven: bool) -> None:
         self._layers, traits = layers, layers.operator.traits
         diffuses = bool(traits.model.noises) or traits.average
-        first = max(6e6 / (traits.nodes * traits.outcomes + LAUNCH_NODES), 150 if diffuses else 800)
-        self._least_budget = max(int(4 * first), 8 * traits.diameter)
+        self._least_budget = max(4 * FIRST_SWEEP, 8 * traits.diameter)
         able = traits.double and (diffuses or traits.discount < 1)
-        self.state = Attempts((LEAST_GAP / 2 if proven else first) if able else math.inf)
+        self.state = Attempts((LEAST_GAP / 2 if proven else FIRST_SWEEP) if able else math.inf)
 
     @property
     def worked(self) -> bool:

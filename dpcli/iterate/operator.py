@@ -15,7 +15,7 @@ import numpy as np
 from dpcli.bellman.arguments import KEEP, Effort, Sweep
 from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
-from dpcli.iterate.solution import Checkpoint
+from dpcli.iterate.method import Checkpoint
 from dpcli.iterate.traits import Traits
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
 

@@ -7,9 +7,9 @@ constraints from the starts and, as far as any caution does, from feasible state
 
 import numpy as np
 
+from dpcli.audit.accuracy import watched_states
+from dpcli.audit.solution import Decision, IteratedSolution
 from dpcli.expr.operations import Array
-from dpcli.iterate.accuracy import watched_states
-from dpcli.iterate.solution import Decision, IteratedSolution
 from dpcli.simulate.plant import RUNNING, VIOLATION
 from dpcli.simulate.rollout import roll_out
 

@@ -1,57 +1,90 @@
-"""Solving at a sequence of resolutions, each started from the last, for every representation.
+"""Solving, auditing the answer, and spending more on whichever part of its error is largest, for every representation.
 
-The sequence ends at the resolution that the user stated or else at the first where, at every start, both the estimated
-discretisation error and the gap between the value and the policy's real cost are within `solver.accuracy`.
+The parts are those of `audit`. More sweeps shrink that of the iteration; a finer resolution, started from the last,
+that of the resolution; and a higher `Rigour`, with which the solve begins again, those of the expectation and the
+search. It ends when together they are within `solver.accuracy` at every start, or when nothing more can be afforded.
 """
 
 import gc
 import math
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
+from dpcli.audit.accuracy import allowed_errors, starts_arrive, watched_states
+from dpcli.audit.assessment import Assessment, assess
+from dpcli.audit.solution import IteratedSolution, NodeTables
+from dpcli.audit.verdict import shares_of_allowed, shortfall
+from dpcli.bellman.noise_rules import LEAST_LATTICE
 from dpcli.expr.operations import Array
-from dpcli.iterate.accuracy import allowed_errors, real_gaps, starts_arrive, watched_states
 from dpcli.iterate.backward import Backward
 from dpcli.iterate.error_estimate import discretisation_errors, relative_change
 from dpcli.iterate.fixed_point import FixedPoint
 from dpcli.iterate.iteration import Iteration
+from dpcli.iterate.method import Checkpoint, Context, Snapshot
 from dpcli.iterate.operator import Operator
 from dpcli.iterate.policy_choice import best_look_ahead, choose_policy
+from dpcli.iterate.probes import has_settled, probe
 from dpcli.iterate.representation import Representation, Resolution
-from dpcli.iterate.solution import Checkpoint, IteratedSolution, NodeTables, Snapshot
 from dpcli.iterate.stopping import Stop
 from dpcli.iterate.tolerance import Tolerance, tolerance_for
-from dpcli.iterate.traits import SHORT_EVALUATIONS, Recipe
+from dpcli.iterate.traits import SHORT_EVALUATIONS, Recipe, patience
 from dpcli.jit.threads import deferred_interrupt
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.properties import has_jumps
+from dpcli.model.rigour import OUTCOME_GROWTH, SEARCH_GROWTH, Rigour
+from dpcli.model.step import Model
+from dpcli.spec.errors import BadInput
 
 REDRAWS, STUDENT_95 = 5, 2.776
 """The sampling error is the half-width of a 95% interval, from solves on this many sets of draws."""
 COLLECTED_NODES = 3_000_000
 """From this size on, a coarser resolution's tables are worth a pass of the garbage collector."""
 
-Record = tuple[Sequence[int], Sequence[float]]
-"""A resolution's shape, and its values at the watched states."""
+SECONDS_A_Q = 8e-9
+MOST_LEVEL = 7
+CHEAP_SECONDS = 0.15
+"""Of one core. For this much, errors are shrunk that are already within the accuracy or lie away from the starts."""
+WORTH_SHRINKING = 0.25
+"""Of the allowed error."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """Of a resolution that is done."""
+
+    shape: Sequence[int]
+    values: Sequence[float]
+    """At the watched states."""
+    probed: Sequence[Sequence[float]] = ()
+    audited: bool = False
 
 
 class Refinement:
-    def __init__(self, representation: Representation[Any]) -> None:
-        self._representation, self._model, self._context = representation, representation.model, representation.context
+    def __init__(self, build: Callable[[Model], Representation[Any]], model: Model, context: Context) -> None:
+        if context.resume:
+            model = Model(model.problem, Rigour(**context.resume.facts["rigour"]))
+        self._build, self._context, self._representation = build, context, build(model)
         self._history: list[Record] = []
         """Of the resolutions before the present one."""
         self._iteration: Iteration
         self._resolution: Resolution
+        self._is_strict = False
+        """Whether the present iteration may not leave what the discretisation error hides."""
         self._go_on: Callable[[], None] | None = None
         """From a resolution's last sweep until the next is ready: what comes next."""
         self._answer: IteratedSolution | None = None
 
+    @property
+    def _model(self) -> Model:
+        return self._representation.model
+
     def snapshots(self) -> Generator[Snapshot, None, None]:
         self._context.choices["method"] = self._representation.recipe.method
         with deferred_interrupt() as interrupt:
+            self._interrupt = interrupt
             self._representation.heed(interrupt)
             if not self._context.resume:
                 self._open(self._representation.first())
@@ -111,16 +144,16 @@ class Refinement:
             expected = 100 / max(cells, 1) ** (2 / max(problem.dimensions, 1))
         else:
             expected = relative_change(values)
-        return tolerance_for(operator.traits, recipe, final, expected)
+        return tolerance_for(operator.traits, recipe, final, 0.0 if self._is_strict else expected)
 
     def _compared(self, records: list[Record]) -> tuple[Array, float]:
         """The values at the last resolution and at those whole steps coarser, and the last ratio of widths."""
         representation, picked = self._representation, records[-1:]
         for record in reversed(records[:-1]):
-            if representation.ratio(record[0], picked[0][0]) >= representation.least_ratio:
+            if representation.ratio(record.shape, picked[0].shape) >= representation.least_ratio:
                 picked.insert(0, record)
-        ratio = representation.ratio(picked[-2][0], picked[-1][0]) if len(picked) > 1 else 1.0
-        return np.array([values for _, values in picked]), max(ratio, 1.1)
+        ratio = representation.ratio(picked[-2].shape, picked[-1].shape) if len(picked) > 1 else 1.0
+        return np.array([record.values for record in picked]), max(ratio, 1.1)
 
     def _snapshot(self) -> Snapshot:
         iteration, (begin, end) = self._iteration, self._resolution.work
@@ -144,15 +177,67 @@ class Refinement:
 
         def go_on() -> None:
             operator = build()  # until it is ready, Ctrl-C checkpoints the coarser one
-            self._history += [record] if record else []
+            self._history, self._is_strict = self._history + ([record] if record else []), False
             self._open(operator, iteration)
 
         self._go_on = go_on
         return True
 
-    def _plan_tightening(self) -> None:
-        iteration = self._iteration
-        self._go_on = lambda: iteration.tighten(self._tolerance(iteration.operator, self._representation.recipe, True))
+    def _plan_tightening(self, strict: bool = False) -> None:
+        def go_on() -> None:
+            self._is_strict = strict
+            self._iteration.tighten(self._tolerance(self._iteration.operator, self._representation.recipe, True))
+
+        self._go_on = go_on
+
+    def _plan_rigour(self, rigour: Rigour) -> bool:
+        try:
+            representation = self._build(Model(self._model.problem, rigour))
+        except BadInput:  # it has passed a limit on outcomes, plans or memory
+            return False
+
+        def go_on() -> None:
+            representation.heed(self._interrupt)
+            operator = representation.first()
+            self._representation, self._history, self._is_strict = representation, [], False
+            self._open(operator)
+
+        self._go_on = go_on
+        return True
+
+    def _plan_contraction(self) -> bool:
+        """Under a discount, backups that are monotone cannot stall."""
+        model, traits = self._model, self._iteration.operator.traits
+        free = model.problem.options.interpolation == "auto" and model.problem.options.tolerance is None
+        able = free and traits.discount < 1 and not (traits.monotone or model.rigour.monotone)
+        return able and self._plan_rigour(replace(model.rigour, monotone=True))
+
+    def _seconds(self, growth: float) -> float:
+        """On one core, for `growth` times the work at the present resolution. It is a formula, so that nothing decided
+        by it depends on the load."""
+        traits = self._iteration.operator.traits
+        return growth * SECONDS_A_Q * self._iteration.tries * max(traits.nodes, 16) * traits.outcomes
+
+    def _plan_shrinking(self, part: str, seconds: float, record: Record) -> bool:
+        """Spend on one part of the error, if that is dp's to choose and takes no more than `seconds`."""
+        model, options, rigour = self._model, self._model.problem.options, self._model.rigour
+        if part == "resolution":
+            return self._representation.adapts and self._plan_finer(record)
+        if part == "iteration":
+            able = not (self._is_strict or options.tolerance or model.problem.horizon) and self._seconds(3) <= seconds
+            if able:
+                self._plan_tightening(strict=True)
+            return able
+        if part == "search":
+            able = self._iteration.operator.traits.scan > 1 and self._seconds(SEARCH_GROWTH) <= seconds
+            return able and self._plan_rigour(replace(rigour, search=rigour.search + 1))
+        growth = max(OUTCOME_GROWTH, LEAST_LATTICE * OUTCOME_GROWTH / self._iteration.operator.traits.outcomes)
+        able = options.samples is None and options.expectation != "gaussian" and rigour.outcomes < MOST_LEVEL
+        return (
+            able
+            and self._seconds(growth) <= seconds
+            and self._plan_rigour(replace(rigour, outcomes=rigour.outcomes + 1))
+        )
 
     def _if_unbounded(self, snapshot: Snapshot, stop: Stop) -> Snapshot:
         """A start that shares a cell with a node which never arrives drifts with it, until the cells are finer."""
@@ -169,55 +254,89 @@ class Refinement:
         return replace(snapshot, verdict="limit", stopped_by=stop.rule)
 
     def _reviewed(self, snapshot: Snapshot, stop: Stop) -> Snapshot:
-        representation, iteration, resolution = self._representation, self._iteration, self._resolution
+        representation, iteration, model = self._representation, self._iteration, self._model
+        if stop.outcome == "limit" and stop.rule == "stalled" and self._plan_contraction():
+            return snapshot
         solution = self._solution_of(iteration)
-        values = solution.values(watched_states(self._model)).copy()
-        record = resolution.shape, values.tolist()
-        errors = self._errors([*self._history, record])
-        eligible = resolution.may_answer and (iteration.final or stop.outcome == "converged")
-        accurate = chosen = eligible and representation.adapts and self._is_within(solution, values, errors)
-        if chosen:
-            choose_policy(solution)
-            accurate = self._is_within(solution, values, real_gaps(solution, values))
-        if not accurate and (representation.adapts or not resolution.may_answer) and self._plan_finer(record):
+        values = solution.values(watched_states(model)).copy()
+        is_small = representation.adapts and self._seconds(1) <= CHEAP_SECONDS
+        record = Record(self._resolution.shape, values.tolist(), probe(solution).tolist() if is_small else ())
+        errors = self._discretisation_errors([*self._history, record])
+        eligible = self._resolution.may_answer and (iteration.final or stop.outcome == "converged")
+        coarse = representation.adapts and not self._is_fine_enough(solution, values, errors)
+        # An audit is dear. It comes at the first chance, in case finer cells are not what is needed, and at the last.
+        audits_now = eligible and not (coarse and any(each.audited for each in self._history))
+        if not audits_now and self._plan_finer(record):
+            return snapshot
+
+        choose_policy(solution)
+        assessment, record = assess(solution), replace(record, audited=True)
+        parts = assessment.parts(model, iteration.error_left, errors)
+        counts = not representation.is_stated or model.problem.states_option("accuracy")
+        shares = shares_of_allowed(parts, assessment.allowed, counts)
+        if self._plan_spending(
+            shares_of_allowed(parts, assessment.allowed, counts or representation.adapts), coarse, assessment, record
+        ):
             return snapshot
         if not iteration.final:
             self._plan_tightening()
             return snapshot
 
-        if not chosen:
-            choose_policy(solution)
-        rule = stop.rule
-        if representation.adapts and stop.outcome == "converged":
-            rule = "accuracy" if accurate else representation.limit_rule
-        worst = float(errors[np.isfinite(values)].max(initial=0))
-        shortfall = (
-            representation.shortfall(iteration.operator, worst) if representation.adapts and not accurate else None
-        )
-        if (sampling := self._sampling_errors()) is not None:
-            errors = np.where(np.isfinite(errors), errors, 0) + sampling
-        self._answer = solution
-        self._context.warnings += filter(None, (shortfall, stop.warning))
+        verdict, rule = cast(Any, stop.outcome), stop.rule
+        unknown = counts and representation.adapts and not np.isfinite(errors[np.isfinite(values)]).all()
+        if verdict == "converged" and (sum(shares.values()) > 1 or unknown):
+            verdict, largest = "inaccurate", next(iter(shares))
+            rule = representation.limit_rule if largest == "resolution" and representation.adapts else "error-budget"
+            shares = {"resolution": math.inf} if unknown else shares
+            self._context.warnings.append(shortfall(shares, model.problem.options.accuracy, representation.remedy))
+        elif verdict == "converged" and representation.adapts:
+            rule = representation.limit_rule if coarse else "accuracy"
+        sampling, self._answer = self._sampling_errors(), solution
+        self._context.warnings += [stop.warning] * bool(stop.warning)
         return replace(
             snapshot,
             done=1.0,
-            verdict=stop.outcome,
+            verdict=verdict,
             stopped_by=rule,
-            discretisation_error=errors,
+            assessment=assessment,
+            error_parts=parts,
             sampling_error=sampling,
         )
 
-    def _errors(self, records: list[Record]) -> Array:
-        if not self._model.problem.dimensions:
-            return np.full(len(records[-1][1]), self._iteration.error_left)
-        errors = discretisation_errors(*self._compared(records), self._representation.order, has_jumps(self._model))
-        return errors + self._iteration.error_left
+    def _plan_spending(self, shares: dict[str, float], coarse: bool, assessment: Assessment, record: Record) -> bool:
+        """`shares` are of the allowed error, the largest first."""
+        budget, needed = patience(self._model), sum(shares.values()) > 1
+        for part, share in shares.items():
+            if needed and share > WORTH_SHRINKING and self._plan_shrinking(part, budget, record):
+                return True
+        traits = self._iteration.operator.traits
+        decisions = assessment.episodes.steps.sum() * traits.plans * traits.outcomes
+        cheap = CHEAP_SECONDS - SECONDS_A_Q * decisions  # the audit would have to be made again
+        for part in ("expectation", "search"):
+            wanted = shares[part] > WORTH_SHRINKING or part in assessment.elsewhere
+            if wanted and self._plan_shrinking(part, cheap, record):
+                return True
+        if (
+            not coarse
+            and record.probed
+            and self._history
+            and self._history[-1].probed
+            and self._seconds(4) <= CHEAP_SECONDS
+        ):
+            probed = np.array(self._history[-1].probed), np.array(record.probed)
+            coarse = not has_settled(self._model, *probed, assessment.episodes)
+        return coarse and self._plan_shrinking("resolution", budget, record)
 
-    def _is_within(self, solution: IteratedSolution, values: Array, errors: Array) -> bool:
+    def _discretisation_errors(self, records: list[Record]) -> Array:
+        if not self._model.problem.dimensions:
+            return np.zeros(len(records[-1].values))
+        return discretisation_errors(*self._compared(records), self._representation.order, has_jumps(self._model))
+
+    def _is_fine_enough(self, solution: IteratedSolution, values: Array, errors: Array) -> bool:
         feasible = np.isfinite(values)
         if self._resolution.coarse and not (feasible.all() if len(self._model.problem.starts) else feasible.any()):
             return False  # finer cells may find a way through
-        return bool((errors <= allowed_errors(self._model, values, solution.stored.typical_value()))[feasible].all())
+        return bool((errors <= allowed_errors(self._model, values, solution.typical_value(values)))[feasible].all())
 
     def _sampling_errors(self) -> Array | None:
         """They hardly depend on the resolution, so they are measured at a coarse one."""
@@ -249,13 +368,18 @@ class Refinement:
 
     def _save(self) -> Checkpoint:
         iteration, saved = self._iteration, self._iteration.checkpoint()
-        facts = {"history": self._history, "final": iteration.final, "concluding": iteration.stop is not None}
+        facts: dict[str, Any] = {"rigour": vars(self._model.rigour), "strict": self._is_strict}
+        facts |= {
+            "history": list(map(vars, self._history)),
+            "final": iteration.final,
+            "concluding": iteration.stop is not None,
+        }
         facts |= {"resolution": self._representation.describe(iteration.operator), "iteration": saved.facts}
         return Checkpoint(facts, saved.arrays)
 
     def _restore(self, checkpoint: Checkpoint) -> Snapshot:
         facts = checkpoint.facts
-        self._history = [(shape, values) for shape, values in facts["history"]]
+        self._history, self._is_strict = [Record(**each) for each in facts["history"]], facts["strict"]
         self._open(self._representation.rebuilt(facts["resolution"], checkpoint.arrays), final=facts["final"])
         self._iteration.restore(Checkpoint(facts["iteration"], checkpoint.arrays))
         checkpoint.arrays.clear()

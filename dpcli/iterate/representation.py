@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from dpcli.audit.solution import IteratedSolution, NodeTables
 from dpcli.expr.operations import Array
 from dpcli.iterate.iteration import Iteration
+from dpcli.iterate.method import Context
 from dpcli.iterate.operator import Operator
-from dpcli.iterate.solution import Context, IteratedSolution, NodeTables
 from dpcli.iterate.traits import Recipe
 from dpcli.model.step import Model
 
@@ -44,6 +45,10 @@ class Representation(ABC, Generic[AnOperator]):
     """Whether it is refined until `solver.accuracy` is met."""
     limit_rule = "max_states"
     """The name of what ends the solve when it may be refined no further."""
+    remedy = "raise solver.max_states"
+    """For a resolution that falls short."""
+    is_stated = False
+    """Whether the user chose how far it is refined."""
     reports_evaluations = True
     """Whether a sweep that keeps the policy counts as a sweep for the user."""
 
@@ -71,10 +76,6 @@ class Representation(ABC, Generic[AnOperator]):
     @abstractmethod
     def choices(self, operator: AnOperator, resolutions: int) -> dict[str, Any]:
         """What was chosen, for the user."""
-
-    @abstractmethod
-    def shortfall(self, operator: AnOperator, error: float) -> str | None:
-        """The warning for ending short of `solver.accuracy`, unless the user set the limit."""
 
     @abstractmethod
     def describe(self, operator: AnOperator) -> dict[str, Any]:

@@ -17,9 +17,10 @@ def sealed(settings: Mapping[str, Any]) -> dict[str, Any]:
     return rest | {"checksum": zlib.crc32(json.dumps(rest, sort_keys=True).encode())}
 
 
-def require_sealed(settings: Mapping[str, Any]) -> None:
+def unsealed(settings: Mapping[str, Any]) -> dict[str, Any]:
     if settings["checksum"] != sealed(settings)["checksum"]:
         raise ValueError("the solution's settings in summary.json have been changed")
+    return {key: value for key, value in settings.items() if key != "checksum"}
 
 
 def shaped_arrays(file: Path, **shapes: tuple[int | str, ...]) -> dict[str, Array]:

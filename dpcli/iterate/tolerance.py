@@ -27,9 +27,12 @@ class Tolerance:
     least_sweeps: int = 0
     """Before these, the mean change says little about what is still to come."""
 
+    finest: float = 1.0
+    """The most that the target may be, as a share of the scale."""
+
     def target(self, scale: float) -> float:
         """For the largest error."""
-        return self.stated or (FINE if self.mean_share else EXACT) * scale
+        return self.stated or min(FINE if self.mean_share else EXACT, self.finest) * scale
 
 
 def tolerance_for(traits: Traits, recipe: Recipe, final: bool, discretisation: float) -> Tolerance:
@@ -38,7 +41,9 @@ def tolerance_for(traits: Traits, recipe: Recipe, final: bool, discretisation: f
     least = 0
     if traits.costliness >= 1 or (share is not None and hidden > share):
         least = int(min(LEAST_SWEEPS * (1 if final or traits.costliness < 1 else 2), 2 / (1 - traits.discount + 1e-9)))
-    return Tolerance(final, traits.model.problem.options.tolerance, share and max(share, hidden), least)
+    options = traits.model.problem.options
+    finest = options.accuracy / 5
+    return Tolerance(final, options.tolerance, share and max(min(share, finest), hidden), least, finest)
 
 
 def _mean_share(traits: Traits, recipe: Recipe, final: bool, discretisation: float) -> float | None:

@@ -9,11 +9,18 @@ from dpcli.bellman.action_values import continuous_actions
 from dpcli.bellman.arguments import Effort
 from dpcli.model.properties import discount_bound, has_free_cycles
 from dpcli.model.step import Model
+from dpcli.spec.problem import Options
 
 LARGE = 300_000
 """From this many nodes on, speed decides between options that are equally safe."""
 COSTLY = 5e6
 """Nodes times corners of a cell from which a sweep takes long enough for an early stop to matter."""
+UNASKED_SECONDS, PATIENT_SECONDS = 60, 3600
+"""What one more refinement may take on one core: under the default accuracy, and under one that the user chose."""
+
+
+def patience(model: Model) -> float:
+    return UNASKED_SECONDS if model.problem.options.accuracy == Options.accuracy else PATIENT_SECONDS
 
 
 @dataclass(frozen=True)

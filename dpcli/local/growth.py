@@ -6,7 +6,7 @@ import numpy as np
 
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
-from dpcli.iterate.solution import Checkpoint, Context
+from dpcli.iterate.method import Checkpoint, Context
 from dpcli.local.library import Library
 from dpcli.local.solution import LocalSolution
 from dpcli.model.numpy_step import FIXED

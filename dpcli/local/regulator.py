@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from dpcli.audit.solution import Solution
 from dpcli.expr.graph import ZERO, Node, apply, combine, constant, evaluate
 from dpcli.expr.operations import Array
 from dpcli.expr.source import lookup
 from dpcli.iterate.saved import shaped_arrays
-from dpcli.iterate.solution import Solution
 from dpcli.model.circles import offset_graphs, periods, shortest
 from dpcli.model.numpy_step import named, take_step
 from dpcli.model.step import STEP, Model
@@ -37,23 +37,26 @@ class LqrSolution(Solution):
     def _entry(self, step: int) -> int:
         return step if self.model.problem.horizon else step % len(self.regulator.gains)
 
-    def _relative(self, states: Array, step: int) -> Array:
+    def continuation(self, states: Array, step: int) -> Array:
         offsets = self._offsets(states)
         return (offsets * (self.regulator.values[self._entry(step)] @ offsets)).sum(axis=0) / 2
 
     def values(self, states: Array, step: int = 0) -> Array:
         if self.model.problem.criterion == "average":
             return np.full(states.shape[1], self.regulator.rate)
-        return self._relative(states, step)
+        return self.continuation(states, step)
 
     def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
+        total = self.relative_q(states, actions, step)
+        if self.model.problem.criterion == "average":
+            return total - self.continuation(states, step) + self.regulator.rate
+        return total
+
+    def relative_q(self, states: Array, actions: Array, step: int) -> Array:
         model, at = self.model, named(self.model, states, actions, step)
         means = dict(zip(model.noise_names, evaluate([moments(noise)[0] for noise in model.noises], at), strict=True))
-        total = take_step(model, states, actions, step, means).followed_by(lambda x: self._relative(x, step + 1))
-        total += self.regulator.noise_costs[self._entry(step)]
-        if model.problem.criterion == "average":
-            return total - self._relative(states, step) + self.regulator.rate
-        return total
+        total = take_step(model, states, actions, step, means).followed_by(lambda x: self.continuation(x, step + 1))
+        return total + self.regulator.noise_costs[self._entry(step)]
 
     def controller(self, policy: str | None = None) -> Controller:
         action, gains = self.regulator.action[:, None], self.regulator.gains

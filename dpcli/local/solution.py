@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from dpcli.audit.solution import Solution
 from dpcli.expr.graph import Node, apply, combine, variable
 from dpcli.expr.operations import Array, Data
 from dpcli.expr.source import NEAREST, lookup
 from dpcli.iterate.saved import shaped_arrays
-from dpcli.iterate.solution import Solution
 from dpcli.local.table import LocalTable
 from dpcli.model.circles import offset_graphs, periods
 from dpcli.model.numpy_step import take_step, unless_ended

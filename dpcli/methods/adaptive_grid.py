@@ -8,8 +8,8 @@ and a rule of `trie.splitting` then picks the cells to halve. The rounds end whe
 
 from collections.abc import Generator
 
+from dpcli.iterate.method import Context, Plan, Snapshot
 from dpcli.iterate.refinement import Refinement
-from dpcli.iterate.solution import Context, Plan, Snapshot
 from dpcli.model.step import Model
 from dpcli.trie.representation import Tries
 
@@ -19,4 +19,4 @@ def plan(model: Model) -> Plan:
 
 
 def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
-    return Refinement(Tries(model, context)).snapshots()
+    return Refinement(lambda each: Tries(each, context), model, context).snapshots()

@@ -2,15 +2,17 @@
 
 A linear-quadratic problem whose bounds do not bind goes to `lqr`. Otherwise the answer is a grid: backward induction
 with a horizon; random actions where a search over all actions would be slow; else policy iteration with short
-evaluations. An option that only one method takes chooses that method.
+evaluations. An option that only one method takes chooses that method. Where few states can be reached from the
+starts, they are solved exactly.
 """
 
 from collections.abc import Generator
 from contextlib import suppress
+from importlib import import_module
 
 from dpcli.bellman.action_values import continuous_actions
 from dpcli.grid.levels import first_grid, free_axes
-from dpcli.iterate.solution import Context, Plan, Snapshot
+from dpcli.iterate.method import Context, Plan, Snapshot
 from dpcli.iterate.traits import LARGE, SHORT_EVALUATIONS, Recipe
 from dpcli.methods import monte_carlo, random_actions, value_iteration
 from dpcli.methods.on_grids import on_grids
@@ -20,6 +22,8 @@ from dpcli.spec.errors import BadInput
 from dpcli.spec.options import methods_for
 
 GRID_DIMENSIONS = 6
+SCHEME_OPTIONS = ("interpolation", "segment", "expectation", "policy")
+"""With one of these the user asks for a grid's own answer."""
 
 
 def _choose(model: Model) -> Recipe | str:
@@ -53,4 +57,10 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
     if isinstance(chosen, str):
         context.choices["method"] = chosen
         return method_module(chosen).solve(model, context)
+    free = len(free_axes(model)) == model.problem.dimensions and not continuous_actions(model)
+    if free and not any(map(model.problem.states_option, SCHEME_OPTIONS)):
+        from dpcli.reachable.search import exact_layers, suits
+
+        if suits(model) and (layers := exact_layers(model, context.threads)):
+            return import_module("dpcli.methods.reachable").over_a_grid(model, context, chosen, layers)
     return on_grids(chosen)[1](model, context)

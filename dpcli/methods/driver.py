@@ -7,12 +7,18 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any
 
-from dpcli.iterate.solution import Context, Plan, Snapshot, Solution
+import numpy as np
+
+from dpcli.audit.assessment import Assessment, assess
+from dpcli.audit.solution import IteratedSolution, Solution
+from dpcli.audit.verdict import shares_of_allowed, shortfall
+from dpcli.expr.operations import Array
+from dpcli.iterate.method import Context, Plan, Snapshot
 from dpcli.jit.kernel import CompileClock
-from dpcli.methods.assessment import Assessment, assess
 from dpcli.methods.registry import method_module
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
+from dpcli.spec.options import refuse_idle_options
 from dpcli.spec.problem import Problem
 
 REMEDIES = {
@@ -36,6 +42,7 @@ class Result:
     device: str = "cpu"
     solution: Solution | None = None
     assessment: Assessment | None = None
+    error_parts: dict[str, Array] = field(default_factory=dict)
     last: Snapshot | None = None
     history: list[tuple[float, ...]] = field(default_factory=list)
     """One row of HISTORY_COLUMNS a sweep."""
@@ -72,14 +79,16 @@ class Result:
         extras = {
             "simulated_error": found.simulated_error,
             "violation_rate": None if found.simulated_error is None else found.violation_rate,
-            "error_estimate": found.error_estimate(self.last.discretisation_error),
+            "error_estimate": sum(self.error_parts.values(), np.zeros(1)),
             "sampling_error": self.last.sampling_error,
         }
-        return entry | {key: float(values[i]) for key, values in extras.items() if values is not None}
+        entry |= {key: float(values[i]) for key, values in extras.items() if values is not None}
+        return entry | {"error_parts": {name: float(part[i]) for name, part in self.error_parts.items()}}
 
 
 def plan(problem: Problem) -> Plan:
     """What a solve would choose and take. Raises BadInput for whatever a solve would refuse before its first sweep."""
+    refuse_idle_options(problem)
     return method_module(problem.options.method).plan(Model(problem))
 
 
@@ -91,6 +100,8 @@ def solve(
 ) -> Result:
     """Run the problem's method. `watch` sees every sweep; `history` is that of the run which `context` resumes."""
     context, options = context or Context(), problem.options
+    if not context.resume:  # a checkpoint goes on only with the options that it was made with
+        refuse_idle_options(problem)
     result = Result(problem, history=list(history or []), warnings=context.warnings, choices=context.choices)
     began, compiled, earlier = time.perf_counter(), CompileClock.seconds, history[-1][1] if history else 0.0
 
@@ -117,10 +128,7 @@ def solve(
         stack.close()
         result.seconds["solve"] = solving_seconds()
         if result.solution and result.status != "unbounded":
-            result.assessment = assess(result.solution, context.threads)
-            result.warnings += result.assessment.warnings
-            if result.status == "converged":
-                result.status = result.assessment.status or "converged"
+            _judge(result, result.solution, context)
     except NotANumber as failure:
         result.status, result.stopped_by, result.solution = "not-a-number", "not-a-number", None
         result.warnings.append(str(failure))
@@ -135,3 +143,21 @@ def solve(
         "solve": result.seconds.get("solve", solving_seconds()),
     }
     return result
+
+
+def _judge(result: Result, solution: Solution, context: Context) -> None:
+    """Audit the solution, unless its method has, and let what the paths show overrule a good verdict."""
+    last, problem, solution.threads = result.last, result.problem, context.threads
+    assert last
+    found = result.assessment = last.assessment or assess(solution)
+    iteration = last.error if result.status == "limit" and last.error else 0.0
+    result.error_parts = last.error_parts or found.parts(solution.model, iteration)
+    if result.status in ("converged", "inaccurate") and len(problem.starts) and found.status:
+        result.status = found.status
+        result.warnings[:] = [warning for warning in result.warnings if not warning.startswith("solver.accuracy")]
+    elif result.status == "converged" and not isinstance(solution, IteratedSolution):
+        shares = shares_of_allowed(result.error_parts, found.allowed, counts_resolution=True)
+        if sum(shares.values()) > 1:
+            result.status = "inaccurate"
+            result.warnings.append(shortfall(shares, problem.options.accuracy, "use a method with more states"))
+    result.warnings += found.warnings

@@ -5,11 +5,14 @@ problem is expanded about its equilibrium, and the answer holds near there.
 """
 
 from collections.abc import Generator
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
-from dpcli.iterate.solution import Context, Plan, Snapshot
+from dpcli.audit.assessment import assess
+from dpcli.iterate.method import Context, Plan, Snapshot
+from dpcli.local.clipping import clipping_gain
 from dpcli.local.regulator import LqrSolution
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
@@ -17,7 +20,7 @@ from dpcli.trajectory.clearance import keeps_clear
 from dpcli.trajectory.linear import Expansion, Regulator, Verdict, equilibrium, is_linear_quadratic
 
 MOST_BYTES = 2e9
-GRID_DIMENSIONS = 4
+GRID_DIMENSIONS, MOST_GRID_DIMENSIONS = 4, 6
 
 
 def _memory_bytes(model: Model) -> int:
@@ -79,7 +82,9 @@ def exact_plan(model: Model) -> bool:
     # Running into an edge that clips can pay even if the regulator never does; a grid finds out, where one fits.
     if len(problem.states) <= GRID_DIMENSIONS and any("clip" in state.edges for state in problem.states):
         return False
-    return _memory_bytes(model) <= MOST_BYTES and _answer(model)[2]
+    if not (_memory_bytes(model) <= MOST_BYTES and _answer(model)[2]):
+        return False
+    return len(problem.states) > MOST_GRID_DIMENSIONS or not clipping_gain(LqrSolution(model, _answer(model)[0])).any()
 
 
 def plan(model: Model) -> Plan:
@@ -105,5 +110,10 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
             "a bound, range or constraint may bind on the paths from the starts; lqr ignores them but for clipping its "
             "actions, and method: value-iteration does not"
         )
-    error = np.zeros(len(problem.starts)) if exact else None
-    yield Snapshot(1, 0.0, lambda: LqrSolution(model, regulator), 1.0, verdict, "riccati", 0.0, error)
+    solution = LqrSolution(model, regulator)
+    solution.is_exact, solution.threads = exact, context.threads
+    snapshot = Snapshot(1, 0.0, lambda: solution, 1.0, verdict, "riccati", 0.0)
+    if exact and (gain := clipping_gain(solution)).any():
+        assessment = assess(solution)
+        snapshot = replace(snapshot, assessment=assessment, error_parts=assessment.parts(model) | {"search": gain})
+    yield snapshot

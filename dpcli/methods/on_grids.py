@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from dpcli.grid.representation import Grids
+from dpcli.iterate.method import Context, Method, Plan
 from dpcli.iterate.refinement import Refinement
-from dpcli.iterate.solution import Context, Method, Plan
 from dpcli.iterate.traits import Recipe
 from dpcli.model.step import Model
 
@@ -13,5 +13,5 @@ def on_grids(recipe: Recipe) -> tuple[Callable[[Model], Plan], Method]:
     """A method's `plan` and `solve`."""
     return (
         lambda model: Grids(model, Context(), recipe).plan(),
-        lambda model, context: Refinement(Grids(model, context, recipe)).snapshots(),
+        lambda model, context: Refinement(lambda each: Grids(each, context, recipe), model, context).snapshots(),
     )

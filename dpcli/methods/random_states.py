@@ -19,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.iterate.method import Context, Plan, Snapshot
 from dpcli.iterate.refinement import Refinement
-from dpcli.iterate.solution import Context, Plan, Snapshot
 from dpcli.local.growth import MANY_STATES, Growth
 from dpcli.local.solution import LocalSolution
 from dpcli.methods.lqr import exact_plan, require_continuous
@@ -80,8 +80,6 @@ def plan(model: Model) -> Plan:
     if model.noises:
         return _random_grids(model, Context()).plan()
     local, options = _rests(model)[0][0], model.problem.options
-    if options.samples:
-        raise model.problem.refuse("solver.samples", "random-states takes 'samples' only where there is noise")
     rest = dict(zip(model.problem.state_names, local.state.tolist(), strict=True))
     choices = {"max_states": _capacity(model), "keep": options.keep.replace("auto", "surprise"), "rest": rest}
     return Plan(_capacity(model), 6 * _capacity(model) * _bytes_a_state(model) + 200_000_000, None, choices)
@@ -89,7 +87,7 @@ def plan(model: Model) -> Plan:
 
 def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
     if model.noises:
-        yield from Refinement(_random_grids(model, context)).snapshots()
+        yield from Refinement(lambda each: _random_grids(each, context), model, context).snapshots()
         return
     context.choices |= plan(model).choices
     rests, kinked = _rests(model)

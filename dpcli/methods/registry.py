@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from dpcli.iterate.solution import Solution
+from dpcli.audit.solution import Solution
 
 METHODS = {
     "auto": "auto",
@@ -21,6 +21,7 @@ SOLUTIONS = {
     "kd-trie": ("trie.solution", "TrieSolution"),
     "local-models": ("local.solution", "LocalSolution"),
     "random-grid": ("random_grid.solution", "RandomGridSolution"),
+    "reachable": ("reachable.solution", "ReachableSolution"),
     "lqr": ("local.regulator", "LqrSolution"),
 }
 

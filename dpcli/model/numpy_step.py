@@ -9,6 +9,7 @@ from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
+from dpcli.spec.problem import Problem
 
 FIXED = {"step": 0.0, SLACK.data: DOUBLE_SLACK}
 
@@ -64,3 +65,8 @@ def action_limits(model: Model, states: Array, step: int = 0) -> Array:
     values = dict(zip(model.problem.state_names, states, strict=True)) | FIXED | {"step": step}
     ends = evaluate([end for pair in model.action_bounds for end in pair], values)
     return np.array(ends).reshape(len(model.action_bounds), 2, states.shape[1]).swapaxes(0, 1)
+
+
+def following_step(problem: Problem, step: int) -> int:
+    """As a solution counts it."""
+    return step + 1 if problem.horizon else (step + 1) % (problem.period or 1)

@@ -31,6 +31,7 @@ from dpcli.expr.interval import bounds, is_integer
 from dpcli.expr.operations import Array
 from dpcli.model.edges import edge_margin, inside, position_in_list, snapped, wrapped
 from dpcli.model.margins import DOUBLE_SLACK, SLACK, margin_of, sample_points, worst_of
+from dpcli.model.rigour import Rigour
 from dpcli.spec.problem import OUTCOME, Action, Noise, Problem, State, Stop
 from dpcli.spec.ranges import HUGE, Ranges, variable_ranges
 
@@ -57,8 +58,8 @@ class Motion:
 
 
 class Model:
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, rigour: Rigour | None = None) -> None:
+        self.problem, self.rigour = problem, rigour or Rigour()
         self.samples = sample_points(problem)
         self.noises = (
             *problem.noises,

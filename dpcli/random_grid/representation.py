@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.audit.solution import NodeTables
 from dpcli.expr.operations import Array
 from dpcli.iterate.iteration import Iteration
+from dpcli.iterate.method import Context, Plan
 from dpcli.iterate.representation import Representation, Resolution
-from dpcli.iterate.solution import Context, NodeTables, Plan
 from dpcli.iterate.traits import SHORT_EVALUATIONS
 from dpcli.model.step import Model
 from dpcli.random_grid.lattice import neighbours_expected
@@ -58,7 +59,7 @@ class RandomGrids(Representation[RandomGridOperator]):
     def __init__(self, model: Model, context: Context) -> None:
         _refuse_unsuitable(model)
         super().__init__(model, context, RECIPE)
-        self._sizes = _sizes(model)
+        self._sizes, self.is_stated = _sizes(model), model.problem.options.max_states is not None
 
     def plan(self) -> Plan:
         count = self._sizes[-1]
@@ -95,14 +96,6 @@ class RandomGrids(Representation[RandomGridOperator]):
 
     def choices(self, operator: RandomGridOperator, resolutions: int) -> dict[str, Any]:
         return {"table": "random grid", "widening": operator.samples.lattice.widening}
-
-    def shortfall(self, operator: RandomGridOperator, error: float) -> str | None:
-        if self.model.problem.options.max_states:
-            return None
-        return (
-            f"solver.accuracy is not met with {operator.size:,} states: the error may be {error:.3g}; "
-            "set solver.max_states higher, or use method: value-iteration"
-        )
 
     def describe(self, operator: RandomGridOperator) -> dict[str, Any]:
         return {"states": operator.size}

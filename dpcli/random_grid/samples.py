@@ -4,9 +4,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from dpcli.bellman.action_values import continuous_actions
+from dpcli.bellman.action_values import continuous_actions, scanned_at_rigour
 from dpcli.bellman.backup import BACKUP_ARGUMENTS, back_up
-from dpcli.bellman.expectation import quadrature
+from dpcli.bellman.noise_rules import expectation_for
 from dpcli.bellman.points import point_of
 from dpcli.bellman.segment import Segment
 from dpcli.expr.operations import Array
@@ -21,9 +21,8 @@ from dpcli.random_grid.weights import WeightedContinuation, without_added_noise
 def backup_parts(model: Model) -> tuple[Segment, Array]:
     """The segment that sums the other noises, and the covariance of those that the weights stand for."""
     twin, covariance = without_added_noise(model)
-    motion = twin.motion
-    uses = [*motion.moved, motion.cost, motion.arrives, motion.arrival_cost]
-    return Segment(twin, motion, quadrature(twin, twin.noises, uses, model.problem.options.samples)), covariance
+    expectation = expectation_for(twin, twin.motion, "quadrature", model.problem.options.samples, 1)
+    return Segment(twin, twin.motion, expectation), covariance
 
 
 @lru_cache(maxsize=2)
@@ -44,8 +43,12 @@ class Samples:
         self.lattice = Lattice(covariance, count, model.problem.options.seed, layout)
         low, high = model.problem.ranges
         self.states = np.ascontiguousarray((low + self.lattice.shares * (high - low)).T)
-        self.scan = [1, 7, 5, 3][min(continuous_actions(model), 3)]
+        self.scan = scanned_at_rigour(model, [1, 7, 5, 3][min(continuous_actions(model), 3)])
 
     def kernel(self) -> Kernel:
         """With arguments of its own."""
-        return _compiled(self.model).copy().bind(self.lattice.arguments)
+        return (
+            _compiled(self.model)
+            .copy()
+            .bind(self.lattice.arguments, self.segment.expectation.arguments(self.model.problem.options.seed))
+        )

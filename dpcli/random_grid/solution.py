@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from dpcli.audit.solution import IteratedSolution, NodeTables
 from dpcli.bellman.action_values import continuous_actions
 from dpcli.bellman.arguments import KEEP, Ahead, Clock, Effort
 from dpcli.bellman.point_backup import PointBackup
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.iterate.saved import shaped_arrays
-from dpcli.iterate.solution import IteratedSolution, NodeTables
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.numpy_step import action_limits, named, unless_ended
 from dpcli.model.step import Model
@@ -30,6 +30,7 @@ class RandomGridSolution(IteratedSolution):
         self.size, self.stored = tables.shape[-1], NodeTables(tables[:, 0], np.zeros((0, 0, 0)), tables[:, 1])
         tries = 2 + 14 * continuous_actions(self.model)
         self.look_ups = samples.segment.expectation.rows * tries * samples.lattice.neighbours // 8 + 1
+        self.read_cost, self.q_cost = self.look_ups, max(self.look_ups // tries, 1)
         self._backup = PointBackup(samples.segment, samples.kernel(), self.threads)
         self._search = Effort(scan=samples.scan, polish=3)
 
@@ -44,6 +45,9 @@ class RandomGridSolution(IteratedSolution):
             return self._at(step, self._search).costs(states)
         terminal, margin = evaluate([model.terminal, model.final_margin], named(model, states, None, step))
         return unless_ended(model, states, np.where(margin > DOUBLE_SLACK, np.inf, terminal), step)
+
+    def least_q(self, states: Array, step: int) -> Array:
+        return self.values(states, step)
 
     def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
         low, high = action_limits(self.model, states, step)

@@ -40,7 +40,7 @@ def without_added_noise(model: Model) -> tuple[Model, Array]:
 
     noises = tuple(noise for noise in problem.noises if noise.name not in means)
     twin = replace(problem, noises=noises, next=calm(dict(problem.next)), derivatives=calm(dict(problem.derivatives)))
-    return Model(twin), covariance
+    return Model(twin, model.rigour), covariance
 
 
 @dataclass(frozen=True)

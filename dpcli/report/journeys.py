@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.audit.assessment import Assessment
 from dpcli.expr.operations import Array
-from dpcli.methods.assessment import Assessment
 from dpcli.model.circles import periods, shortest
 from dpcli.report.document import packed
 from dpcli.runs.run import Run

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.methods.assessment import Assessment
+from dpcli.audit.assessment import Assessment
 from dpcli.model.diagnosis import NotANumber
 from dpcli.report.document import Markup, facts, number, packed, section, tag, write_page
 from dpcli.report.fields import landmarks, levels, run_atlas

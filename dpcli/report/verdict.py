@@ -12,6 +12,7 @@ MOST_ROWS = 200
 
 MEANINGS = {
     "converged": "The values settled.",
+    "inaccurate": "The values settled, but their estimated error is more than the accuracy that was asked for.",
     "limit": "The solve ran out of sweeps or seconds before the values settled. Do not rely on this policy.",
     "unbounded": "The total grows without bound, so there is no best policy. The maps show the last sweep.",
     "infeasible": "From at least one start, no policy keeps to the constraints.",
@@ -51,7 +52,8 @@ def _in_words(run: Run) -> str:
             f"{each}, against a value of {number(start['value'], digits=5)}: a gap of {_gap(start):.2%}."
         )
         if start.get("error_estimate"):
-            words.append(f"The value's estimated error is {start['error_estimate']:.2g}.")
+            parts = ", ".join(f"{name} {x:.2g}" for name, x in start.get("error_parts", {}).items() if x)
+            words.append(f"The value's estimated error is {start['error_estimate']:.2g}{f' ({parts})' * bool(parts)}.")
     return " ".join(words)
 
 

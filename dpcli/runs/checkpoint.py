@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.iterate.solution import Checkpoint, Snapshot
+from dpcli.iterate.method import Checkpoint, Snapshot
 from dpcli.methods.driver import Result
 from dpcli.runs import migration
 from dpcli.runs.folders import CHECKPOINT, WORK, is_in_use, refusal

@@ -3,7 +3,7 @@
 from typing import Any
 
 from dpcli.expr.graph import Node
-from dpcli.iterate.solution import Plan
+from dpcli.iterate.method import Plan
 from dpcli.spec.problem import Action, Noise, Problem, State
 
 _SHOWN_VALUES = 8
@@ -33,6 +33,7 @@ def meaning(problem: Problem, plan: Plan) -> dict[str, Any]:
         "states": plan.states,
         "memory_bytes": plan.memory_bytes,
         "seconds": plan.seconds,
+        "seconds_range": plan.seconds and [plan.seconds / 3, plan.most_seconds],
         "choices": choices,
     }
 

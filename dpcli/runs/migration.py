@@ -5,18 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.iterate.saved import require_sealed, sealed
-from dpcli.iterate.solution import Checkpoint
+from dpcli.iterate.method import Checkpoint
+from dpcli.iterate.saved import sealed, unsealed
 from dpcli.model.margins import DOUBLE_SLACK
+from dpcli.model.rigour import Rigour
 
+RIGOUR = vars(Rigour(reads_expressions=False))
 STRIDES = ("least", "most", "cells", "authority")
 
 
-def solution_settings(kind: str, saved: Mapping[str, Any], states: int) -> Mapping[str, Any]:
+def solution(saved: Mapping[str, Any], states: int) -> dict[str, Any]:
+    """Its policy goes on deciding as it did."""
+    settings = _settings(saved["kind"], saved["settings"], states)
+    return {"kind": saved["kind"], "settings": settings, "rigour": sealed(RIGOUR)}
+
+
+def _settings(kind: str, saved: Mapping[str, Any], states: int) -> Mapping[str, Any]:
     """Format 1 kept one flat `tuning` for what are now the calibration and the decision."""
     if kind not in ("grid", "kd-trie"):
         return saved
-    require_sealed(saved)
+    unsealed(saved)
     facts, tuning = dict(saved), saved["tuning"]
     rows, width, decisions = (
         tuning.get("rests", []),
@@ -50,7 +58,9 @@ def checkpoint(saved: Checkpoint) -> Checkpoint:
 def _of_grid(saved: Checkpoint) -> Checkpoint:
     facts, arrays = saved.facts, dict(saved.arrays)
     arrays["held_back"] = arrays.pop("own")
-    history = list(zip(facts["sizes"], facts["starts"], strict=True))
+    history = [
+        {"shape": shape, "values": values} for shape, values in zip(facts["sizes"], facts["starts"], strict=True)
+    ]
     if progress := facts.get("progress"):
         ended, stop = progress["ending"] not in (None, "unbounded"), None
         parts = {
@@ -68,7 +78,15 @@ def _of_grid(saved: Checkpoint) -> Checkpoint:
     resolution = {"device": facts["device"], "level": facts["level"], "warm": facts["level"] > facts["lowest"]}
     iteration = {"operator": operator, "parts": parts, "stop": stop}
     return Checkpoint(
-        {"history": history, "final": facts["level"] >= 0, "resolution": resolution, "iteration": iteration}, arrays
+        {
+            "rigour": RIGOUR,
+            "strict": False,
+            "history": history,
+            "final": facts["level"] >= 0,
+            "resolution": resolution,
+            "iteration": iteration,
+        },
+        arrays,
     )
 
 
@@ -77,6 +95,16 @@ def _of_trie(saved: Checkpoint) -> Checkpoint:
     layers = {"values": np.array([arrays["table"]] * 2), "margins": np.array([arrays["margins"]] * 2)}
     tables = layers | {name: arrays[name] for name in ("policy", "links", "surcharge")}
     operator = {"margins_active": bool((arrays["margins"] > DOUBLE_SLACK).any())}
-    history = [([size], values) for size, values in facts["history"]]
+    history = [{"shape": [size], "values": values} for size, values in facts["history"]]
     iteration = {"operator": operator, "parts": {}, "stop": None}
-    return Checkpoint({"history": history, "final": facts["last"], "resolution": {}, "iteration": iteration}, tables)
+    return Checkpoint(
+        {
+            "rigour": RIGOUR,
+            "strict": False,
+            "history": history,
+            "final": facts["last"],
+            "resolution": {},
+            "iteration": iteration,
+        },
+        tables,
+    )

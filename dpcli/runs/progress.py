@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from dpcli.iterate.solution import Snapshot
+from dpcli.iterate.method import Snapshot
 from dpcli.methods.driver import Result
 from dpcli.runs.solving import Watch
 

@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dpcli.audit.solution import Solution
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
-from dpcli.iterate.solution import Solution
+from dpcli.iterate.saved import unsealed
 from dpcli.methods.driver import HISTORY_COLUMNS
 from dpcli.methods.registry import solution_class
+from dpcli.model.rigour import Rigour
 from dpcli.model.step import Model
 from dpcli.runs import migration
 from dpcli.runs.identity import differences, fingerprint
@@ -94,12 +96,12 @@ class Run:
 
         if not self.has_solution:
             raise BadInput(Fault(self.summary["run"], None, f"this run ended as {self.status}, and holds no policy"))
-        model, saved = self.model, self.summary["solution"]
+        problem, saved = self.problem, self.summary["solution"]
         try:
-            settings = saved["settings"]
             if self.summary["format"] == 1:
-                settings = migration.solution_settings(saved["kind"], settings, len(model.problem.states))
-            return solution_class(saved["kind"]).load(model, self.folder, settings)
+                saved = migration.solution(saved, len(problem.states))
+            model = Model(problem, Rigour(**unsealed(saved["rigour"])))
+            return solution_class(saved["kind"]).load(model, self.folder, saved["settings"])
         except BadInput:
             raise
         except (OSError, ValueError, LookupError, TypeError, EOFError, BadZipFile) as error:

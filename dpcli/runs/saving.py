@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from dpcli import __version__
-from dpcli.methods.assessment import Assessment
+from dpcli.audit.assessment import Assessment
+from dpcli.iterate.saved import sealed
 from dpcli.methods.driver import HISTORY_COLUMNS, Result
 from dpcli.runs.checkpoint import Checkpointer
 from dpcli.runs.folders import CHECKPOINT, REPORT, Claim
@@ -36,7 +37,11 @@ def save_run(
         save_problem(problem, staging)
         rows = (f"{int(n)},{t:.6g},{int(size)},{float(r)!r},{float(e)!r}" for n, t, size, r, e in result.history)
         (staging / HISTORY).write_text("\n".join([",".join(HISTORY_COLUMNS), *rows, ""]), encoding="utf-8")
-        stored = {"kind": solution.kind, "settings": solution.save(staging)} if solution else None
+        stored = solution and {
+            "kind": solution.kind,
+            "settings": solution.save(staging),
+            "rigour": sealed(vars(solution.model.rigour)),
+        }
         if result.status == "limit":
             keeper.save(staging / CHECKPOINT)
         summary: dict[str, Any] = _summary(result, str(claim.shown), facts) | {"solution": stored}
@@ -69,7 +74,7 @@ def save_run(
 
 def _summary(result: Result, folder: str, facts: dict[str, Any]) -> dict[str, Any]:
     problem, found = result.problem, result.assessment
-    episodes = len(found.episodes.cost) // len(problem.starts) if found and len(problem.starts) else 1
+    episodes = len(found.episodes.cost) // len(found.value) if found else 1
     head = {"status": result.status, "run": folder, "name": problem.name}
     tail = {"simulation": {"seed": problem.options.seed, "episodes": episodes}, "format": FORMAT, "dp": __version__}
     return plain(head | {"objective": problem.objective} | result.summary() | tail | facts)

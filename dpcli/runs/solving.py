@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from dpcli.iterate.solution import Context, Snapshot
+from dpcli.iterate.method import Context, Snapshot
 from dpcli.methods import driver
 from dpcli.runs.checkpoint import Checkpointer, find_checkpoint, read_checkpoint
 from dpcli.runs.folders import CHECKPOINT, OUTPUTS, Claim, claim_folder, claim_next, numbered, refusal

@@ -23,11 +23,14 @@ from dpcli.simulate.plant import (
     WEIGHT,
     Plant,
 )
+from dpcli.spec.problem import Problem
 
 Controller = Callable[[Array, int], Array]
 """States (one row a state variable) and the step to actions (one row an action). It may reuse the array it returns."""
 Enough = Callable[[int, Array, Array, Array], bool]
 """The steps taken, the states, the costs so far and the discounts on what is left, to whether to cut all runs there."""
+Visit = Callable[[int, int, Array, Array, Array], None]
+"""Takes the steps so far, the clock, the states, the actions, and each run's discount or, once it has ended, 0."""
 
 ENDINGS = ("steps", "stop", "violation", "horizon", "settled")
 
@@ -74,6 +77,11 @@ def expected_steps(model: Model) -> int:
     return problem.horizon or AVERAGED_STEPS
 
 
+def warm_up_steps(problem: Problem) -> int:
+    """Left out of a long-run average: whole periods, and a fifth of the run."""
+    return -(-AVERAGED_STEPS // (5 * (problem.period or 1))) * (problem.period or 1)
+
+
 def roll_out(
     model: Model,
     controller: Controller,
@@ -87,17 +95,18 @@ def roll_out(
     record: bool = False,
     threads: int | None = None,
     enough: Enough | None = None,
+    visit: Visit | None = None,
 ) -> Episodes:
     """`episodes` runs from each column of `starts`, start by start. Every start meets the same draws, which depend only
     on `seed` and `episodes`. `history` (one row a step) replays the problem's own noises. With `steps` a run takes
     that many unless it ends first; without, one that has no end is cut when it has settled, or when
-    `enough` says so."""
+    `enough` says so. `visit` sees every step before it is taken."""
     problem, average = model.problem, model.problem.criterion == "average"
     plant = Plant(model, np.repeat(np.asarray(starts, float), episodes, axis=1), history is not None, threads)
     states, ledger, generator = plant.states, plant.ledger, np.random.default_rng(seed) if model.noises else None
     limits = [steps, None if history is None else len(history), problem.horizon and problem.horizon - first_step]
     stated = min((limit for limit in limits if limit is not None), default=None)
-    cycles = -(-AVERAGED_STEPS // (5 * (problem.period or 1))) * (problem.period or 1)
+    cycles = warm_up_steps(problem)
     limit = stated if stated is not None else 5 * cycles if average else MOST_STEPS
     settling = _Settling(model, states, enough) if stated is None and not average else None
     log: list[tuple[Array, ...]] = []
@@ -114,6 +123,8 @@ def roll_out(
             plant.actions[:, live] = controller(states.compress(live, axis=1), step)
         else:
             plant.actions[:] = controller(states, step)
+        if visit:
+            visit(taken, step, states, plant.actions, ledger[WEIGHT] * (ledger[ENDED] == RUNNING))
         if generator:
             plant.draws.reshape(len(model.noises), -1, episodes)[:] = random_draws(model, generator, episodes)[:, None]
         if history is not None:
@@ -161,7 +172,7 @@ class _Settling:
         self._spans = np.array([[max(state.high - state.low, 1e-300)] for state in model.problem.states])
         self._circles = np.array([[state.wraps] for state in model.problem.states])
         self._endless = not model.problem.stops
-        self._still_since = np.zeros(states.shape[1])
+        self._still_since, self._still_at = np.zeros(states.shape[1]), states.copy()
         self._rate = np.full(states.shape[1], np.nan)
         self._open_window(0, states, np.array([[0.0], [1.0]]))
 
@@ -170,15 +181,18 @@ class _Settling:
         self._anchor, self._reach = states.copy(), np.zeros_like(states)
         self._cost, self._weight = ledger[COST].copy(), ledger[WEIGHT].copy()
 
+    def _distances(self, states: Array, origin: Array) -> Array:
+        away = np.abs(states - origin) / self._spans
+        return np.where(self._circles, np.minimum(away, 1 - away), away)
+
     def goes_on(self, taken: int, states: Array, ledger: Array) -> bool:
         if not self._random and taken % 4 == 0:
-            away = np.abs(states - self._anchor) / self._spans
-            np.maximum(self._reach, np.where(self._circles, np.minimum(away, 1 - away), away), out=self._reach)
+            np.maximum(self._reach, self._distances(states, self._anchor), out=self._reach)
         if taken < self._closes:
             return True
         settled = ledger[WEIGHT] < NEGLIGIBLE
         if not self._random:
-            settled |= self._at_rest(taken, ledger)
+            settled |= self._at_rest(taken, states, ledger)
         elif self._endless and taken >= AVERAGED_STEPS:
             settled |= ledger[WEIGHT] == 1
         ledger[ENDED, settled & (ledger[ENDED] == RUNNING)] = SETTLED
@@ -188,9 +202,14 @@ class _Settling:
             return False
         return bool(running.any())
 
-    def _at_rest(self, taken: int, ledger: Array) -> Array:
+    def _at_rest(self, taken: int, states: Array, ledger: Array) -> Array:
         reach, spent = self._reach.max(axis=0), ledger[COST] - self._cost
-        self._still_since = np.where(reach < 0.02, self._still_since, taken)
+        wandered = self._distances(states, self._still_at).max(axis=0)  # a slow drift adds up over the windows
+        still = np.maximum(reach, wandered) < 0.02
+        self._still_since, self._still_at = (
+            np.where(still, self._still_since, taken),
+            np.where(still, self._still_at, states),
+        )
         with np.errstate(all="ignore"):
             rate = spent / (self._weight - ledger[WEIGHT])
             tail = np.where(self._weight > ledger[WEIGHT], rate * ledger[WEIGHT], 0)

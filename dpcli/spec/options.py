@@ -7,8 +7,9 @@ from dpcli.expr.graph import Node
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.spec import limits
 from dpcli.spec.definitions import ACTION, STATE
+from dpcli.spec.errors import BadInput
 from dpcli.spec.faults import Refusal
-from dpcli.spec.problem import Options
+from dpcli.spec.problem import Options, Problem
 from dpcli.spec.schema import Solver
 from dpcli.spec.scope import CLOCK, Scope
 
@@ -105,3 +106,26 @@ def _initial_policy(raw: Any, key: str, scope: Scope) -> dict[str, Node]:
             raise Refusal(f"{key}.{name}", f"{shown(name)} is not an action{did_you_mean(name, actions)}")
     allowed = scope.named(STATE).union(CLOCK)
     return {name: scope.expression(raw.get(name), f"{key}.{name}", allowed) for name in actions}
+
+
+def idle_options(problem: Problem) -> dict[str, str]:
+    """The stated options that do nothing for this problem and method, each with a message that says so."""
+    method, reasons = problem.options.method, dict[str, str]()
+    if problem.is_random:
+        reasons["schedule"] = "under noise"
+    else:
+        reasons |= dict.fromkeys(("expectation", "samples"), "with no noise")
+    if problem.horizon:
+        idle = ("tolerance", "schedule", "initial_value", "initial_policy", "proposal", "polish")
+        reasons |= dict.fromkeys(idle, "with a horizon")
+    if method == "lqr":
+        reasons |= dict.fromkeys(("tolerance", "precision", "max_sweeps", "max_seconds"), "under lqr")
+    if method == "random-states":
+        reasons["precision"] = "under random-states"
+    return {name: f"'{name}' does nothing {why}" for name, why in reasons.items() if problem.states_option(name)}
+
+
+def refuse_idle_options(problem: Problem) -> None:
+    if idle := idle_options(problem):
+        refusals = (problem.refuse(f"solver.{name}", f"{message}; remove it") for name, message in idle.items())
+        raise BadInput(*(fault for refusal in refusals for fault in refusal.faults))

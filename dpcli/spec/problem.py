@@ -224,6 +224,10 @@ class Problem:
     def is_random(self) -> bool:
         return bool(self.noises) or any(state.transition is not None for state in self.states)
 
+    def states_option(self, name: str) -> bool:
+        """Whether the `solver` section has it, even at its default."""
+        return (self.source.document.get("solver") or {}).get(name) not in (None, "auto")
+
     def refuse(self, key: str, message: str) -> BadInput:
         """An error at the line of a dotted `key`, or of the nearest key above it that the file has."""
         while key and key not in self.source.lines:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.audit.solution import NodeTables
 from dpcli.bellman.arguments import Ahead, Batch, Effort, Legs, Sweep
 from dpcli.expr.operations import Array
 from dpcli.grid.scheme import Settings
 from dpcli.grid.settings import traits_of
 from dpcli.iterate.operator import Change, Move
 from dpcli.iterate.scattered import ScatteredOperator
-from dpcli.iterate.solution import NodeTables
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.threads import run_shared
 from dpcli.model.circles import periods, shortest

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.audit.accuracy import watched_states
+from dpcli.audit.solution import NodeTables
+from dpcli.bellman.noise_rules import rule_name
 from dpcli.expr.graph import ZERO
 from dpcli.expr.operations import Array
 from dpcli.grid.calibration import Calibration
 from dpcli.grid.levels import growth
 from dpcli.grid.regulators import regulator_row, with_regulators
-from dpcli.iterate.accuracy import watched_states
 from dpcli.iterate.iteration import Iteration
+from dpcli.iterate.method import Context, Plan
 from dpcli.iterate.representation import Representation, Resolution
-from dpcli.iterate.solution import Context, NodeTables, Plan
 from dpcli.iterate.stopping import Stop
 from dpcli.iterate.traits import Recipe
 from dpcli.model.step import Model
@@ -57,7 +59,7 @@ class Tries(Representation[TrieOperator]):
             TrieScheme(segment, root, bool(self._equilibria)),
             1 if segment.length == "cell" else 2,
         )
-        context.device = "cpu"
+        self.is_stated, context.device = self._options.max_states is not None, "cpu"
 
     def plan(self) -> Plan:
         memory = self._cap * bytes_a_state(self.scheme.segment)
@@ -90,19 +92,11 @@ class Tries(Representation[TrieOperator]):
         return self._choices() | {"rounds": resolutions}
 
     def _choices(self) -> dict[str, Any]:
-        segment, rule = self.scheme.segment, self._settings.expectation.replace("auto", "quadrature")
+        segment, rule = self.scheme.segment, rule_name(self.scheme.segment.expectation)
         chosen = {"split": self._options.split, "max_states": self._cap}
         chosen |= {"interpolation": "simplex", "segment": "cell" if segment.length == "cell" else "1 step"}
         chosen |= {"expectation": f"{rule}, {segment.expectation.rows} outcomes"} if self.model.noises else {}
         return chosen | ({"near rest": "local model"} if self._equilibria else {})
-
-    def shortfall(self, operator: TrieOperator, error: float) -> str | None:
-        if self._options.max_states:
-            return None
-        return (
-            f"solver.accuracy is not met with {operator.size:,} states: the error may be {error:.3g}; "
-            "raise solver.max_states, or ask for less"
-        )
 
     def describe(self, operator: TrieOperator) -> dict[str, Any]:
         return {}

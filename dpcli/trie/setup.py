@@ -11,7 +11,7 @@ from dpcli.expr.interval import bounds
 from dpcli.grid.budget import size_text
 from dpcli.grid.devices import SURELY_FITS, Cpu
 from dpcli.grid.grid import Axis, Grid
-from dpcli.grid.scheme import Settings, expectation_for
+from dpcli.grid.scheme import Settings
 from dpcli.grid.settings import settings_for
 from dpcli.iterate.traits import Recipe
 from dpcli.model.step import Model
@@ -56,7 +56,7 @@ def trie_settings(model: Model) -> Settings:
 
 
 def segment_for(model: Model, settings: Settings) -> Segment:
-    expectation = expectation_for(model, settings, model.motion)
+    expectation = settings.expectation_of(model, model.motion)
     return Segment(
         model, model.motion, expectation, settings.length, may_idle=model.discount is ONE and not model.noises
     )

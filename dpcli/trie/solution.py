@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dpcli.audit.solution import Decision, IteratedSolution, NodeTables
 from dpcli.bellman.action_values import continuous_actions
 from dpcli.bellman.arguments import KEEP, Ahead, Effort, Reading
 from dpcli.bellman.point_backup import PointBackup
@@ -15,8 +16,7 @@ from dpcli.expr.operations import Array
 from dpcli.grid.calibration import Calibration
 from dpcli.grid.lookup import PolicyTable
 from dpcli.grid.settings import scan_points, scanned_plans
-from dpcli.iterate.saved import require_sealed, sealed
-from dpcli.iterate.solution import Decision, IteratedSolution, NodeTables
+from dpcli.iterate.saved import sealed, unsealed
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import Controller
@@ -44,6 +44,7 @@ class TrieSolution(IteratedSolution):
         self._ahead = Ahead(values=self.table, margins=None if self.feasible.all() else self.margins)
         tries = scanned_plans(self.model) + 15 * continuous_actions(self.model)
         self.look_ups = int(2 * tries * segment.expectation.rows * (1 if segment.length == "step" else 8))
+        self.q_cost = segment.expectation.rows
         self.segment_steps = cells.calibration.longest
         if self.segment_steps > 1:  # an action that is held for long can stall short of a goal
             self.look_aheads = 1.0, 0.0
@@ -64,6 +65,16 @@ class TrieSolution(IteratedSolution):
         if doubtful.any():  # only a backup can tell which side of the boundary these lie on
             values[doubtful > 0] = self._judge.costs(states[:, doubtful > 0])
         return values
+
+    def continuation(self, states: Array, step: int) -> Array:
+        return self._reader_of_any(states)[0]
+
+    @cached_property
+    def _reader_of_any(self) -> Reader:
+        return Reader(self.cells.kernel(read_values).bind(Ahead(values=self.table)), 2, self.threads)
+
+    def least_q(self, states: Array, step: int) -> Array:
+        return self._backup(Decision(look_ahead=0)).costs(states)
 
     def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
         return self._pricer.costs(states, actions)
@@ -114,7 +125,7 @@ class TrieSolution(IteratedSolution):
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
-        require_sealed(settings)
+        unsealed(settings)
         root, calibration = uniform_grid(model, settings["root"]), Calibration(**settings["calibration"])
         table = model.problem.sign * np.load(folder / "value.npy").astype(float)
         policy = np.load(folder / "policy.npy").astype(float)

@@ -16,7 +16,7 @@ import dpcli
 from dpcli.bellman.points import Out
 from dpcli.grid import budget
 from dpcli.grid.devices import Gpu
-from dpcli.iterate.solution import Context
+from dpcli.iterate.method import Context
 from dpcli.jit import gpu
 from dpcli.jit.memory import total
 from dpcli.jit.trace import F64, Target

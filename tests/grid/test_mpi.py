@@ -24,7 +24,7 @@ from dpcli.grid.devices import merged
 from dpcli.grid.levels import first_grid
 from dpcli.grid.mpi.layout import lay_out, reach_of
 from dpcli.grid.representation import Grids
-from dpcli.iterate.solution import Context
+from dpcli.iterate.method import Context
 from dpcli.iterate.traits import Recipe
 from dpcli.model.step import Model
 from dpcli.runs.folders import CHECKPOINT, WORK, is_in_use

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from solving import by_random_states, reloaded
 
-from dpcli.iterate.solution import Context
+from dpcli.iterate.method import Context
 from dpcli.local.neighbours import Neighbours
 from dpcli.methods import driver
 from dpcli.simulate.plant import SETTLED

@@ -7,7 +7,7 @@ from pytest import approx
 from solving import classics, solve, start
 
 import dpcli
-from dpcli.iterate.solution import Context
+from dpcli.iterate.method import Context
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import bounded, roll_out
 from dpcli.spec.load import load_problem

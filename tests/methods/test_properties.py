@@ -8,7 +8,7 @@ from oracle import RandomProblem
 from solving import solve, values
 
 import dpcli
-from dpcli.iterate.solution import Context
+from dpcli.iterate.method import Context
 
 PROBLEMS = {"plain": RandomProblem(21, (25, 24)), "noisy": RandomProblem(22, (9, 10, 8), noisy=True)}
 each_problem = pytest.mark.parametrize("name", PROBLEMS)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import dpcli
-from dpcli.iterate.solution import Context
+from dpcli.iterate.method import Context
 from dpcli.runs import progress
 from dpcli.runs.examples import examples
 from dpcli.runs.folders import CHECKPOINT, WORK, claim_folder, claim_next

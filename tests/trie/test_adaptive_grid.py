@@ -8,7 +8,7 @@ from folders import PROBLEMS
 import dpcli
 from dpcli.bellman.arguments import KEEP, Ahead, Legs
 from dpcli.bellman.point_backup import PointBackup
-from dpcli.iterate.solution import Context
+from dpcli.iterate.method import Context
 from dpcli.methods import driver
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import roll_out

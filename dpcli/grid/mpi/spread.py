@@ -28,6 +28,7 @@ from dpcli.grid.operator import GridOperator, Swept
 from dpcli.grid.scheme import Scheme, Settings
 from dpcli.iterate.operator import Row, Span
 from dpcli.jit.threads import deferred_interrupt
+from dpcli.model.rigour import Rigour
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import load_problem, save_problem
@@ -115,6 +116,7 @@ class Blueprint:
     """All that another rank needs to build its part. It reads no file of rank 0's."""
 
     files: dict[str, bytes]
+    rigour: Rigour
     settings: Settings
     first_points: list[Points | None]
     points: list[Points | None]
@@ -151,7 +153,9 @@ class Spread(Part):
             files = {f.relative_to(folder).as_posix(): f.read_bytes() for f in Path(folder).rglob("*") if f.is_file()}
         first_points, points = ([axis.points for axis in each.axes] for each in (scheme.grid, grid))
         machine = device.name, device.threads, device.target(scheme.settings.real).width, others_on_disk
-        blueprint = Blueprint(files, scheme.settings, first_points, points, calibration, *machine, layout)
+        blueprint = Blueprint(
+            files, scheme.model.rigour, scheme.settings, first_points, points, calibration, *machine, layout
+        )
         device.ranks.order("open", self._number, blueprint)
         _ALIVE[self._number] = self
         _together(device.ranks, lambda: Part.__init__(self, scheme, grid, calibration, device, scratch, layout))
@@ -285,14 +289,21 @@ _schemes: list[tuple[Any, Scheme]] = []
 
 
 def _build(plan: Blueprint, ranks: Ranks, stop: threading.Event) -> Part:
-    if not _schemes or _schemes[0][0] != (plan.files, plan.settings):  # the same scheme compiles nothing anew
+    if not _schemes or _schemes[0][0] != (
+        plan.files,
+        plan.rigour,
+        plan.settings,
+    ):  # the same scheme compiles nothing anew
         with TemporaryDirectory() as folder:
             for name, content in plan.files.items():
                 Path(folder, name).parent.mkdir(exist_ok=True)
                 Path(folder, name).write_bytes(content)
-            model = Model(load_problem(Path(folder, "problem.yaml")))
+            model = Model(load_problem(Path(folder, "problem.yaml")), plan.rigour)
         _schemes[:] = [
-            ((plan.files, plan.settings), Scheme(model, plan.settings, Grid.of(model.problem, plan.first_points)))
+            (
+                (plan.files, plan.rigour, plan.settings),
+                Scheme(model, plan.settings, Grid.of(model.problem, plan.first_points)),
+            )
         ]
     scheme, device = _schemes[0][1], (Gpu if plan.device == "gpu" else Cpu)(plan.threads, ranks)
     if device.target(plan.settings.real).width != plan.width:

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from dpcli.audit.solution import IteratedSolution
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
-from dpcli.iterate.solution import IteratedSolution
 from dpcli.model.numpy_step import action_limits, named
 from dpcli.model.step import Model
-from dpcli.simulate.plant import STOP, VIOLATION
+from dpcli.simulate.plant import STOP
 from dpcli.simulate.rollout import roll_out
 
 
@@ -40,21 +40,6 @@ def allowed_errors(model: Model, values: Array, typical: float) -> Array:
     sizes = np.abs(values[np.isfinite(values)])
     least = max(sizes.sum() / max(len(sizes), 1), 0.01 * typical)
     return model.problem.options.accuracy * np.maximum(np.abs(values), least)
-
-
-def real_gaps(solution: IteratedSolution, values: Array) -> Array:
-    """Between the starts' values and what the policy really costs from there, where a short simulation can tell. The
-    last step before a stop is left out, since no resolution settles it."""
-    model, gaps, feasible = solution.model, np.zeros(len(values)), np.isfinite(values)
-    # Under noise only a value that is held at its floor, where all coarse tables agree, is worth a simulation.
-    if not len(model.problem.starts) or (model.noises and (values > solution.floor).all()):
-        return gaps
-    count, starts = 16 if model.noises else 1, model.problem.starts.T[:, feasible]
-    runs = roll_out(model, solution.controller(), starts, episodes=count, threads=solution.threads)
-    a_step = np.abs(runs.cost) / np.maximum(runs.steps, 1) * (runs.ended == STOP)
-    each = np.maximum(np.abs(runs.cost - values[feasible].repeat(count)) - a_step, 0)
-    gaps[feasible] = np.where(runs.ended == VIOLATION, np.inf, each).reshape(-1, count).mean(axis=1)
-    return gaps
 
 
 def starts_arrive(solution: IteratedSolution) -> bool:

@@ -1,13 +1,13 @@
-"""What every method produces, and what it is given."""
+"""What every method produces."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -31,6 +31,11 @@ class Solution(ABC):
     """How many states it stores."""
     look_ups: int = 1
     """About how many table look-ups one decision of the default policy takes."""
+    q_cost = read_cost = 1
+    """The same for one Q, and for one `continuation`."""
+    is_exact = False
+    """Whether its Q is a closed form."""
+    threads: int | None = None
     remedy = "more states may help"
     """Where its value and its policy's real cost disagree."""
     can_be_infeasible = True
@@ -54,6 +59,18 @@ class Solution(ABC):
     @classmethod
     @abstractmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self: ...
+
+    def continuation(self, states: Array, step: int) -> Array:
+        """The value as a backup reads it: relative under `criterion: average`, and finite wherever that can be."""
+        return self.values(states, step)
+
+    def relative_q(self, states: Array, actions: Array, step: int) -> Array:
+        """One step, and then the `continuation`."""
+        return self.q_values(states, actions, step)
+
+    def typical_value(self, known: Array) -> float:
+        """The size of its values, of which some are `known`."""
+        return float(np.abs(known[np.isfinite(known)]).max(initial=0))
 
     def guess(self, states: Array) -> Array:
         """Values for another solve to start from."""
@@ -116,7 +133,6 @@ class IteratedSolution(Solution):
     """What iterating an operator gives: tables at some nodes, and a policy that backs up any state from them."""
 
     stored: NodeTables
-    threads: int | None
     decision = Decision()
     look_aheads: Sequence[float] = (1.0,)
     """Those worth trying, the default first."""
@@ -128,67 +144,16 @@ class IteratedSolution(Solution):
     floor = -math.inf
     """The value that readings are held above."""
 
+    @abstractmethod
+    def least_q(self, states: Array, step: int) -> Array:
+        """The `relative_q` of the action that its search finds for one step."""
+
+    def typical_value(self, known: Array) -> float:
+        return self.stored.typical_value()
+
     def decide_by(self, decision: Decision) -> None:
         self.decision = decision
 
     def stalls_at(self, states: Array) -> bool:
         """Whether, from one of these states, no action leads to a lower value."""
         return False
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    """All that a method needs to go on: plain JSON data and arrays."""
-
-    facts: dict[str, Any]
-    arrays: dict[str, Array]
-
-
-@dataclass
-class Context:
-    """How to run, as against what to solve. A method adds to `warnings` and records what it chose in `choices`."""
-
-    threads: int | None = None
-    device: str = "auto"
-    """A method that uses the GPU sets this to "gpu"; anything else is reported as "cpu"."""
-    warm_start: Solution | None = None
-    resume: Checkpoint | None = None
-    scratch: Path | None = None
-    """A folder for tables that are too large for memory."""
-    warnings: list[str] = field(default_factory=list)
-    choices: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """A method's state after one sweep. Its callables are valid only until the method is asked for the next."""
-
-    states: int
-    residual: float
-    """The largest change of a value in this sweep."""
-    solution: Callable[[], Solution]
-    done: float = 0.0
-    """The method's guess at the share of its work that is behind it."""
-    verdict: Literal["converged", "unbounded", "limit"] | None = None
-    """Set in the last snapshot."""
-    stopped_by: str | None = None
-    """With it, the name of the rule that ended the solve."""
-    error: float | None = None
-    """How far the table may be from the discretised problem's fixed point."""
-    discretisation_error: Array | None = None
-    """For each start, an estimate of how far its value is from the stated problem's."""
-    sampling_error: Array | None = None
-    checkpoint: Callable[[], Checkpoint] | None = None
-
-
-Method = Callable[[Model, Context], Generator[Snapshot, None, None]]
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What `dp check` tells before anything is allocated. A method's module has `plan(model)` and `solve`, a Method."""
-
-    states: int | None = None
-    memory_bytes: int | None = None
-    seconds: float | None = None
-    choices: dict[str, Any] = field(default_factory=dict)

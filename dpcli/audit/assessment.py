@@ -1,0 +1,139 @@
+"""How good a solution really is: its value at each start, what its policy incurs from there, and why they may be off.
+
+The errors of the expectation and of the search are measured at a sample of the states that the policy visits, and
+weighted by the discounted visits. What is left of the gap between value and real cost is the table's own.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dpcli.audit.accuracy import allowed_errors, watched_states
+from dpcli.audit.backup_errors import VISITS, BackupErrors
+from dpcli.audit.solution import Solution
+from dpcli.audit.visits import Visits
+from dpcli.audit.warnings import disagreement, path_warnings, unreachable_end
+from dpcli.expr.operations import Array
+from dpcli.model.step import Model
+from dpcli.model.stiffness import too_long_steps
+from dpcli.model.thinness import thin_regions
+from dpcli.simulate.plant import RUNNING, SETTLED, VIOLATION
+from dpcli.simulate.rollout import Episodes, expected_steps, roll_out
+
+LOOK_UP_BUDGET, FEWEST_EPISODES, MOST_EPISODES = 4e7, 64, 4096
+"""A plain mean takes the episodes that this many look-ups pay for. The residuals need only a share of them."""
+RESIDUAL_SHARE = 16
+PARTS = ("iteration", "resolution", "expectation", "search")
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """One entry, or column, a start. Costs are minimised costs."""
+
+    value: Array
+    action: Array
+    simulated: Array
+    simulated_error: Array | None
+    violation_rate: Array
+    allowed: Array
+    """The error that `solver.accuracy` allows."""
+    gap: Array
+    """Between value and real cost, less what the expectation and chance explain. Infinite where the path fails."""
+    expectation: Array
+    search: Array
+    elsewhere: tuple[str, ...]
+    """The parts that are off by more than `solver.accuracy` in one step at some state away from the paths."""
+    episodes: Episodes
+    """Without noise, these hold their paths."""
+    warnings: list[str]
+
+    @property
+    def status(self) -> str | None:
+        if np.isinf(self.value).any():
+            return "infeasible"
+        return "violated" if self.simulated_error is None and self.violation_rate.any() else None
+
+    def parts(self, model: Model, iteration: Any = 0.0, discretisation: Array | None = None) -> dict[str, Array]:
+        """With a method's own estimates of the first two. The gap is no less than they are together."""
+        own = (
+            np.zeros_like(self.gap)
+            if discretisation is None
+            else np.where(np.isfinite(discretisation), discretisation, 0)
+        )
+        iteration = np.full_like(own, iteration)
+        if model.problem.dimensions:
+            own = np.maximum(own, self.gap - iteration)
+        else:
+            iteration = np.maximum(iteration, self.gap)
+        return dict(zip(PARTS, (iteration, own, self.expectation, self.search), strict=True))
+
+
+def episode_count(solution: Solution, starts: int) -> int:
+    if not solution.model.noises:
+        return 1
+    affordable = LOOK_UP_BUDGET / (solution.look_ups * expected_steps(solution.model) * max(starts, 1))
+    return int(np.clip(affordable // 16 * 16, FEWEST_EPISODES, MOST_EPISODES))
+
+
+def assess(solution: Solution) -> Assessment:
+    """From the file's starts or, if it has none, from the `watched_states`."""
+    model, problem, random = solution.model, solution.model.problem, bool(solution.model.noises)
+    starts, controller, seed = watched_states(model), solution.controller(), problem.options.seed
+    plain, generator = episode_count(solution, starts.shape[1]), np.random.default_rng([seed, 1])
+    count = (
+        max(plain // (4 if model.can_fail else RESIDUAL_SHARE), 16 if plain == FEWEST_EPISODES else FEWEST_EPISODES)
+        if random
+        else 1
+    )
+    value, action = solution.values(starts).copy(), controller(starts, 0).copy()
+    allowed = allowed_errors(model, value, solution.typical_value(value))
+    visits = Visits(solution, len(value), count, max(2, VISITS // len(value)), generator)
+    runs = roll_out(
+        model, controller, starts, episodes=count, seed=seed, record=not random, threads=solution.threads, visit=visits
+    )
+    costs, cut = _real_costs(solution, runs, visits, starts, count)
+    simulated, chance = costs.mean(axis=1), costs.std(axis=1, ddof=int(random)) / np.sqrt(count)
+    with np.errstate(invalid="ignore"):
+        gap = np.maximum(np.abs(value - simulated) - 2 * chance, 0)
+    errors = BackupErrors(solution, visits.sample(), allowed, generator)
+    simulated, chance = simulated + errors.shift, np.hypot(chance, errors.chance)
+    ended = runs.ended.reshape(-1, count)
+    violation_rate, warnings = (ended == VIOLATION).mean(axis=1), path_warnings(model, runs, cut)
+    for i, start in enumerate(starts.T):
+        place, fails = problem.place(start), not random and violation_rate[i]
+        if np.isinf(value[i]) and not random and not fails and ended[i, 0] != RUNNING:
+            value[i], gap[i] = simulated[i], np.inf
+            allowed[i] = problem.options.accuracy * abs(value[i])
+            warnings.append(f"the table calls {place} infeasible, but its path is feasible: its value is that path's")
+        elif np.isinf(value[i]):
+            action[:, i], simulated[i], gap[i] = np.nan, np.inf, 0
+        elif fails:
+            simulated[i] = gap[i] = np.inf
+            warnings.append(f"the simulated path from {place} breaks a constraint at step {runs.steps[i]}")
+        else:
+            warnings += disagreement(solution, start, value[i], simulated[i], chance[i])
+    if (np.isinf(value) | np.isinf(simulated)).any():
+        warnings += unreachable_end(model)
+    if not len(problem.starts):  # these states are not the user's, so only the mechanisms are judged by them
+        gap[:], warnings = 0, thin_regions(model) + too_long_steps(model)
+    found = errors.expectation, errors.search, errors.elsewhere, runs, warnings
+    return Assessment(value, action, simulated, chance if random else None, violation_rate, allowed, gap, *found)
+
+
+def _real_costs(solution: Solution, runs: Episodes, visits: Visits, starts: Array, count: int) -> tuple[Array, bool]:
+    """By start and episode, and whether any was cut with all still to come. The table prices the rest of a run that
+    was cut short; but one that has spent nothing may be idling for ever by choice, and gets nothing."""
+    problem, running = solution.model.problem, runs.ended == RUNNING
+    costs = visits.residuals() if solution.model.noises else runs.cost
+    if problem.criterion != "total":
+        return costs.reshape(-1, count), False
+    cut = running & (runs.weight == 1)
+    idle = (runs.cost == 0) & (runs.weight == 1) & (running | (runs.ended == SETTLED)) & bool(problem.actions)
+    step = int(runs.steps.max()) % (problem.period or 1)
+    left = runs.weight * solution.values(runs.final, step) if (running | idle).any() else 0
+    if solution.model.noises:
+        costs = costs + solution.continuation(starts, 0).repeat(count) - np.where(idle, left, 0)
+    else:
+        costs = costs + np.where(running & ~idle, left, 0)
+    return np.nan_to_num(costs, posinf=np.inf).reshape(-1, count), bool(cut.any())

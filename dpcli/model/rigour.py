@@ -1,0 +1,21 @@
+"""How hard the backups of a model try. A solve raises the levels where its audit finds that they fall short."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rigour:
+    """Plain data, saved with the run, since its policy decides by it."""
+
+    outcomes: int = 0
+    """Above 0, continuous noise is summed on a lattice, with OUTCOME_GROWTH times the points for each level."""
+    search: int = 0
+    """Each level has SEARCH_GROWTH times the plans in a scan, and more rounds of the local optimizer."""
+    monotone: bool = False
+    """Whether values are read linearly between nodes. That is less exact than a cubic, but its backups contract."""
+    reads_expressions: bool = True
+    """Whether the search tries the switches in the expressions, listed noise is summed exactly beside sampled noise,
+    and `samples` counts a noise's nodes over all its pieces."""
+
+
+OUTCOME_GROWTH, SEARCH_GROWTH, ROUNDS_A_LEVEL = 4, 8, 3
