@@ -76,16 +76,20 @@ def episode_count(solution: Solution, starts: int) -> int:
     return int(np.clip(affordable // 16 * 16, FEWEST_EPISODES, MOST_EPISODES))
 
 
-def assess(solution: Solution) -> Assessment:
-    """From the file's starts or, if it has none, from the `watched_states`."""
+def _residual_episodes(solution: Solution, starts: int) -> int:
+    """Paths that break a constraint are counted one by one, and so need more."""
+    model, plain = solution.model, episode_count(solution, starts)
+    fewest = min(plain, 16) if plain <= FEWEST_EPISODES else FEWEST_EPISODES
+    return max(plain // (4 if model.can_fail else RESIDUAL_SHARE), fewest)
+
+
+def assess(solution: Solution, draws: tuple[int, int] | None = None) -> Assessment:
+    """From the file's starts or, if it has none, from the `watched_states`. `draws` are the seed and the episodes of
+    another assessment, whose noise this one is to meet."""
     model, problem, random = solution.model, solution.model.problem, bool(solution.model.noises)
-    starts, controller, seed = watched_states(model), solution.controller(), problem.options.seed
-    plain, generator = episode_count(solution, starts.shape[1]), np.random.default_rng([seed, 1])
-    count = (
-        max(plain // (4 if model.can_fail else RESIDUAL_SHARE), 16 if plain == FEWEST_EPISODES else FEWEST_EPISODES)
-        if random
-        else 1
-    )
+    starts, controller = watched_states(model), solution.controller()
+    seed, count = draws or (problem.options.seed, _residual_episodes(solution, starts.shape[1]))
+    generator = np.random.default_rng([seed, 1])
     value, action = solution.values(starts).copy(), controller(starts, 0).copy()
     allowed = allowed_errors(model, value, solution.typical_value(value))
     visits = Visits(solution, len(value), count, max(2, VISITS // len(value)), generator)
@@ -97,6 +101,8 @@ def assess(solution: Solution) -> Assessment:
     with np.errstate(invalid="ignore"):
         gap = np.maximum(np.abs(value - simulated) - 2 * chance, 0)
     errors = BackupErrors(solution, visits.sample(), allowed, generator)
+    # The optimum lies below the real cost. So if the value does too, a better search errs on the gap's other side.
+    gap = np.where(simulated > value, np.maximum(gap - errors.search, 0), gap)
     simulated, chance = simulated + errors.shift, np.hypot(chance, errors.chance)
     ended = runs.ended.reshape(-1, count)
     violation_rate, warnings = (ended == VIOLATION).mean(axis=1), path_warnings(model, runs, cut)

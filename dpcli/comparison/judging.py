@@ -4,12 +4,15 @@ import math
 from dataclasses import dataclass
 from typing import Any, Self
 
+from dpcli.audit.assessment import assess
 from dpcli.comparison.outcome import Check, Comparison, Entry
 from dpcli.expr.parse import shown
 from dpcli.runs.identity import differences
+from dpcli.runs.run import Run
 from dpcli.runs.summary import plain
 from dpcli.spec.errors import BadInput
 
+SIMULATED = ("simulated", "simulated_error", "violation_rate")
 ROUNDING = 1e-9
 """A difference below this share of a cost, or of 1, is none."""
 
@@ -68,21 +71,33 @@ def _share_draws(entries: list[Entry], warnings: list[str]) -> None:
     noisy = [entry for entry in entries if entry.summary["simulation"]["episodes"] > 1]
     for entry in noisy:
         setter = next((other for other in noisy if not other.run), noisy[0])
-        draws = setter.summary["simulation"]
-        if entry.summary["simulation"] == draws:
+        draws, is_mean = setter.summary["simulation"], _is_plain_mean(setter)
+        if entry.summary["simulation"] == draws and _is_plain_mean(entry) == is_mean:
             continue
         if not entry.run:
             warnings.append(f"{entry.label} and {setter.label} met different noise, so part of their gap is chance")
             continue
-        found = entry.run.simulate(seed=draws["seed"], episodes=draws["episodes"]).trajectories
+        found = _simulated_again(entry.run, draws["seed"], draws["episodes"], is_mean)
         starts = [
-            start
-            if start["simulated"] is None
-            else start
-            | {"simulated": new["cost"], "simulated_error": new["cost_error"], "violation_rate": new["violation_rate"]}
-            for start, new in zip(entry.summary["starts"], found, strict=True)
+            start if start["simulated"] is None else start | dict(zip(SIMULATED, new, strict=True))
+            for start, new in zip(entry.summary["starts"], found, strict=False)
         ]
         entry.summary = entry.summary | plain({"starts": starts, "simulation": draws})
+
+
+def _is_plain_mean(entry: Entry) -> bool:
+    """Whether its `simulated` is the mean over its episodes, and not taken from their Bellman residuals."""
+    return bool(entry.summary["format"] == 1)
+
+
+def _simulated_again(run: Run, seed: int, episodes: int, as_mean: bool) -> list[tuple[float, ...]]:
+    """SIMULATED, for each start."""
+    if as_mean:
+        means = run.simulate(seed=seed, episodes=episodes).trajectories
+        return [(each["cost"], each["cost_error"], each["violation_rate"]) for each in means]
+    found = assess(run.solution, (seed, episodes))
+    errors = 0 * found.simulated if found.simulated_error is None else found.simulated_error
+    return list(zip(run.problem.sign * found.simulated + 0.0, errors, found.violation_rate, strict=True))
 
 
 def _costs(summary: dict[str, Any]) -> list[float]:

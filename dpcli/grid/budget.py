@@ -27,7 +27,7 @@ COPIES_ON_DISK = 3
 GPU_NODES, GPU_SECONDS = 200_000, 3.0
 """Fewer nodes do not fill a GPU, and a shorter solve is over before CuPy has started."""
 
-MOST_ALONG_AN_AXIS = (40_000, 1100, 400)
+MOST_ALONG_AN_AXIS = (300_000, 1100, 400)
 """With one, two or more continuous states."""
 
 

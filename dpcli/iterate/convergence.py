@@ -46,6 +46,8 @@ class Progress:
     """On average over the nodes, and at the starts."""
     rounding: float = 0.0
     starts_are_still: bool = False
+    start_error: float = math.inf
+    """The part of `mean_error` that bears on the starts."""
 
 
 def _scale_of(starts: Array, sample: Array) -> tuple[float, float]:
@@ -117,21 +119,24 @@ class ErrorMeter:
             time_constant = min(time_constant, 1 / (1 - discount))
         else:
             state.error = size * time_constant if size > 4 * rounding else size
-        mean_error = state.error if spans else self._mean_error(past, time_constant)
+        mean_error, start_error = (state.error,) * 2 if spans else self._mean_error(past, time_constant, largest)
         still = past is not None and size <= 4 * rounding and np.allclose(starts, past[2:], 1000 * traits.epsilon, 0)
         target = self._tolerance.target(state.scale)
-        progress = Progress(sweep, change, starts, state.scale, size, state.error, target, mean_error, rounding, still)
+        progress = Progress(
+            sweep, change, starts, state.scale, size, state.error, target, mean_error, rounding, still, start_error
+        )
         self._advance(progress)
         return progress
 
-    def _mean_error(self, past: list[float] | None, time_constant: float) -> float:
+    def _mean_error(self, past: list[float] | None, time_constant: float, largest: float) -> tuple[float, float]:
         (sweep, mean, *starts), tolerance = self.state.recent[-1], self._tolerance
         if not past or sweep < tolerance.least_sweeps:
-            return math.inf
+            return math.inf, math.inf
         at_starts = np.abs(np.subtract(starts, past[2:])).max(initial=0) / (sweep - past[0])
         if tolerance.least_sweeps and (tolerance.mean_share or 0) > 0.01:  # a slow tail hardly counts against so much
             time_constant = min(time_constant, 2 * tolerance.least_sweeps)
-        return max(mean, at_starts) * max(time_constant, tolerance.least_sweeps)
+        sweeps, share = max(time_constant, tolerance.least_sweeps), min(max(map(abs, starts)) / (largest or 1), 1)
+        return max(mean, at_starts) * sweeps, max(share * mean, at_starts) * sweeps
 
     def _time_constant(self) -> float:
         """1 / (1 - r), by the slower half of the recent improvements: one quick fall, as after extrapolating, says

@@ -43,6 +43,7 @@ REDRAWS, STUDENT_95 = 5, 2.776
 COLLECTED_NODES = 3_000_000
 """From this size on, a coarser resolution's tables are worth a pass of the garbage collector."""
 
+RIGOROUS = ("expectation", "search")
 SECONDS_A_Q = 8e-9
 MOST_LEVEL = 7
 CHEAP_SECONDS = 0.15
@@ -271,6 +272,9 @@ class Refinement:
 
         choose_policy(solution)
         assessment, record = assess(solution), replace(record, audited=True)
+        if representation.averages_over_nodes:
+            errors, rest = np.maximum(errors, assessment.expectation), set(assessment.elsewhere) - {"expectation"}
+            assessment = replace(assessment, expectation=np.zeros_like(errors), elsewhere=tuple(rest))
         parts = assessment.parts(model, iteration.error_left, errors)
         counts = not representation.is_stated or model.problem.states_option("accuracy")
         shares = shares_of_allowed(parts, assessment.allowed, counts)
@@ -306,13 +310,16 @@ class Refinement:
     def _plan_spending(self, shares: dict[str, float], coarse: bool, assessment: Assessment, record: Record) -> bool:
         """`shares` are of the allowed error, the largest first."""
         budget, needed = patience(self._model), sum(shares.values()) > 1
-        for part, share in shares.items():
-            if needed and share > WORTH_SHRINKING and self._plan_shrinking(part, budget, record):
+        # A higher rigour begins again, so a part that fits by itself waits for those that need not.
+        for part in sorted(shares, key=lambda part: part in RIGOROUS and shares[part] < 1) if needed else ():
+            if shares[part] > WORTH_SHRINKING and self._plan_shrinking(part, budget, record):
                 return True
+            if shares[part] > 1 and not any(shares[other] > 1 for other in shares if other != part):
+                break  # the accuracy is out of reach, and the other parts are not why
         traits = self._iteration.operator.traits
         decisions = assessment.episodes.steps.sum() * traits.plans * traits.outcomes
         cheap = CHEAP_SECONDS - SECONDS_A_Q * decisions  # the audit would have to be made again
-        for part in ("expectation", "search"):
+        for part in RIGOROUS:
             wanted = shares[part] > WORTH_SHRINKING or part in assessment.elsewhere
             if wanted and self._plan_shrinking(part, cheap, record):
                 return True

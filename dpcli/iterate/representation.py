@@ -39,6 +39,8 @@ class Representation(ABC, Generic[AnOperator]):
 
     order = 1
     """At best, its error falls as this power of the cells' width."""
+    averages_over_nodes = False
+    """Whether an expectation is a sum over the nodes, so that its error is one of resolution."""
     least_ratio = 1.0
     """Of the cells' widths at two resolutions that are compared to estimate the error."""
     adapts = True

@@ -57,7 +57,7 @@ class MeanWithinTolerance(Rule):
     def check(self, progress: Progress) -> Stop | None:
         if progress.mean_error > self.share * progress.scale:
             return None
-        return Stop("mean-error", error=min(progress.mean_error, progress.error))
+        return Stop("mean-error", error=min(progress.start_error, progress.mean_error, progress.error))
 
 
 @dataclass

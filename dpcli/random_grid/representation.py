@@ -55,6 +55,7 @@ def _sizes(model: Model) -> list[int]:
 
 class RandomGrids(Representation[RandomGridOperator]):
     order = 2
+    averages_over_nodes = True
 
     def __init__(self, model: Model, context: Context) -> None:
         _refuse_unsuitable(model)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dpcli.audit.assessment import FEWEST_EPISODES, episode_count
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
 from dpcli.model.step import Model
@@ -205,7 +206,7 @@ def _controller(run: Run, request: Request) -> Controller:
 def _episode_count(run: Run, model: Model, request: Request, starts: int, warnings: list[str]) -> int:
     if request.episodes is None:
         many = model.noises and request.noise is None and not request.record
-        return max(run.summary["simulation"]["episodes"], 64) if many else 1
+        return max(episode_count(run.solution, starts), FEWEST_EPISODES) if many else 1
     count = whole("episodes", request.episodes, 1, max(1, MOST_EPISODES // starts))
     drawn = len(model.noises) - (0 if request.noise is None else len(model.problem.noises))
     if count > 1 and not drawn:

@@ -49,7 +49,7 @@ def one_draw(cost, **noise):
 def test_the_mean_of_one_draw(cost, noise, mean, within):
     found = start(solve(one_draw(cost, w=noise)))
     assert found["value"] == approx(mean, rel=within)
-    assert found["simulated"] == approx(mean, abs=4.5 * found["simulated_error"])
+    assert found["simulated"] == approx(mean, abs=4.5 * found["simulated_error"] + 1e-12 * mean)
 
 
 def test_noises_are_independent():
@@ -66,7 +66,8 @@ def test_two_noises_in_one_comparison():
 def test_many_noises():
     names = "abcdfghi"
     found = start(solve(one_draw(f"({' + '.join(names)})^2", **dict.fromkeys(names, NORMAL))))
-    assert found["value"] == approx(2.4**2 + 2, abs=max(3 * found.get("sampling_error", 0), 1e-6))
+    assert found["value"] == approx(2.4**2 + 2, abs=2 * found["error_estimate"])
+    assert found["error_estimate"] < 0.01 * found["value"]
 
 
 def test_a_rare_failure_drawn_from_a_uniform_noise():

@@ -47,7 +47,7 @@ def test_less_reward_is_a_regression_on_shared_draws(dp):
     solve("coins", "c", parameters__p=0.4)
     first, second = dp("compare a b --max-regression 0 --json").json["runs"]
     assert first["starts"][0]["simulated"] == second["starts"][0]["simulated"]
-    assert second["starts"][0]["simulated"] != other_seed.summary["starts"][0]["simulated"]
+    assert second["simulation"] == first["simulation"] != other_seed.summary["simulation"]
     assert dp("compare a c --max-regression 10%").code == 1
     assert dp("compare c a --max-regression 0").code == 0
     shutil.copy("b/summary.json", "committed.json")

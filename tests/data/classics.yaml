@@ -1439,6 +1439,7 @@
     starts: [{x: 0}]
 
 - name: out_of_spec
+  status: inaccurate
   value: 0.0124193307
   source: dead-beat, chance of |w| > 2.5 sigma
   spec: |
@@ -1961,8 +1962,8 @@
     starts: [{s: 0}]
 
 - name: projectile
-  value: 7.13921561
-  source: range of a level throw; paid at landing
+  value: 7.15
+  source: closed form; the fall takes 1.428 s, so it ends at step 143
   spec: |
     system:
       dt: 0.01

@@ -167,7 +167,7 @@ def test_lqr_exports_its_gains(tmp_path, horizon):
     assert facts["policy"] == "gains" and facts["bytes"] < 4000
     step = 4 if horizon else 0
     assert controller_in(facts, run)(states, step) == pytest.approx(run.controller()(states, step), abs=1e-5)
-    assert facts["simulated"] == pytest.approx(run.summary["starts"][0]["simulated"], rel=1e-5)
+    assert facts["simulated"] == pytest.approx(run.simulate().trajectories[0]["cost"], rel=1e-5)
     export(run, "npz", tmp_path / "lqg.npz")
     saved = np.load(tmp_path / "lqg.npz")
     corner = saved["value"][0] if horizon else saved["value"]

@@ -42,7 +42,7 @@ CASES = {
     "shared expectation": ("inventory", {}, {}),
     "random actions": ("pendulum", SMALL, {"method": "random-actions", "precision": "single"}),
     "quadrature": (NOISY, {}, {"method": "value-iteration", "interpolation": "simplex"}),
-    "monte carlo": (NOISY, {}, {"method": "monte-carlo", "samples": 8, "interpolation": "nearest"}),
+    "monte carlo": (NOISY, {}, {"method": "monte-carlo", "samples": 8, "accuracy": 0.2, "interpolation": "nearest"}),
 }
 SLOW_CASES = {
     "sigma points": (NOISY, {}, {"expectation": "gaussian", "interpolation": "cubic", "initial_value": "x^2"}),
@@ -72,7 +72,8 @@ def cupy(request):
 def test_the_gpu_gets_the_cpu_s_answer(cupy, case):
     spec, changes, options = (CASES | SLOW_CASES)[case]
     there = solve(spec, changes, context=Context(1, "gpu"), **options)
-    here = solve(spec, changes, context=Context(1, "cpu"), schedule="synchronous", **options)
+    in_place = not (there.problem.is_random or there.problem.horizon)
+    here = solve(spec, changes, context=Context(1, "cpu"), schedule="synchronous" if in_place else None, **options)
     assert (there.device, here.device) == ("gpu", "cpu")
     assert type(there.solution.stored.values) is np.ndarray
     within = 0.02 if options.get("precision") == "single" else 1e-4

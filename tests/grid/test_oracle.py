@@ -11,7 +11,8 @@ slow = pytest.mark.slow
 
 def agrees(problem, *, interpolation="multilinear", segment=1, tolerance=1e-7, **solver):
     expected = problem.values(interpolation=interpolation, segment=segment)
-    result = solve(problem.file(interpolation=interpolation, segment=segment, tolerance=tolerance, **solver))
+    file = problem.file(interpolation=interpolation, segment=segment, **solver)
+    result = solve(file, tolerance=None if file.get("horizon") else tolerance)
     for step, layer in enumerate(expected):
         np.testing.assert_allclose(values(result, problem.nodes, step), layer, rtol=0, atol=tolerance)
     return result

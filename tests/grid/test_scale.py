@@ -189,7 +189,7 @@ def press_ctrl_c_between_grids(monkeypatch):
 
 
 def press_ctrl_c_after_the_last_sweep(monkeypatch):
-    monkeypatch.setattr("dpcli.methods.driver.assess", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("dpcli.methods.driver._judge", lambda *_: signal.raise_signal(signal.SIGINT))
 
 
 def fill_the_disk_at_the_third_checkpoint(monkeypatch):

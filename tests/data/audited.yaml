@@ -1,0 +1,206 @@
+# Problems in which one source of error can hide. `value` and `action` are at the first start; `within` is relative.
+
+- name: rare_loss_among_many_noises
+  spec: |
+    system:
+      states: {s: {values: [0, 1]}}
+      actions: {a: {values: [0, 1]}}
+      noise: {fire: {values: [0, 1], probabilities: [0.999, 0.001]}, w0: {distribution: normal, std: 1}, w1: {distribution: normal, std: 1}, w2: {distribution: normal, std: 1}, w3: {distribution: normal, std: 1}, w4: {distribution: normal, std: 1}, w5: {distribution: normal, std: 1}, w6: {distribution: normal, std: 1}}
+      next: {s: s}
+    cost: {running: "a*5+(1-a)*10000*fire+0.01*(w0+w1+w2+w3+w4+w5+w6)"}
+    horizon: 1
+    starts: [{s: 0}]
+  value: 5.0
+  within: 0.01
+  action:
+    a: 1
+
+- name: steep_smooth_loss
+  spec: |
+    system:
+      states: {s: {values: [0, 1]}}
+      actions: {a: {values: [0,1]}}
+      noise: {w: {distribution: normal, std: 1}}
+      next: {s: s}
+    cost: {running: "a*7.7+(1-a)*10000/(1+exp(-10*(w-3.2)))"}
+    horizon: 1
+    starts: [{s: 0}]
+  value: 7.7
+  within: 0.01
+  action:
+    a: 1
+
+- name: narrow_bump_in_noise
+  spec: |
+    system:
+      states: {s: {values: [0, 1]}}
+      actions: {a: {values: [0,1]}}
+      noise: {w: {distribution: normal, std: 1}}
+      next: {s: s}
+    cost: {running: "a*3+(1-a)*100*exp(-((w-0.5)/0.1)^2)"}
+    horizon: 1
+    starts: [{s: 0}]
+  value: 3.0
+  within: 0.01
+  action:
+    a: 1
+
+- name: round_event_of_two_noises
+  spec: |
+    system:
+      states: {s: {values: [0, 1]}}
+      actions: {a: {values: [0]}}
+      noise: {w: {distribution: normal, std: 1}, v: {distribution: normal, std: 1}}
+      next: {s: s}
+    cost: {running: "10000*(hypot(w,v)>3.717)"}
+    horizon: 1
+    starts: [{s: 0}]
+  value: 9.99711
+  within: 0.01
+
+- name: price_at_a_threshold
+  spec: |
+    system:
+      states: {stock: {range: [0, 10], integer: true}}
+      actions: {price: {range: [0, 100]}}
+      noise: {wtp: {values: [25, 49, 80], probabilities: [0.44, 0.36, 0.2]}}
+      let: {sold: (price <= wtp) * (stock > 0)}
+      next: {stock: stock - sold}
+    reward: {running: price * sold}
+    horizon: 10
+    starts: [{stock: 10}]
+  value: 274.4
+  within: 0.01
+  action:
+    price: 49
+
+- name: bulk_discount
+  spec: |
+    system:
+      states: {s: {values: [0, 1]}}
+      actions: {q: {range: [0, 1000]}}
+      noise: {d: {values: [400, 410]}}
+      next: {s: s}
+    cost: {running: "q*(9 if q>=445 else 10) + 15*max(d-q,0)"}
+    horizon: 1
+    starts: [{s: 0}]
+  value: 4005.0
+  within: 0.01
+  action:
+    q: 445
+
+- name: many_local_minima
+  spec: |
+    system:
+      states: {s: {values: [0, 1]}}
+      actions: {a: {range: [-5, 5]}, b: {range: [-5, 5]}}
+      next: {s: s}
+    cost: {running: "21+(a-1.3)^2-10*cos(2*pi*(a-1.3))+(b+0.4)^2-10*cos(2*pi*(b+0.4))"}
+    horizon: 1
+    starts: [{s: 0}]
+  value: 1.0
+  within: 0.01
+
+- name: edge_pays_in_five_states
+  spec: |
+    system:
+      states: {a: {range: [-1, 1], edge: clip}, b: {range: [-1, 1], edge: clip}, c: {range: [-1, 1], edge: clip}, d: {range: [-1, 1], edge: clip}, e: {range: [-1, 1], edge: clip}}
+      actions: {u: {range: [-50, 50]}}
+      next: {a: u, b: 0.1*u, c: 0.5*c, d: 0.5*d, e: 0.5*e}
+    cost: {running: a^2 + 10*(b-1)^2 + 0.0001*u^2 + c^2+d^2+e^2}
+    discount: 0.9
+    starts: [{a: 0, b: 0, c: 0, d: 0, e: 0}]
+  value: 19.1
+  within: 0.01
+
+- name: dear_way_to_a_better_class
+  spec: |
+    system:
+      states: {s: {values: [0, 1]}}
+      actions: {a: {values: [0, 1]}}
+      next: {s: "max(s, a)"}
+    cost: {running: "(2 - s) + 1e7*a*(1-s)"}
+    criterion: average
+    starts: [{s: 0}]
+  value: 1.0
+  within: 0.01
+  action:
+    a: 1
+
+- name: two_recurrent_classes
+  spec: |
+    system:
+      states: {x: {range: [-2, 2]}}
+      actions: {u: {range: [-0.01, 0.01]}}
+      next: {x: x + 0.2*(x - x^3) + u}
+    cost: {running: "2 + sign(x) + u^2"}
+    criterion: average
+    starts: [{x: 1}, {x: -1}]
+  value: 3.0
+  within: 0.01
+
+- name: discount_near_one
+  spec: |
+    system:
+      states: {x: {range: [0, 1]}}
+      actions: {c: {range: [0, x]}}
+      next: {x: x - c}
+    reward: {running: sqrt(c)}
+    discount: 0.9999
+    starts: [{x: 1}]
+  value: 70.7124
+  within: 0.01
+
+- name: singular_end_on_adaptive_grid
+  spec: |
+    system:
+      states: {x: {range: [0, 1]}}
+      actions: {c: {range: [0, x]}}
+      next: {x: x - c}
+    reward: {running: log(c)}
+    discount: 0.9
+    solver: {method: adaptive-grid}
+    starts: [{x: 1}]
+  value: -32.5083
+  within: 0.01
+
+- name: knapsack_with_real_weights
+  spec: |
+    parameters: {w: [7.6502, 1.5017, 7.6039, 2.3161, 4.0012, 3.5339, 6.5307, 2.4286, 4.17, 1.0466, 3.1, 4.3695, 1.8474, 6.0653], v: [7.467, 1.569, 7.838, 2.284, 4.295, 3.627, 6.936, 2.352, 4.206, 0.983, 3.408, 4.145, 1.758, 5.548]}
+    system:
+      states: {room: {range: [0, 30]}}
+      actions: {take: {values: [0, 1]}}
+      next: {room: "room - take * w[step]"}
+    reward: {running: "take * v[step]"}
+    horizon: 14
+    starts: [{room: 30}]
+  value: 31.293
+  within: 0.001
+
+- name: quadrature_error_is_counted
+  spec: |
+    parameters:
+      mu: [3.0, 3.0, 3.4, 4.2, 4.8, 4.6, 4.0, 3.6, 3.4, 3.4, 3.2, 3.0]
+      price: [60, 58, 50, 40, 30, 28, 32, 38, 44, 50, 56, 62]
+      head: {at: [0, 100, 400], values: [40, 55, 70]}
+    system:
+      states:
+        v: {range: [0, 400], edge: clip}
+        month: {range: [0, 11], integer: true}
+      actions:
+        q: {range: [0, "min(90, v)"]}
+      noise:
+        z: {distribution: normal, mean: 0, std: 1}
+      let:
+        inflow: exp(mu[month] + 0.4 * z)
+      next:
+        v: v + inflow - q
+        month: (month + 1) % 12
+    reward:
+      running: 2.45 * price[month] * q * head(v)
+    criterion: average
+    grid: {v: 201}
+    starts:
+      - {v: 200, month: 0}
+  value: 403674
+  within: 0.01
