@@ -11,9 +11,9 @@ from dpcli.simulate.plant import STOP
 from dpcli.simulate.rollout import roll_out
 
 
-def error_scales(model: Model, values: Array, typical: float) -> Array:
+def error_scales(model: Model, values: Array, typical: float, spends: Array | bool = False) -> Array:
     """For each start: its own value, unless that is next to nothing. `typical` is the size of the table's values, which
-    wide ranges make huge, so it counts only where a start may well be worth 0."""
+    wide ranges make huge, so it counts only where a start may well be worth 0, which one that `spends` is not."""
     starts, sizes = model.problem.starts.T, np.where(np.isfinite(values), np.abs(values), 0)
     idle = named(model, starts, np.clip(0, *action_limits(model, starts))) | dict.fromkeys(model.noise_names, 0.0)
     cost, stopped = evaluate([model.motion.cost, model.stopped], idle)
@@ -21,7 +21,7 @@ def error_scales(model: Model, values: Array, typical: float) -> Array:
         (np.abs(cost) <= 1e-12 * typical) & (model.motion.cost.is_constant or not model.noises)
     )
     cancels = model.cost_range[0] < 0 < model.cost_range[1]
-    floors = np.where(may_be_free | cancels, 0.01, 1e-8) * typical
+    floors = np.where((may_be_free & np.logical_not(spends)) | cancels, 0.01, 1e-8) * typical
     return np.where(np.isfinite(values), np.maximum(sizes, np.maximum(floors, 0.01 * sizes.max())), np.inf)
 
 
@@ -33,10 +33,10 @@ def watched_states(model: Model) -> Array:
     return model.sampled_states[:, :16]
 
 
-def allowed_errors(model: Model, values: Array, typical: float) -> Array:
+def allowed_errors(model: Model, values: Array, typical: float, spends: Array | bool = False) -> Array:
     """At the watched states, which have these values. Any error is allowed at an infeasible one."""
     if len(model.problem.starts):
-        return model.problem.options.accuracy * error_scales(model, values, typical)
+        return model.problem.options.accuracy * error_scales(model, values, typical, spends)
     sizes = np.abs(values[np.isfinite(values)])
     least = max(sizes.sum() / max(len(sizes), 1), 0.01 * typical)
     return model.problem.options.accuracy * np.maximum(np.abs(values), least)

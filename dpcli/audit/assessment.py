@@ -91,11 +91,12 @@ def assess(solution: Solution, draws: tuple[int, int] | None = None) -> Assessme
     seed, count = draws or (problem.options.seed, _residual_episodes(solution, starts.shape[1]))
     generator = np.random.default_rng([seed, 1])
     value, action = solution.values(starts).copy(), controller(starts, 0).copy()
-    allowed = allowed_errors(model, value, solution.typical_value(value))
     visits = Visits(solution, len(value), count, max(2, VISITS // len(value)), generator)
     runs = roll_out(
         model, controller, starts, episodes=count, seed=seed, record=not random, threads=solution.threads, visit=visits
     )
+    spends = random & (runs.cost != 0).reshape(-1, count).any(axis=1)
+    allowed = allowed_errors(model, value, solution.typical_value(value), spends)
     costs, cut = _real_costs(solution, runs, visits, starts, count)
     simulated, chance = costs.mean(axis=1), costs.std(axis=1, ddof=int(random)) / np.sqrt(count)
     with np.errstate(invalid="ignore"):

@@ -94,8 +94,9 @@ class ErrorMeter:
         self.state.scale, self.state.small = _scale_of(starts, sample)
 
     def restart(self, time_constant: float = 0.0) -> None:
-        """After the values were moved by `time_constant` sweeps' worth of their change, earlier rates say nothing."""
-        self.state.recent, self.state.least_time_constant = [], max(self.state.least_time_constant, time_constant)
+        """After the values were moved by `time_constant` sweeps' worth of their change, earlier rates say nothing.
+        Nor does the time constant of an earlier policy."""
+        self.state.recent, self.state.least_time_constant = [], time_constant or self.state.least_time_constant
 
     def needs_more_than(self, sweeps: int) -> bool:
         """Whether the target looks more than `sweeps` away."""

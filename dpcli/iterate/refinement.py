@@ -207,10 +207,10 @@ class Refinement:
         return True
 
     def _plan_contraction(self) -> bool:
-        """Under a discount, backups that are monotone cannot stall."""
+        """Monotone backups cannot stall under a discount, nor make a gain out of an overshoot."""
         model, traits = self._model, self._iteration.operator.traits
         free = model.problem.options.interpolation == "auto" and model.problem.options.tolerance is None
-        able = free and traits.discount < 1 and not (traits.monotone or model.rigour.monotone)
+        able = free and not (traits.monotone or model.rigour.monotone)
         return able and self._plan_rigour(replace(model.rigour, monotone=True))
 
     def _seconds(self, growth: float) -> float:
@@ -247,6 +247,8 @@ class Refinement:
             if not ((resolution.coarse or not resolution.may_answer) and self._plan_finer(None)):
                 self._plan_tightening()
             return snapshot
+        if any(record.audited for record in self._history) and self._plan_contraction():  # a coarser table had settled
+            return snapshot
         if not (self._model.problem.dimensions and starts_arrive(self._solution_of(iteration))):
             return replace(snapshot, verdict="unbounded", stopped_by=stop.rule)
         if self._representation.adapts and self._plan_finer(None):
@@ -256,7 +258,8 @@ class Refinement:
 
     def _reviewed(self, snapshot: Snapshot, stop: Stop) -> Snapshot:
         representation, iteration, model = self._representation, self._iteration, self._model
-        if stop.outcome == "limit" and stop.rule == "stalled" and self._plan_contraction():
+        discounted = iteration.operator.traits.discount < 1
+        if stop.outcome == "limit" and stop.rule == "stalled" and discounted and self._plan_contraction():
             return snapshot
         solution = self._solution_of(iteration)
         values = solution.values(watched_states(model)).copy()

@@ -57,7 +57,8 @@ def region_of_attraction(local: LocalRegulator) -> Attraction:
         return real, q, np.linalg.norm(offsets, axis=1)
 
     real, q, r = spent(RADII[:, None, None] * along)
-    bends = np.maximum.accumulate((np.maximum(real - SPARE * q, 0) / r**6).max(axis=1)[::-1])[::-1]
+    with np.errstate(over="ignore"):
+        bends = np.maximum.accumulate((np.maximum(real - SPARE * q, 0) / r**6).max(axis=1)[::-1])[::-1]
     # Where the policy breaks down, the cost leaps beyond anything that the nearer rings foretell.
     holds = np.isfinite(bends) & (bends <= np.maximum(4 * bends[len(bends) // 2], q.mean(axis=1) / RADII**6))
     if not holds.any():
