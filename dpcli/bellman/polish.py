@@ -37,9 +37,12 @@ class Polisher:
                 (self.places, self.values, self.margins), (now, best.value, best.margin), strict=True
             ):
                 slot[0].set(value)
+            # Close beside a bound the cost may bend on the scale of the gap, as a root or a logarithm does.
+            gap = minimum(now - low, high - now)
+            near = select((gap > 0) & (gap < step), maximum(0.5 * gap, 1e-3 * step), step)
             # At a bound both probes go inward, so that there are still three distinct points.
-            self.places[1].set(clamp(select(now > low, now - step, now + 0.5 * step), low, high))
-            self.places[2].set(clamp(select(now < high, now + step, now - 0.5 * step), low, high))
+            self.places[1].set(clamp(select(now > low, now - near, now + 0.5 * step), low, high))
+            self.places[2].set(clamp(select(now < high, now + near, now - 0.5 * step), low, high))
             place.set(self.places[1].get())
         with branch(phase == 1):
             place.set(self.places[2].get())

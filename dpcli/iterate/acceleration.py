@@ -29,8 +29,8 @@ class Trend:
 
 
 class Aitken:
-    def __init__(self, layers: Layers, recipe: Recipe, tolerance: Tolerance) -> None:
-        self._layers, self._exact, self.state = layers, tolerance.mean_share is None, Trend()
+    def __init__(self, layers: Layers, recipe: Recipe) -> None:
+        self._layers, self.state = layers, Trend()
         traits = self._traits = layers.operator.traits
         able = traits.nodes <= MOST_NODES and not (traits.average or traits.must_not_overshoot)
         self._first_sweep = recipe.extrapolates_after if able else math.inf
@@ -45,9 +45,7 @@ class Aitken:
         else:
             probed, feasible = layers.read(layers.probes)
             moves = (probed - operator.read(EARLIER, layers.probes)) * feasible
-            if self._traits.shifts and feasible.any():  # what all values share is added at the end anyway
-                moves -= moves[feasible].mean() * feasible
-            gain = aitken_gain(moves, np.array(self.state.moves), self._traits.discount**EVERY, self._exact)
+            gain = aitken_gain(moves, np.array(self.state.moves), self._traits.discount**EVERY)
             self.state.moves = [] if gain else moves.tolist()
         if gain:
             operator.extrapolate(layers.present, EARLIER, gain)
@@ -55,16 +53,15 @@ class Aitken:
         return bool(gain)
 
 
-def aitken_gain(latest: Array, earlier: Array, most: float, exact: bool) -> float:
-    """r / (1 - r), or 0 where two moves show no ratio r. Where `most` does not keep r below 1, only an `exact` scheme
-    can tell a ratio very near 1 from a drift."""
+def aitken_gain(latest: Array, earlier: Array, most: float) -> float:
+    """r / (1 - r), or 0 where two moves show no ratio r. Where `most` does not keep r below 1, a ratio near 1 may be
+    a drift."""
     overlap = (latest * earlier).sum() if len(earlier) else 0
     alignment = overlap**2 / ((latest**2).sum() * (earlier**2).sum()) if overlap > 0 else 0
     if alignment < 0.998:
         return 0.0
     ratio = min(overlap / (earlier**2).sum(), most)
-    highest = 1 if most < 1 else 1 - 1e-6 if exact and alignment > 1 - 1e-9 else 0.97
-    return ratio / (1 - ratio) if 0.5 < ratio < highest else 0.0
+    return ratio / (1 - ratio) if most < 1 or ratio < 0.97 else 0.0
 
 
 @dataclass
@@ -93,7 +90,7 @@ class DriftTest:
 
     def overrules(self, stop: Stop, change: Change) -> bool:
         """Take the test's next step, if it has one, in place of this stop."""
-        if self.skipped or not (stop.drifts and self._can_multiply(stop)):
+        if self.skipped or not (stop.drifts and self._can_multiply()):
             return False
         sweeps = self._far_enough(change) if self.damping else 0.0
         if sweeps:
@@ -108,12 +105,9 @@ class DriftTest:
         dearest = max((abs(end) for end in traits.model.cost_range if math.isfinite(end)), default=0)
         return min(max(FAR_AHEAD, 100 * dearest / (drift or 1)), FARTHEST)
 
-    def _can_multiply(self, stop: Stop) -> bool:
-        """Whether the drift is free enough of noise, or else later sweeps are sure to undo the harm."""
+    def _can_multiply(self) -> bool:
+        """Whether the drift is free enough of noise."""
         traits, tolerance = self._layers.operator.traits, self._tolerance
         if traits.average or not traits.double:
             return traits.average
-        if tolerance.mean_share is None or (traits.is_exact(self._recipe) and tolerance.final):
-            return True
-        # Regulators hold the values from above, and the floor of a cubic reading holds them from below.
-        return stop.outcome == "unbounded" and tolerance.final and traits.regulated and not traits.monotone
+        return tolerance.mean_share is None or (traits.is_exact(self._recipe) and tolerance.final)

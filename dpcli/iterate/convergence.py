@@ -54,11 +54,10 @@ def _scale_of(starts: Array, sample: Array) -> tuple[float, float]:
     """The smaller of the values' size and their spread, which a constant in the cost leaves alone; and a size that
     nine in ten of the values exceed."""
     sizes = np.sort(np.abs(sample)) if len(sample) else np.zeros(1)
-    # A penalty or a singular end can make some values dwarf all that matter.
-    typical = float(min(sizes.mean(), 100 * sizes[len(sizes) * 3 // 4] or math.inf))
+    typical = float(sizes.mean())
     spread = 4 * float(np.abs(sample - sample.mean()).mean()) if len(sample) else 0.0
     small = float(sizes[sizes > 0][np.count_nonzero(sizes) // 10]) if sizes[-1] > 0 else 0.0
-    scale = max(min(typical, np.abs(starts).max(initial=0) or typical), 1e-3 * small)
+    scale = min(typical, np.abs(starts).max(initial=0) or typical)
     return max(min(scale, spread), 1e-5 * scale), small
 
 
@@ -97,11 +96,6 @@ class ErrorMeter:
         """After the values were moved by `time_constant` sweeps' worth of their change, earlier rates say nothing.
         Nor does the time constant of an earlier policy."""
         self.state.recent, self.state.least_time_constant = [], time_constant or self.state.least_time_constant
-
-    def needs_more_than(self, sweeps: int) -> bool:
-        """Whether the target looks more than `sweeps` away."""
-        gap = self.error / (self._tolerance.target(self.scale) or 1e-300)
-        return self._time_constant() * math.log(max(gap, 1)) > sweeps
 
     def measure(self, sweep: int, change: Change, starts: Array, largest: float) -> Progress:
         """`largest` is the size of the largest value."""

@@ -19,12 +19,10 @@ FIRST_WINDOW = 64
 class Windows:
     since: int = 0
     closed: list[list[float]] = field(default_factory=list)
-    """At sweeps that double: the sweep, the mean change since the last, its ripple, and the starts' values."""
+    """At sweeps that double: the sweep, the mean change since the last, and the starts' values."""
     total: float = 0.0
     count: int = 0
-    last: float = 0.0
-    rise: float = 0.0
-    """With the three before it, of the changes in the open window: their sum, number, last and largest rise."""
+    """With `total`, of the changes in the open window."""
 
 
 @dataclass
@@ -45,11 +43,10 @@ class Stalled(Rule):
         state, traits = self.state, self.traits
         sweep = progress.sweep - state.since
         size = progress.size if traits.shifts or traits.average else progress.change.mean
-        state.rise = max(state.rise, size - state.last) if state.count else 0.0
-        state.total, state.count, state.last = state.total + size, state.count + 1, size
+        state.total, state.count = state.total + size, state.count + 1
         if sweep < (2 * state.closed[-1][0] if state.closed else FIRST_WINDOW):
             return None
-        window = [sweep, state.total / state.count, 8 * state.rise / state.count, *progress.starts.tolist()]
+        window = [sweep, state.total / state.count, *progress.starts.tolist()]
         self.state = Windows(state.since, [*state.closed, window])
         # Until a stop's value has had time to cross the nodes and come back, the rest drift whatever their future.
         if len(self.state.closed) < 4 or (traits.model.problem.stops and sweep < 2 * traits.diameter):
@@ -58,8 +55,8 @@ class Stalled(Rule):
 
     def _verdict(self, progress: Progress) -> Stop | None:
         traits, tolerance = self.traits, self.tolerance
-        sweeps, sizes, ripples, *starts = np.array(self.state.closed[-3:]).T
-        decline = (1 - (sizes[1:] + ripples[:-1]) / np.maximum(sizes[:-1], 1e-300)) / np.diff(sweeps)
+        sweeps, sizes, *starts = np.array(self.state.closed[-3:]).T
+        decline = (1 - sizes[1:] / np.maximum(sizes[:-1], 1e-300)) / np.diff(sweeps)
         if (
             decline > min(1e-3 / traits.nodes if tolerance.mean_share else 1e-9, 0.1 * (1 - traits.discount) or 1)
         ).any():
@@ -98,7 +95,7 @@ class NoNetDrift(Rule):
 
     Without a discount, a few nodes at the rim of the feasible set may never arrive, and cubic interpolation can circle
     around its fixed point at kinks. Both show in each node's net drift over a window of sweeps, a third of all so far:
-    the starts are still, no new nodes have begun to move, and the drift is confined to a few nodes or is small, no
+    the starts are still, and the drift is confined to a few nodes or is small, no
     longer shrinks and keeps changing direction. `sample` returns the values of some nodes, and which of them count.
     """
 
@@ -124,18 +121,13 @@ class NoNetDrift(Rule):
         allowed, count = (self.tolerance.mean_share or 10 * FINE) * progress.scale, len(values)
         if np.abs(drift[count:]).max(initial=0) > allowed / 4:
             return None
-        done = not counts.any() or self._is_done(drift[:count][counts], last[1, :count][counts], allowed, sweeps)
+        done = not counts.any() or self._is_done(drift[:count][counts], last[1, :count][counts], allowed)
         return Stop("no-net-drift") if done else None
 
-    def _is_done(self, drift: Array, earlier: Array, allowed: float, sweeps: int) -> bool:
+    def _is_done(self, drift: Array, earlier: Array, allowed: float) -> bool:
         size, before = np.abs(drift), np.abs(earlier)
         moving = size > allowed / 4
-        reached = (size > 4 * allowed) & (before < allowed / 20)  # by a change that is still crossing the nodes
-        if reached.sum() > 0.05 * moving.sum():
-            return False
-        typical = median(size)
         steady = moving.any() and (drift * earlier > 0)[moving].mean() > 0.8
         if moving.mean() > self.FEW:
-            return bool(not steady and size.mean() > 0.6 * before.mean() and typical <= 4 * allowed)
-        fading = typical <= 0.5 * median(before) or typical / sweeps / max(1 - self.discount, 1e-3) <= allowed
-        return bool(fading and (self.discount == 1 or not steady))  # under a discount a steady drift has an end
+            return bool(not steady and size.mean() > 0.6 * before.mean() and median(size) <= 4 * allowed)
+        return self.discount == 1 or not steady  # under a discount a steady drift has an end

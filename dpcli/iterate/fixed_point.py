@@ -74,7 +74,7 @@ class FixedPoint(Iteration):
         traits, recipe, model = self._traits, self._recipe, self.operator.model
         self.final, self.stop = tolerance.final, None
         self._schedule, self._meter = Schedule(traits, recipe, tolerance, warm), ErrorMeter(traits, tolerance)
-        self._aitken, self._drift = Aitken(self._layers, recipe, tolerance), DriftTest(self._layers, recipe, tolerance)
+        self._aitken, self._drift = Aitken(self._layers, recipe), DriftTest(self._layers, recipe, tolerance)
         self._rules = rules_for(
             traits,
             recipe,
@@ -127,11 +127,15 @@ class FixedPoint(Iteration):
     def solves_directly(self) -> bool:
         return self._krylov.worked
 
+    @property
+    def fails_to_contract(self) -> bool:
+        return self._traits.discount < 1 and self._krylov.insoluble
+
     def sweep(self) -> None:
         state, schedule, layers, options = self.state, self._schedule, self._layers, self._options()
         if schedule.begins_evaluating and not self.operator.is_mid_sweep:
             self._solve_for_policy(options)
-        effort = schedule.effort(self._feasible.is_settling and self.operator.margins_active)
+        effort = schedule.effort()
         change = layers.apply(effort, options)
         state.sweep, state.residual, state.middle = state.sweep + 1, change.residual, change.middle
         state.tries += self._traits.plans_tried(effort) * max(layers.period, 1)
@@ -145,7 +149,7 @@ class FixedPoint(Iteration):
         if self.stop and self._traits.shifts:  # MacQueen's, to the middle of the bounds
             discount = self._traits.discount
             layers.shift(discount / (1 - discount) * change.middle, change.middle)
-        waits = self.stop or self._feasible.is_settling or self._krylov.worked
+        waits = self.stop or self._feasible.is_settling
         if not waits and self._aitken.extrapolate(state.sweep):
             self._meter.restart()
 
@@ -169,7 +173,7 @@ class FixedPoint(Iteration):
         krylov, sweep = self._krylov, self.state.sweep
         if self._schedule.adaptive or self._drift.skipped or not krylov.is_due(sweep):
             return
-        if (krylov.worked or self._meter.needs_more_than(sweep)) and (time_constant := krylov.solve(sweep, options)):
+        if time_constant := krylov.solve(sweep, options):
             self._restart(time_constant)
 
     def _restart(self, time_constant: float) -> None:

@@ -63,6 +63,11 @@ class Iteration(ABC):
         return 0.0
 
     @property
+    def fails_to_contract(self) -> bool:
+        """Whether a policy has no values of its own in spite of a discount."""
+        return False
+
+    @property
     def evaluates_next(self) -> bool:
         return False
 

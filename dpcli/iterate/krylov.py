@@ -3,6 +3,7 @@
 With the policy fixed, a sweep is an affine map T(v) = c + P v, so the policy's values are v + x, where
 (I - P) x = T(v) - v. BiCGSTAB solves that with sweeps as its only products, in about the square root of the number that
 iterating would take. Under `criterion: average` the mean of x is added to the left side, and is the cost a step.
+Where values are carried along a slow flow it can fail, and a small table is then solved directly.
 The result is not trusted: the sweeps that follow still have to settle.
 """
 
@@ -20,6 +21,7 @@ VECTORS = 14
 """Of the size of a layer, at the peak."""
 LONGEST_TIME_CONSTANT = 1e12
 """In sweeps. Beyond it rounding lets an equation that has no solution seem solved."""
+MOST_ELIMINATED = 1200
 FIRST_SWEEP = 150
 LEAST_GAP = 16
 """Sweeps between two solves."""
@@ -53,11 +55,22 @@ def bicgstab(product: Callable[[Any], Any], right: Any, tolerance: float, most_s
     return None
 
 
+def eliminate(product: Callable[[Any], Any], right: Any, unknown: Any, xp: Any) -> Any:
+    """The same by Gaussian elimination, with a product for each column. None where the matrix is singular."""
+    columns = [product(unit) if free else unit for unit, free in zip(xp.eye(len(right)), unknown.tolist(), strict=True)]
+    try:
+        return xp.linalg.solve(xp.stack(columns, axis=1), right)
+    except np.linalg.LinAlgError:
+        return None
+
+
 @dataclass
 class Attempts:
     due: float = math.inf
     """The sweep from which the next may be made."""
     worked: bool = False
+    insoluble: bool = False
+    """Whether the last one found no solution even by elimination."""
     sweeps: int = 0
     """That they have taken."""
 
@@ -67,7 +80,8 @@ class Krylov:
     `proven` says that it has paid at a coarser resolution."""
 
     def __init__(self, layers: Layers, proven: bool) -> None:
-        self._layers, traits = layers, layers.operator.traits
+        traits = self._traits = layers.operator.traits
+        self._layers = layers
         diffuses = bool(traits.model.noises) or traits.average
         self._least_budget = max(4 * FIRST_SWEEP, 8 * traits.diameter)
         able = traits.double and (diffuses or traits.discount < 1)
@@ -81,6 +95,10 @@ class Krylov:
     def sweeps(self) -> int:
         return self.state.sweeps
 
+    @property
+    def insoluble(self) -> bool:
+        return self.state.insoluble
+
     def is_due(self, sweep: int) -> bool:
         return sweep >= self.state.due and self._layers.operator.has_room_for(VECTORS)
 
@@ -90,6 +108,7 @@ class Krylov:
         equation, state = _PolicyEquation(self._layers, options), self.state
         time_constant = equation.solve(max(self._least_budget, sweep))
         state.sweeps += equation.sweeps
+        state.insoluble = time_constant is None and self._traits.nodes <= MOST_ELIMINATED
         if time_constant is None:
             state.due = sweep + max(equation.sweeps, sweep // 2)
         else:
@@ -140,12 +159,16 @@ class _PolicyEquation:
             left = x - (self._swept(start + size * x) - base) / size
             return (left + float(x.sum()) / count if self._traits.average else left) * unknown
 
+        def solves(x: Any) -> bool:
+            """BiCGSTAB updates its residual, and can lose touch with the true one."""
+            if x is None or not _largest(x) <= LONGEST_TIME_CONSTANT:
+                return False
+            return _largest(product(x) - right) < (1e-3 if self._traits.must_not_overshoot else 0.1)
+
         x = bicgstab(product, right, 1e-7 if self._affine else 1e-4, budget // 4)
-        if x is None or _largest(x) > LONGEST_TIME_CONSTANT:
-            return None
-        # The method updates its residual, and can lose touch with the true one.
-        missed = _largest(product(x) - right)
-        return (x * scale, 2 * _largest(x)) if missed < (1e-3 if self._traits.must_not_overshoot else 0.1) else None
+        if not solves(x) and len(right) <= MOST_ELIMINATED:
+            x = eliminate(product, right, unknown, self._layers.operator.xp)
+        return (x * scale, 2 * _largest(x)) if solves(x) else None
 
 
 def _largest(vector: Any) -> float:

@@ -9,6 +9,7 @@ import gc
 import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -74,6 +75,8 @@ class Refinement:
         self._resolution: Resolution
         self._is_strict = False
         """Whether the present iteration may not leave what the discretisation error hides."""
+        self._tried = "expectation", 0.0
+        """What was last spent on for the sake of the expectation, and its error before that."""
         self._go_on: Callable[[], None] | None = None
         """From a resolution's last sweep until the next is ready: what comes next."""
         self._answer: IteratedSolution | None = None
@@ -168,6 +171,8 @@ class Refinement:
             checkpoint=self._save,
         )
         if not (stop := iteration.stop):
+            if iteration.fails_to_contract and iteration.final and self._representation.adapts:
+                self._plan_contraction()
             return snapshot
         return self._if_unbounded(snapshot, stop) if stop.outcome == "unbounded" else self._reviewed(snapshot, stop)
 
@@ -239,6 +244,23 @@ class Refinement:
             and self._seconds(growth) <= seconds
             and self._plan_rigour(replace(rigour, outcomes=rigour.outcomes + 1))
         )
+
+    def _plan_better_expectation(self, error: float, seconds: float, record: Record) -> bool:
+        """One that is tabulated along an axis may need finer cells, not more outcomes. So where one remedy has left
+        the error as it was, the other is next."""
+        last, before = self._tried
+        remedies = ["expectation", "resolution"]
+        if self._model.problem.dimensions and (last == "resolution") != math.isclose(error, before, rel_tol=0.05):
+            remedies.reverse()
+        for remedy in remedies[: 1 + (remedies[0] == "resolution")]:
+            if self._plan_shrinking(remedy, seconds, record):
+                self._go_on = partial(self._note_remedy, cast(Any, self._go_on), remedy, error)
+                return True
+        return False
+
+    def _note_remedy(self, go_on: Callable[[], None], remedy: str, error: float) -> None:
+        go_on()
+        self._tried = remedy, error
 
     def _if_unbounded(self, snapshot: Snapshot, stop: Stop) -> Snapshot:
         """A start that shares a cell with a node which never arrives drifts with it, until the cells are finer."""
@@ -315,7 +337,11 @@ class Refinement:
         budget, needed = patience(self._model), sum(shares.values()) > 1
         # A higher rigour begins again, so a part that fits by itself waits for those that need not.
         for part in sorted(shares, key=lambda part: part in RIGOROUS and shares[part] < 1) if needed else ():
-            if shares[part] > WORTH_SHRINKING and self._plan_shrinking(part, budget, record):
+            if shares[part] > WORTH_SHRINKING and (
+                self._plan_better_expectation(float(assessment.expectation.sum()), budget, record)
+                if part == "expectation"
+                else self._plan_shrinking(part, budget, record)
+            ):
                 return True
             if shares[part] > 1 and not any(shares[other] > 1 for other in shares if other != part):
                 break  # the accuracy is out of reach, and the other parts are not why
@@ -378,7 +404,7 @@ class Refinement:
 
     def _save(self) -> Checkpoint:
         iteration, saved = self._iteration, self._iteration.checkpoint()
-        facts: dict[str, Any] = {"rigour": vars(self._model.rigour), "strict": self._is_strict}
+        facts: dict[str, Any] = {"rigour": vars(self._model.rigour), "strict": self._is_strict, "tried": self._tried}
         facts |= {
             "history": list(map(vars, self._history)),
             "final": iteration.final,
@@ -390,6 +416,7 @@ class Refinement:
     def _restore(self, checkpoint: Checkpoint) -> Snapshot:
         facts = checkpoint.facts
         self._history, self._is_strict = [Record(**each) for each in facts["history"]], facts["strict"]
+        self._tried = tuple(facts["tried"])
         self._open(self._representation.rebuilt(facts["resolution"], checkpoint.arrays), final=facts["final"])
         self._iteration.restore(Checkpoint(facts["iteration"], checkpoint.arrays))
         checkpoint.arrays.clear()

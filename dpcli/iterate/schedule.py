@@ -33,7 +33,6 @@ class Turn:
     evaluations: int = 0
     """Since the last improvement."""
     improved_by: float = 0.0
-    fully_improved_by: float = 0.0
 
 
 class Schedule:
@@ -51,7 +50,7 @@ class Schedule:
             return "full"
         if self._improves_near and self._warm:
             return "near"
-        return "random" if self._recipe.random and (self._warm or self._options.method != "auto") else "full"
+        return "random" if self._recipe.random else "full"
 
     @property
     def kind(self) -> Kind:
@@ -64,8 +63,7 @@ class Schedule:
     def skips_calm(self, sweep: int) -> bool:
         return self.adaptive and self.kind != "full" and sweep % FULL_EVERY != 0
 
-    def effort(self, settling: bool) -> Effort:
-        """`settling` margins need the same plans tried in every sweep."""
+    def effort(self) -> Effort:
         options, scan, count = self._options, self._traits.scan, self.state.full_improvements
         if self.kind == "evaluation":
             return KEEP
@@ -77,8 +75,6 @@ class Schedule:
                 keep=True, draws=options.candidates or 1, local=local, polish=bool(options.polish), reach=0.03
             )
         draws = 32 if scan == 1 and continuous_actions(self._model) else 0
-        if settling:
-            return Effort(scan=scan, draws=draws, polish=2)
         # The optimizer's first step cycles through scales, so that it also closes in on a minimum at a kink.
         reach = 0.5 / max(scan - 1, 1) * (1, 0.11, 0.013)[count % 3] if count > 2 else 0.0
         keep = count > 0 or options.initial_policy is not None
@@ -92,16 +88,17 @@ class Schedule:
     def after_evaluation(self, sweep: int, change: Change) -> None:
         # Without a discount a poor policy's values grow for ever, so evaluations lengthen only as the sweeps go on.
         most = self.evaluations if self._traits.discount < 1 else min(self.evaluations, 4 + sweep // 4)
-        if self.state.evaluations >= most or not self._size(change) > self._recipe.reduction * self.state.improved_by:
+        if (
+            self.state.evaluations >= self.evaluations
+            or not self._size(change) > self._recipe.reduction * self.state.improved_by
+        ):
             near = self._improves_near and (self._warm or self.state.full_improvements > 1)
             self.state.kind = "near" if near else "full"
 
     def after_improvement(self, change: Change, confirm: bool, damped: bool) -> None:
         """`confirm` asks for a full improvement next."""
         state, size = self.state, self._size(change)
-        if self.kind == "full":
-            state.fully_improved_by = size
-        if confirm or (self.kind == "near" and size < 0.01 * state.fully_improved_by):
+        if confirm:
             state.kind = "full"
         elif self._recipe.random and not damped:
             state.kind = "random"

@@ -81,6 +81,7 @@ def _of_grid(saved: Checkpoint) -> Checkpoint:
         {
             "rigour": RIGOUR,
             "strict": False,
+            "tried": ["expectation", 0.0],
             "history": history,
             "final": facts["level"] >= 0,
             "resolution": resolution,
@@ -101,6 +102,7 @@ def _of_trie(saved: Checkpoint) -> Checkpoint:
         {
             "rigour": RIGOUR,
             "strict": False,
+            "tried": ["expectation", 0.0],
             "history": history,
             "final": facts["last"],
             "resolution": {},

@@ -51,8 +51,8 @@ def test_bicgstab_gives_up_on_a_singular_equation():
 
 def test_aitken_sums_a_geometric_tail_and_nothing_else():
     move = np.array([1.0, 2, 3])
-    assert aitken_gain(0.9 * move, move, 1, exact=False) == approx(9)
-    assert aitken_gain(0.9 * move[::-1], move, 1, exact=False) == aitken_gain(move, move, 1, exact=True) == 0
+    assert aitken_gain(0.9 * move, move, 1) == approx(9)
+    assert aitken_gain(0.9 * move[::-1], move, 1) == aitken_gain(move, move, 1) == 0
 
 
 @pytest.mark.parametrize("order", [1, 3])

@@ -36,7 +36,7 @@ RUNS = {
     "kd-trie": {"solver": {"method": "adaptive-grid", "max_states": 60}},
     "local-models": {"solver": {"method": "random-states", "max_states": 20, "max_sweeps": 1}},
     "random-grid": NOISY | {"solver": {"method": "random-states", "max_states": 40}},
-    "reachable": {"system.actions.u": {"values": [-0.7, 0, 0.4]}, "horizon": 4},
+    "reachable": {"system.actions.u": {"values": [-0.7, 0, 0.5]}, "horizon": 4},
     "lqr": {"solver": {"method": "lqr"}},
     "lqr with a horizon": {"solver": {"method": "lqr"}, "horizon": 4},
 }
