@@ -8,11 +8,13 @@ import numpy as np
 from dpcli.audit.solution import Solution
 from dpcli.audit.visits import Sample
 from dpcli.bellman.action_spans import span_to_try
-from dpcli.bellman.action_values import is_continuous
+from dpcli.bellman.action_values import continuous_actions, is_continuous
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.numpy_step import action_limits, named
 from dpcli.model.step import Model
+
+AT_A_BOUND = 0.15
 
 
 def random_actions(model: Model, visits: Sample, step: int, count: int, generator: np.random.Generator) -> Array:
@@ -26,6 +28,8 @@ def random_actions(model: Model, visits: Sample, step: int, count: int, generato
         if is_continuous(model, action):
             span = span_to_try(model, k)
             least, most = (end[:, None] for end in evaluate([span.least, span.most], values))
+            if continuous_actions(model) > 1:  # the best plan often has some at a bound, where no even draw lands
+                shares = ((shares - AT_A_BOUND) / (1 - 2 * AT_A_BOUND)).clip(0, 1)
             found[k] = least + shares * (most - least)
             if span.guessed:  # the solver's guess at what is any use must not be the audit's
                 wider = ((high - low) / (most - least)) ** generator.random(found[k, :, ::4].shape)
@@ -47,6 +51,8 @@ def nearby_actions(
 ) -> Array:
     """Around `centres`, (actions, ...), along a new last axis. Continuous ones move up to `radius` times `spread`."""
     moves = generator.uniform(-1, 1, (*centres.shape, count)) * radius
+    if continuous_actions(model) > 1:  # some keep still, so that they can stay on a bound
+        moves *= generator.random(moves.shape) > 2 * AT_A_BOUND
     moves[[not is_continuous(model, action) for action in model.problem.actions]] = 0
     return centres[..., None] + moves * spread[..., None]
 

@@ -96,7 +96,7 @@ def calibrate(scheme: Scheme, grid: Grid, regulators: Sequence[list[float]] = ()
         found = replace(found, longest=max(2**rungs, settings.pieces), margin_rung=shortest)
         if model.stopped is not ZERO:
             worth = np.abs(evaluate([model.motion.cost, model.stop_cost * (1 - model.discount)], values))
-            found = replace(found, arrival_bonus=0.9 * sum(median(np.nan_to_num(row, posinf=0)) for row in worth))
+            found = replace(found, arrival_bonus=0.9 * float(np.nan_to_num(worth, posinf=0).min(axis=1).sum()))
     return replace(found, **_strides(scheme, grid)) if settings.strides else found
 
 

@@ -207,7 +207,7 @@ class FixedPoint(Iteration):
         count = len(self.operator.model.problem.starts)
         probed, feasible = self._layers.read(self._layers.probes)
         starts, sample = np.where(feasible, probed, 0)[:count], probed[count:][feasible[count:]]
-        if not self._drift.skipped:
+        if not (self._drift.skipped or self._krylov.has_leapt):
             level = probed[feasible][:1].sum() * self._traits.average  # relative values have no zero of their own
             with np.errstate(invalid="ignore"):
                 self._meter.rescale(starts - level, sample - level)

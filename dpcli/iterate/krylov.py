@@ -4,6 +4,9 @@ With the policy fixed, a sweep is an affine map T(v) = c + P v, so the policy's 
 (I - P) x = T(v) - v. BiCGSTAB solves that with sweeps as its only products, in about the square root of the number that
 iterating would take. Under `criterion: average` the mean of x is added to the left side, and is the cost a step.
 Where values are carried along a slow flow it can fail, and a small table is then solved directly.
+With several recurrent classes the average criterion's equation has no solution. A small finite problem then leaps
+FAR_AHEAD sweeps by an implicit step, (I - P + I / FAR_AHEAD) x = T(v) - v, after which each node changes by its own
+long-run cost.
 The result is not trusted: the sweeps that follow still have to settle.
 """
 
@@ -15,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from dpcli.bellman.arguments import KEEP, Sweep
+from dpcli.iterate.acceleration import FAR_AHEAD
 from dpcli.iterate.layers import Layers
 
 VECTORS = 14
@@ -22,6 +26,8 @@ VECTORS = 14
 LONGEST_TIME_CONSTANT = 1e12
 """In sweeps. Beyond it rounding lets an equation that has no solution seem solved."""
 MOST_ELIMINATED = 1200
+LEAPS = 6
+"""Each follows an improvement, and shrinks a transient by its time constant over FAR_AHEAD."""
 FIRST_SWEEP = 150
 LEAST_GAP = 16
 """Sweeps between two solves."""
@@ -71,6 +77,7 @@ class Attempts:
     worked: bool = False
     insoluble: bool = False
     """Whether the last one found no solution even by elimination."""
+    leaps: int = 0
     sweeps: int = 0
     """That they have taken."""
 
@@ -99,17 +106,27 @@ class Krylov:
     def insoluble(self) -> bool:
         return self.state.insoluble
 
+    @property
+    def has_leapt(self) -> bool:
+        return self.state.leaps > 0
+
     def is_due(self, sweep: int) -> bool:
         return sweep >= self.state.due and self._layers.operator.has_room_for(VECTORS)
 
     def solve(self, sweep: int, options: Sweep) -> float | None:
         """Move the values to the present policy's own. Returns how many sweeps' worth of their present change that
         was, or None if it failed and they are as they were. Attempts are spaced so that failing costs little."""
-        equation, state = _PolicyEquation(self._layers, options), self.state
+        state = self.state
+        may_leap = self._traits.average and not self._traits.continuous
+        far_ahead = may_leap and (state.insoluble or state.leaps > 0)
+        equation = _PolicyEquation(self._layers, options, far_ahead)
         time_constant = equation.solve(max(self._least_budget, sweep))
         state.sweeps += equation.sweeps
         state.insoluble = time_constant is None and self._traits.nodes <= MOST_ELIMINATED
-        if time_constant is None:
+        state.leaps += far_ahead
+        if far_ahead or (may_leap and state.insoluble):
+            state.due = sweep + LEAST_GAP if state.leaps < LEAPS else math.inf
+        elif time_constant is None:
             state.due = sweep + max(equation.sweeps, sweep // 2)
         else:
             state.due, state.worked = sweep + max(equation.sweeps // 8, LEAST_GAP), True
@@ -119,7 +136,8 @@ class Krylov:
 class _PolicyEquation:
     """T is two sweeps, one each way if they are in place. Infeasible nodes are no unknowns."""
 
-    def __init__(self, layers: Layers, options: Sweep) -> None:
+    def __init__(self, layers: Layers, options: Sweep, far_ahead: bool) -> None:
+        self._far_ahead = far_ahead
         self._layers, operator, self.sweeps = layers, layers.operator, 0
         self._directions = [options.changed(backward=backward, lowering=0) for backward in (False, True)]
         self._traits, self._start = operator.traits, operator.whole(layers.present)
@@ -157,7 +175,7 @@ class _PolicyEquation:
         def product(x: Any) -> Any:
             size = reach / (_largest(x) or 1)
             left = x - (self._swept(start + size * x) - base) / size
-            return (left + float(x.sum()) / count if self._traits.average else left) * unknown
+            return (left + float(x.sum()) / count if self._traits.average and not self._far_ahead else left) * unknown
 
         def solves(x: Any) -> bool:
             """BiCGSTAB updates its residual, and can lose touch with the true one."""
@@ -165,6 +183,9 @@ class _PolicyEquation:
                 return False
             return _largest(product(x) - right) < (1e-3 if self._traits.must_not_overshoot else 0.1)
 
+        if self._far_ahead:
+            x = eliminate(lambda x: product(x) + x / FAR_AHEAD, right, unknown, self._layers.operator.xp)
+            return None if x is None or not math.isfinite(_largest(x)) else (x * scale, 1.0)
         x = bicgstab(product, right, 1e-7 if self._affine else 1e-4, budget // 4)
         if not solves(x) and len(right) <= MOST_ELIMINATED:
             x = eliminate(product, right, unknown, self._layers.operator.xp)

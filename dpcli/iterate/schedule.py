@@ -88,10 +88,7 @@ class Schedule:
     def after_evaluation(self, sweep: int, change: Change) -> None:
         # Without a discount a poor policy's values grow for ever, so evaluations lengthen only as the sweeps go on.
         most = self.evaluations if self._traits.discount < 1 else min(self.evaluations, 4 + sweep // 4)
-        if (
-            self.state.evaluations >= self.evaluations
-            or not self._size(change) > self._recipe.reduction * self.state.improved_by
-        ):
+        if self.state.evaluations >= most or not self._size(change) > self._recipe.reduction * self.state.improved_by:
             near = self._improves_near and (self._warm or self.state.full_improvements > 1)
             self.state.kind = "near" if near else "full"
 

@@ -204,3 +204,121 @@
       - {v: 200, month: 0}
   value: 403674
   within: 0.01
+
+- name: arch_kurtosis
+  spec: |
+    system:
+      states:
+        r: {range: [-300, 300], edge: clip}
+      noise:
+        z: {distribution: normal, mean: 0, std: 1}
+      next:
+        r: sqrt(0.5 + 0.5*r^2)*z
+    cost:
+      terminal: r^4
+    horizon: 3
+    starts:
+      - {r: 1}
+  value: 5.625
+  within: 0.01
+
+- name: uphill_walk_takes_ages
+  spec: |
+    system:
+      states:
+        s: {range: [0, 30], integer: true}
+      actions:
+        push: {values: [0, 1]}
+      noise:
+        up: {probabilities: [1 - p, p]}
+      let:
+        p: 0.42 if push else 0.3
+      next:
+        s: max(s + 2*up - 1, 0)
+    cost:
+      running: 1 + 0.5*push
+      stop: [{when: s == 30}]
+    starts:
+      - {s: 0}
+  value: 534962.91
+  within: 0.01
+
+- name: allele_fixes_or_is_lost
+  spec: |
+    system:
+      states:
+        k: {range: [0, 150], integer: true}
+      noise:
+        up: {values: [0, 1], probabilities: ["1 - (1.01/2.01)", "1.01/2.01"]}
+      next:
+        k: k if k == 0 or k == 150 else k + 2*up - 1
+    reward:
+      running: 1 + 7*k/150
+    criterion: average
+    starts:
+      - {k: 20}
+  value: 2.62949781
+  within: 0.01
+
+- name: long_shot_research_programme
+  spec: |
+    parameters:
+      pay: [0, 4, 9, 1]
+    system:
+      states:
+        s: {range: [0, 3], integer: true}
+      actions:
+        a: {values: [idle, settle, research]}
+      noise:
+        result: {values: [0, 2, 3], probabilities: [0.999987, 0.00001, 0.000003]}
+      next:
+        s: s if s > 0 or a == idle else 1 if a == settle else result
+    reward:
+      running: pay[s] - 3*(a == research)
+    criterion: average
+    starts:
+      - {s: 0}
+  value: 7.1538462
+  within: 0.01
+
+- name: three_boilers_with_minimum_fire
+  spec: |
+    system:
+      states:
+        s: {values: [0, 1]}
+      actions:
+        a: {range: [0, 47]}
+        b: {range: [0, 41]}
+        c: {range: [0, 30]}
+      next:
+        s: s
+      constraints:
+        - a + b + c >= 51.3
+        - a == 0 or a >= 25
+        - b == 0 or b >= 18
+        - c == 0 or c >= 6
+    cost:
+      running: 30*(a > 0) + 22*(b > 0) + 12*(c > 0) + a + 1.5*b + 2.4*c + 0.02*(a^2 + b^2 + c^2)
+    horizon: 1
+    starts:
+      - {s: 0}
+  value: 140.8794
+  within: 0.01
+
+- name: tiny_tolls_on_a_long_road
+  spec: |
+    system:
+      states:
+        x: {range: [0, 11]}
+      actions:
+        u: {range: [0, 1]}
+      next:
+        x: x + u
+    cost:
+      running: 0.001 + 50*u^2
+      stop:
+        - {when: "x >= 10", value: "0"}
+    starts:
+      - {x: 0}
+  value: 4.47213596
+  within: 0.01
