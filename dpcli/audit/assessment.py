@@ -24,6 +24,8 @@ from dpcli.simulate.rollout import Episodes, expected_steps, roll_out
 LOOK_UP_BUDGET, FEWEST_EPISODES, MOST_EPISODES = 4e7, 64, 4096
 """A plain mean takes the episodes that this many look-ups pay for. The residuals need only a share of them."""
 RESIDUAL_SHARE = 16
+CLOSE_ENOUGH = 0.02
+"""Of the allowed error: a standard error for which no more episodes are run."""
 PARTS = ("iteration", "resolution", "expectation", "search")
 
 
@@ -86,9 +88,20 @@ def _residual_episodes(solution: Solution, starts: int) -> int:
 def assess(solution: Solution, draws: tuple[int, int] | None = None) -> Assessment:
     """From the file's starts or, if it has none, from the `watched_states`. `draws` are the seed and the episodes of
     another assessment, whose noise this one is to meet."""
+    model = solution.model
+    if draws:
+        return _assess_on(solution, *draws)
+    seed, most = model.problem.options.seed, _residual_episodes(solution, watched_states(model).shape[1])
+    if most > FEWEST_EPISODES and not (model.can_fail and model.problem.dimensions):
+        found = _assess_on(solution, seed, FEWEST_EPISODES)
+        if np.all(np.asarray(found.simulated_error) <= CLOSE_ENOUGH * found.allowed) and not found.violation_rate.any():
+            return found
+    return _assess_on(solution, seed, most)
+
+
+def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
     model, problem, random = solution.model, solution.model.problem, bool(solution.model.noises)
     starts, controller = watched_states(model), solution.controller()
-    seed, count = draws or (problem.options.seed, _residual_episodes(solution, starts.shape[1]))
     generator = np.random.default_rng([seed, 1])
     value, action = solution.values(starts).copy(), controller(starts, 0).copy()
     visits = Visits(solution, len(value), count, max(2, VISITS // len(value)), generator)

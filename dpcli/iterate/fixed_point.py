@@ -135,7 +135,7 @@ class FixedPoint(Iteration):
         state, schedule, layers, options = self.state, self._schedule, self._layers, self._options()
         if schedule.begins_evaluating and not self.operator.is_mid_sweep:
             self._solve_for_policy(options)
-        effort = schedule.effort()
+        effort = schedule.effort(self._feasible.is_settling and self.operator.margins_active)
         change = layers.apply(effort, options)
         state.sweep, state.residual, state.middle = state.sweep + 1, change.residual, change.middle
         state.tries += self._traits.plans_tried(effort) * max(layers.period, 1)

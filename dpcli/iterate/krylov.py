@@ -28,7 +28,8 @@ LONGEST_TIME_CONSTANT = 1e12
 MOST_ELIMINATED = 1200
 LEAPS = 6
 """Each follows an improvement, and shrinks a transient by its time constant over FAR_AHEAD."""
-FIRST_SWEEP = 150
+FIRST_SWEEP, FIRST_WITH_NO_DIFFUSION = 150, 800
+"""Values that are carried along paths settle once those have been crossed, and sweeps in place do that fastest."""
 LEAST_GAP = 16
 """Sweeps between two solves."""
 
@@ -91,8 +92,9 @@ class Krylov:
         self._layers = layers
         diffuses = bool(traits.model.noises) or traits.average
         self._least_budget = max(4 * FIRST_SWEEP, 8 * traits.diameter)
+        first = FIRST_SWEEP if diffuses else FIRST_WITH_NO_DIFFUSION
         able = traits.double and (diffuses or traits.discount < 1)
-        self.state = Attempts((LEAST_GAP / 2 if proven else FIRST_SWEEP) if able else math.inf)
+        self.state = Attempts((LEAST_GAP / 2 if proven else first) if able else math.inf)
 
     @property
     def worked(self) -> bool:

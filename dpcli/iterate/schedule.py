@@ -63,7 +63,8 @@ class Schedule:
     def skips_calm(self, sweep: int) -> bool:
         return self.adaptive and self.kind != "full" and sweep % FULL_EVERY != 0
 
-    def effort(self) -> Effort:
+    def effort(self, settling: bool) -> Effort:
+        """`settling` margins need the same plans tried in every sweep."""
         options, scan, count = self._options, self._traits.scan, self.state.full_improvements
         if self.kind == "evaluation":
             return KEEP
@@ -75,6 +76,8 @@ class Schedule:
                 keep=True, draws=options.candidates or 1, local=local, polish=bool(options.polish), reach=0.03
             )
         draws = 32 if scan == 1 and continuous_actions(self._model) else 0
+        if settling:
+            return Effort(scan=scan, draws=draws, polish=2)
         # The optimizer's first step cycles through scales, so that it also closes in on a minimum at a kink.
         reach = 0.5 / max(scan - 1, 1) * (1, 0.11, 0.013)[count % 3] if count > 2 else 0.0
         keep = count > 0 or options.initial_policy is not None
