@@ -294,6 +294,9 @@ class Refinement:
         audits_now = eligible and not (coarse and any(each.audited for each in self._history))
         if not audits_now and self._plan_finer(record):
             return snapshot
+        if not iteration.final and not (coarse and representation.finer(iteration.operator, iteration)):
+            self._plan_tightening()  # this may be the answer
+            return snapshot
 
         choose_policy(solution)
         assessment, record = assess(solution), replace(record, audited=True)
@@ -343,12 +346,12 @@ class Refinement:
                 else self._plan_shrinking(part, budget, record)
             ):
                 return True
-            if shares[part] > 1 and not any(shares[other] > 1 for other in shares if other != part):
-                break  # the accuracy is out of reach, and the other parts are not why
+            if shares[part] > 1:
+                break  # the accuracy is out of reach
         traits = self._iteration.operator.traits
         decisions = assessment.episodes.steps.sum() * traits.plans * traits.outcomes
         cheap = CHEAP_SECONDS - SECONDS_A_Q * decisions  # the audit would have to be made again
-        for part in RIGOROUS:
+        for part in () if needed else RIGOROUS:
             wanted = shares[part] > WORTH_SHRINKING or part in assessment.elsewhere
             if wanted and self._plan_shrinking(part, cheap, record):
                 return True

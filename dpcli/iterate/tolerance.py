@@ -37,7 +37,7 @@ class Tolerance:
 
 def tolerance_for(traits: Traits, recipe: Recipe, final: bool, discretisation: float) -> Tolerance:
     """`discretisation` is the relative error that the resolution is expected to make."""
-    share, hidden = _mean_share(traits, recipe, final), _hidden_share(traits, final, discretisation)
+    share, hidden = _mean_share(traits, recipe, final, discretisation), _hidden_share(traits, final, discretisation)
     least = 0
     if traits.costliness >= 1 or (share is not None and hidden > share):
         least = int(min(LEAST_SWEEPS * (1 if final or traits.costliness < 1 else 2), 2 / (1 - traits.discount + 1e-9)))
@@ -46,10 +46,10 @@ def tolerance_for(traits: Traits, recipe: Recipe, final: bool, discretisation: f
     return Tolerance(final, options.tolerance, share and max(min(share, finest), hidden), least, finest)
 
 
-def _mean_share(traits: Traits, recipe: Recipe, final: bool) -> float | None:
+def _mean_share(traits: Traits, recipe: Recipe, final: bool, discretisation: float) -> float | None:
     model = traits.model
-    if not final:  # with noise the next resolution differs so little that this error would show
-        return EXACT if model.noises else ROUGH
+    if not final:  # with noise or a textbook scheme the next resolution differs so little that this error would show
+        return min(ROUGH, max(0.1 * discretisation, FINE)) if traits.textbook else EXACT if model.noises else ROUGH
     if model.problem.options.tolerance is not None or (traits.textbook and traits.is_exact(recipe)):
         return None
     rough = (traits.costliness >= 1 and not traits.textbook) or (recipe.random and continuous_actions(model) > 0)
