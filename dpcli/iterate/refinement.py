@@ -301,8 +301,8 @@ class Refinement:
         choose_policy(solution)
         assessment, record = assess(solution), replace(record, audited=True)
         if representation.averages_over_nodes:
-            errors, rest = np.maximum(errors, assessment.expectation), set(assessment.elsewhere) - {"expectation"}
-            assessment = replace(assessment, expectation=np.zeros_like(errors), elsewhere=tuple(rest))
+            errors, others = np.maximum(errors, assessment.expectation), set(assessment.elsewhere) - {"expectation"}
+            assessment = replace(assessment, expectation=np.zeros_like(errors), elsewhere=tuple(others))
         parts = assessment.parts(model, iteration.error_left, errors)
         counts = not representation.is_stated or model.problem.states_option("accuracy")
         shares = shares_of_allowed(parts, assessment.allowed, counts)

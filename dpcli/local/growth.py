@@ -27,13 +27,13 @@ MANY_STATES = 10
 
 
 class Growth:
-    def __init__(self, rests: Sequence[LocalRegulator], capacity: int, context: Context) -> None:
-        model, problem, self.local = rests[0].model, rests[0].model.problem, rests[0]
+    def __init__(self, equilibria: Sequence[LocalRegulator], capacity: int, context: Context) -> None:
+        model, problem, self.local = equilibria[0].model, equilibria[0].model.problem, equilibria[0]
         self.model, self.options, self.starts, self.n = model, problem.options, problem.starts, len(problem.states)
         self.threads, self.warm_start = context.threads, context.warm_start
         self.optimizer = Optimizer(model, 1, threads=context.threads)
-        self.landing = Landing(self.optimizer, *rests)
-        # Until a path is known: the cost of a landing's worth of typical steps, unless the rest's model expects less.
+        self.landing = Landing(self.optimizer, *equilibria)
+        # Until a path is known: the cost of a landing's worth of typical steps, unless the local model expects less.
         costs = evaluate([model.motion.cost], model.samples | FIXED)[0] - self.local.value * (1 - model.discount.data)
         typical = float(np.nanmedian(np.abs(costs))) * self.landing.steps
         expected = np.abs(self.local.values(self.starts.T) - self.local.value).max(initial=0)
@@ -49,7 +49,7 @@ class Growth:
 
     def rescale(self, scale: float) -> None:
         self.optimizer.scale = scale
-        self.landing = self.library.landing = Landing(self.optimizer, *self.landing.rests)
+        self.landing = self.library.landing = Landing(self.optimizer, *self.landing.equilibria)
 
     @property
     def values(self) -> Array:
@@ -82,7 +82,7 @@ class Growth:
             typical = float(np.mean(np.abs(library.models.values - self.local.value)))
         if typical > 1e-6 * scale and not 0.67 < typical / scale < 1.5:
             self.rescale(typical)
-        # If the rest's model alone explains everything up to twice the starts' values, nothing more is looked for.
+        # If the local model alone explains everything up to twice the starts' values, nothing more is looked for.
         alone = len(library.models) == 1 and known > 1e-6 * scale
         top, full = 2 if alone else TOP, len(library.models) >= 0.97 * library.capacity
         grown = (self.reach >= top and surprises <= SAMPLES // 6) or (
@@ -118,17 +118,20 @@ class Growth:
 
     def newcomers(self, generator: np.random.Generator, states: Array, guided: Array) -> list[Splice]:
         """Seeds from random pushes, added to the policy where `guided`, and else to the action at rest."""
-        longest, rest = 6 * self.landing.steps, self.local.action[:, None]
+        longest, equilibrium = 6 * self.landing.steps, self.local.action[:, None]
         lasts = np.where(
             guided, generator.integers(0, longest, len(states)), generator.integers(longest // 2, longest, len(states))
         )
         lasts[guided & (np.cumsum(guided) % 4 == 1)] = 0
-        pushes = wander(generator, longest, (len(rest), len(states)), 40) * self.optimizer.spans[self.n :, None]
+        pushes = wander(generator, longest, (len(equilibrium), len(states)), 40) * self.optimizer.spans[self.n :, None]
         pushes *= (np.arange(longest)[:, None, None] < lasts) * generator.uniform(0.02, 0.15, len(states))
         earlier = self.warm_start if self.sweeps == 1 else None
         policy = (earlier or LocalSolution(self.model, self.library.models)).controller()
-        controller = disturbed(self.model, lambda x, step: np.where(guided, policy(x, step), rest), pushes)
-        runs, goals = self.rollouts(controller, states, int(lasts.max())), [r.point[None] for r in self.landing.rests]
+        controller = disturbed(self.model, lambda x, step: np.where(guided, policy(x, step), equilibrium), pushes)
+        runs, goals = (
+            self.rollouts(controller, states, int(lasts.max())),
+            [r.point[None] for r in self.landing.equilibria],
+        )
         return [
             self.library.joining(runs, i, last)
             if guided[i]

@@ -20,22 +20,22 @@ FAINT = 0.02
 
 
 class Library:
-    """Row i lies at step `places[i, 1]` of the path `paths[places[i, 0]]`. Row 0 is the cheapest rest, and stays; the
-    other rests may be beaten like any kept state."""
+    """Row i lies at step `places[i, 1]` of the path `paths[places[i, 0]]`. Row 0 is the cheapest equilibrium, and
+    stays; the other equilibria may be beaten like any kept state."""
 
     def __init__(self, landing: Landing, capacity: int, by_coverage: bool) -> None:
         self.landing, self.capacity, self.by_coverage = landing, capacity, by_coverage
         self.problem = landing.local.model.problem
-        self.paths = {key: rest.point[None] for key, rest in enumerate(landing.rests)}
+        self.paths = {key: equilibrium.point[None] for key, equilibrium in enumerate(landing.equilibria)}
         places = np.array([(key, 0) for key in self.paths])
-        self.replace(Models.joined([rest.as_models() for rest in landing.rests]), places)
+        self.replace(Models.joined([equilibrium.as_models() for equilibrium in landing.equilibria]), places)
 
     def replace(self, models: Models, places: Array) -> None:
         self.models, self.places, self.table = models, places, LocalTable(self.problem, models)
         self.paths = {key: self.paths[key] for key in np.unique(places[:, 0]).tolist()}
 
     def onward(self, row: int) -> Array:
-        """The points of the path from a kept state to the rest."""
+        """The points of the path from a kept state to the equilibrium."""
         return self.paths[self.places[row, 0]][self.places[row, 1] :]
 
     def models_of(self, paths: Sequence[Path]) -> list[Models]:
@@ -47,7 +47,8 @@ class Library:
 
     def add(self, paths: Sequence[Path], tolerance: float, limit: float) -> int:
         """Keep the states of `paths` that the models kept so far get wrong by more than `tolerance`, or that are far
-        from every kept state, if their values are within `limit` of the rest's. Returns how many paths had any."""
+        from every kept state, if their values are within `limit` of the equilibrium's. Returns how many paths had
+        any."""
         paths, surprises = [path for path in paths if self.landing.arrives(path)], 0
         fresh, places = self.models[:0], [self.places]
         for path, along in zip(paths, self.models_of(paths), strict=True):

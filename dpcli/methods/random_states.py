@@ -1,6 +1,6 @@
 """`method: random-states`, after Atkeson and Stephens (2007): quadratic models, kept only where needed.
 
-It begins with the Riccati model at each rest. Each sweep then
+It begins with the Riccati model at each equilibrium. Each sweep then
 1. samples states whose values are expected to be under a limit, rolls the policy out from them, optimizes those paths,
    and keeps the states along them whose values surprise the models so far;
 2. optimizes kept states again from the paths of neighbours that promise less, and keeps the better;
@@ -35,7 +35,7 @@ MOST_SWEEPS = 400
 
 @lru_cache(maxsize=2)
 def _rests(model: Model) -> tuple[list[LocalRegulator], list[Equilibrium]]:
-    """The models to grow from, cheapest first, and the rests that have none."""
+    """The models to grow from, cheapest first, and the equilibria that have none."""
     problem = model.problem
     for key, given in (
         ("horizon", problem.horizon),
@@ -49,17 +49,17 @@ def _rests(model: Model) -> tuple[list[LocalRegulator], list[Equilibrium]]:
     if problem.stops:
         key = "cost.stop" if problem.sign > 0 else "reward.stop"
         raise problem.refuse(key, "random-states grows from a rest, not from a stop; method: adaptive-grid takes stops")
-    rests = distinct_equilibria(model)
-    smooth = [rest.local for rest in rests if rest.local]
+    equilibria = distinct_equilibria(model)
+    smooth = [equilibrium.local for equilibrium in equilibria if equilibrium.local]
     if not smooth:
         found = (
             "it found no state to rest at"
-            if not rests
+            if not equilibria
             else "at the rest the cost or the dynamics has no derivatives, a limit binds, or no linear policy holds it"
         )
         reason = f"random-states grows from a quadratic model at a rest, but {found}"
         raise problem.refuse("solver.method", f"{reason}; method: value-iteration needs no such model")
-    return smooth, [rest for rest in rests if not rest.local]
+    return smooth, [equilibrium for equilibrium in equilibria if not equilibrium.local]
 
 
 def _capacity(model: Model) -> int:
@@ -80,8 +80,8 @@ def plan(model: Model) -> Plan:
     if model.noises:
         return _random_grids(model, Context()).plan()
     local, options = _rests(model)[0][0], model.problem.options
-    rest = dict(zip(model.problem.state_names, local.state.tolist(), strict=True))
-    choices = {"max_states": _capacity(model), "keep": options.keep.replace("auto", "surprise"), "rest": rest}
+    equilibrium = dict(zip(model.problem.state_names, local.state.tolist(), strict=True))
+    choices = {"max_states": _capacity(model), "keep": options.keep.replace("auto", "surprise"), "rest": equilibrium}
     return Plan(_capacity(model), 6 * _capacity(model) * _bytes_a_state(model) + 200_000_000, None, choices)
 
 
@@ -90,20 +90,20 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
         yield from Refinement(lambda each: _random_grids(each, context), model, context).snapshots()
         return
     context.choices |= plan(model).choices
-    rests, kinked = _rests(model)
-    if rival := next((rest for rest in kinked if rest.value <= rests[0].value), None):
+    equilibria, kinked = _rests(model)
+    if rival := next((equilibrium for equilibrium in kinked if equilibrium.value <= equilibria[0].value), None):
         context.warnings.append(
             f"it is as cheap to rest at {model.problem.place(rival.state)}, but there is no quadratic model there, so "
             "paths that end there may have been missed; method: value-iteration finds them"
         )
     if len(model.problem.states) > MANY_STATES and exact_plan(model):
-        yield Snapshot(1, 0.0, lambda: LocalSolution(model, rests[0].as_models()), 1.0, "converged", "riccati")
+        yield Snapshot(1, 0.0, lambda: LocalSolution(model, equilibria[0].as_models()), 1.0, "converged", "riccati")
         return
     if len(model.problem.states) > MANY_STATES:
         context.warnings.append(
             f"with over {MANY_STATES} state variables, the answer holds only near the rest and along the starts' paths"
         )
-    growth = Growth(rests, _capacity(model), context)
+    growth = Growth(equilibria, _capacity(model), context)
     while True:
         gained = growth.sweep()
         snapshot = Snapshot(

@@ -85,7 +85,7 @@ class ReachableSolution(Solution):
             "actions": self._actions.T,
         }
         np.savez(folder / "reachable.npz", **arrays)
-        return self._grid.save(folder)
+        return {"grid": self._grid.save(folder)}
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
@@ -97,5 +97,5 @@ class ReachableSolution(Solution):
             "actions": ("count", m),
         }
         saved = shaped_arrays(folder / "reachable.npz", **shapes)
-        grid = GridSolution.load(model, folder, settings)
+        grid = GridSolution.load(model, folder, settings["grid"])
         return cls(grid, saved["states"].T, saved["steps"].astype(int), saved["values"], saved["actions"].T)

@@ -1,8 +1,8 @@
-"""An upper bound on the value around a rest: what it costs to follow the local model's policy from there.
+"""An upper bound on the value around an equilibrium: what it costs to follow the local model's policy from there.
 
-In several dimensions the states that slide to an unstable rest almost for free form a valley far narrower than a cell.
-No table can show it, so a policy misses it and all values are too high by the price of that. With q the local model's
-value above the rest's, and r the distance from the rest in shares of the ranges, the bound is
+In several dimensions the states that slide to an unstable equilibrium almost for free form a valley far narrower than a
+cell. No table can show it, so a policy misses it and all values are too high by the price of that. With q the local
+model's value above the equilibrium's, and r the distance from the equilibrium in shares of the ranges, the bound is
 
     SPARE * q + bend * r^6,   where q <= level and r <= reach.
 

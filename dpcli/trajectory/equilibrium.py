@@ -1,7 +1,7 @@
 """Where the best policy comes to rest, and the quadratic model of the value around that place.
 
-With step cost c, motion f and discount b, a rest is a root of f(x, u) = x, c_x + b f_x'p = p and c_u + b f_u'p = 0,
-found by Newton's method within the ranges. Without a discount its cost must also be 0. Where a kink defeats that,
+With step cost c, motion f and discount b, an equilibrium is a root of f(x, u) = x, c_x + b f_x'p = p and c_u + b f_u'p
+= 0, found by Newton's method within the ranges. Without a discount its cost must also be 0. Where a kink defeats that,
 Gauss-Newton looks for f(x, u) = x and c = 0. The model solves the Riccati equation for the Hessian of c + b p'f.
 """
 
@@ -75,8 +75,8 @@ def can_have_equilibrium(model: Model) -> bool:
 
 
 def find_equilibria(model: Model, guesses: Array | None = None) -> list[Equilibrium]:
-    """The rests near the columns of `guesses` (by default, near the cheapest sampled states), perhaps with repeats.
-    The first is the cheapest that has a local model, or else the cheapest."""
+    """The equilibria near the columns of `guesses` (by default, near the cheapest sampled states), perhaps with
+    repeats. The first is the cheapest that has a local model, or else the cheapest."""
     if not can_have_equilibrium(model) or (model.motion.cost.is_constant and model.problem.stops):
         return []
     search = _Search(model)
@@ -85,25 +85,33 @@ def find_equilibria(model: Model, guesses: Array | None = None) -> list[Equilibr
     if not len(points):
         return []
     with np.errstate(all="ignore"):
-        rests = search.rests(*search.stationary_points(points))
-        if not any(rest.local or rest.value == 0 for rest in rests) and search.cost_floor >= 0:
-            rests = search.rests(search.free_points(points), None) or rests
-    return sorted(rests, key=lambda rest: rest.local is None)
+        equilibria = search.equilibria(*search.stationary_points(points))
+        if (
+            not any(equilibrium.local or equilibrium.value == 0 for equilibrium in equilibria)
+            and search.cost_floor >= 0
+        ):
+            equilibria = search.equilibria(search.free_points(points), None) or equilibria
+    return sorted(equilibria, key=lambda equilibrium: equilibrium.local is None)
 
 
 def distinct_equilibria(model: Model) -> list[Equilibrium]:
-    """From a wider search than `find_equilibria`: each rest once, and each with its local model if it has one."""
+    """From a wider search than `find_equilibria`: each equilibrium once, and each with its local model if it has
+    one."""
     if not can_have_equilibrium(model):
         return []
     search = _Search(model, thorough=True)
     guesses = np.hstack([search.cheap_states(), model.problem.starts[1:MOST_GUESSES].T, search.scattered_states()])
     points = search.first_points(guesses)
     with np.errstate(all="ignore"):
-        rests = search.rests(*search.stationary_points(points))
-        if search.cost_floor >= 0 and (not rests or any(node.op in ROUGH for node in ordered(search.roots[-1:]))):
-            kinked = search.rests(search.free_points(points), None)
-            rests += [rest for rest in kinked if not any(search.coincide(rest.state, old.state) for old in rests)]
-    return sorted(rests, key=lambda rest: rest.local is None)
+        equilibria = search.equilibria(*search.stationary_points(points))
+        if search.cost_floor >= 0 and (not equilibria or any(node.op in ROUGH for node in ordered(search.roots[-1:]))):
+            kinked = search.equilibria(search.free_points(points), None)
+            equilibria += [
+                equilibrium
+                for equilibrium in kinked
+                if not any(search.coincide(equilibrium.state, old.state) for old in equilibria)
+            ]
+    return sorted(equilibria, key=lambda equilibrium: equilibrium.local is None)
 
 
 def find_equilibrium(model: Model, guesses: Array | None = None) -> Equilibrium | None:
@@ -113,7 +121,7 @@ def find_equilibrium(model: Model, guesses: Array | None = None) -> Equilibrium 
 class _Search(SteadySearch):
     """Judges the steady states that it finds."""
 
-    def rests(self, points: Array, gradients: Array | None) -> list[Equilibrium]:
+    def equilibria(self, points: Array, gradients: Array | None) -> list[Equilibrium]:
         """Those of the steady `points` that are allowed and worth staying at, cheapest first."""
         model, n = self.model, self.n
         found: list[Equilibrium] = []
@@ -134,14 +142,14 @@ class _Search(SteadySearch):
             value = float(costs[i] / (1 - self.discount) if self.discount < 1 else costs[i])
             if not allowed[i] or (self.must_be_free and value) or value > leaving:
                 continue
-            if self.thorough and any(self.coincide(points[i, :n], rest.state) for rest in found):
+            if self.thorough and any(self.coincide(points[i, :n], equilibrium.state) for equilibrium in found):
                 continue
             local = None
-            if gradients is not None and (self.thorough or not any(rest.local for rest in found)):
+            if gradients is not None and (self.thorough or not any(equilibrium.local for equilibrium in found)):
                 local = self._local(points[i], value, gradients[i], margins)
             found.append(Equilibrium(points[i, :n], points[i, n:], value, local))
         keeps_costly = self.thorough or self.cost_floor < 0
-        return [rest for rest in found if rest.value <= 0 or found[0].value != 0 or keeps_costly]
+        return [equilibrium for equilibrium in found if equilibrium.value <= 0 or found[0].value != 0 or keeps_costly]
 
     def coincide(self, state: Array, other: Array) -> bool:
         return bool((np.abs(shortest(state - other, self.circles)) <= 1e-4 * self.span[: self.n]).all())

@@ -56,7 +56,7 @@ def moments(noise: Noise) -> tuple[Node, Node]:
 
 
 def equilibrium(model: Model) -> LocalRegulator | None:
-    """The model at the rest of the problem without its noise, its clock and its stops."""
+    """The model at the equilibrium of the problem without its noise, its clock and its stops."""
     problem = model.problem
     means = {noise.name: moments(noise)[0] for noise in model.noises}
 
@@ -79,8 +79,8 @@ def equilibrium(model: Model) -> LocalRegulator | None:
         horizon=None,
         period=None,
     )
-    rest = find_equilibrium(Model(twin))
-    return rest.local if rest else None
+    equilibrium = find_equilibrium(Model(twin))
+    return equilibrium.local if equilibrium else None
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ Verdict = Literal["converged", "unbounded", "limit"]
 
 
 class Expansion:
-    """The problem expanded about `local`'s rest or, being linear-quadratic already, about any point."""
+    """The problem expanded about `local`'s equilibrium or, being linear-quadratic already, about any point."""
 
     def __init__(self, model: Model, local: LocalRegulator | None = None) -> None:
         problem = model.problem

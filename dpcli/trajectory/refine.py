@@ -105,15 +105,15 @@ class _Search:
         if problem.horizon or own.ended[0] == STOP:
             return
         cheapest = int(np.argmin(own.paths.costs[: own.steps[0], 0]))
-        rest = find_equilibrium(model, states[[-1, cheapest]].T) or find_equilibrium(model)
-        if rest:
-            away = (shortest(states - rest.state, periods(problem)) / self.optimizer.spans[: self.n]) ** 2
+        equilibrium = find_equilibrium(model, states[[-1, cheapest]].T) or find_equilibrium(model)
+        if equilibrium:
+            away = (shortest(states - equilibrium.state, periods(problem)) / self.optimizer.spans[: self.n]) ** 2
             totals = np.abs(spent_before(model, own, 0)[0]) + abs(float(own.cost[0])) * 1e-9
-            if rest.local:
-                totals += np.abs(rest.local.values(states.T) - rest.value)
+            if equilibrium.local:
+                totals += np.abs(equilibrium.local.values(states.T) - equilibrium.value)
                 arrival = int(np.argmin(totals * (1 + PIN * away.sum(axis=1))))
                 self.optimizer.scale = float(totals[arrival]) or self.optimizer.scale
-                self.landing = Landing(self.optimizer, rest.local)
+                self.landing = Landing(self.optimizer, equilibrium.local)
             else:
                 arrival = int(np.argmax(away.sum(axis=1) <= 4 * away.sum(axis=1).min() + 1e-4))
             self.length = min(self.length, 2 * arrival + (3 * self.landing.steps if self.landing else 50))

@@ -63,38 +63,42 @@ def tail_values(tail: Tail, states: Array, circles: Array) -> Array:
 
 
 class Landing:
-    """Paths that end in the model of a rest. That model holds only near the rest, so the end is pinned there as well,
-    and a path is lengthened until it ends so near that neither the model's error nor the pin counts. Of several rests,
-    a path makes for the one nearest to its end. `local` and `tail` are those of the first, which is the cheapest."""
+    """Paths that end in the model of an equilibrium. That model holds only near the equilibrium, so the end is pinned
+    there as well, and a path is lengthened until it ends so near that neither the model's error nor the pin counts. Of
+    several equilibria, a path makes for the one nearest to its end. `local` and `tail` are those of the first, which is
+    the cheapest."""
 
-    def __init__(self, optimizer: Optimizer, *rests: LocalRegulator) -> None:
-        model, self.rests, self.local = rests[0].model, rests, rests[0]
+    def __init__(self, optimizer: Optimizer, *equilibria: LocalRegulator) -> None:
+        model, self.equilibria, self.local = equilibria[0].model, equilibria, equilibria[0]
         self.optimizer, self.circles, self._discount = optimizer, periods(model.problem), float(model.discount.data)
-        self.tails = [Tail(rest.state, rest.value, rest.gradient, rest.hessian + pin(optimizer)) for rest in rests]
+        self.tails = [
+            Tail(equilibrium.state, equilibrium.value, equilibrium.gradient, equilibrium.hessian + pin(optimizer))
+            for equilibrium in equilibria
+        ]
         self.tail = self.tails[0]
-        radius = max(rest.contraction for rest in rests)
+        radius = max(equilibrium.contraction for equilibrium in equilibria)
         self.steps = int(np.clip(math.log(0.05) / math.log(max(radius, 1e-9)), 3, 1000))
-        """How many it takes a rest's policy to close most of a gap."""
+        """How many it takes an equilibrium's policy to close most of a gap."""
 
-    def rest_of(self, points: Array) -> int:
-        """The position of the rest that a path with these points makes for."""
-        if len(self.rests) == 1:
+    def equilibrium_of(self, points: Array) -> int:
+        """The position of the equilibrium that a path with these points makes for."""
+        if len(self.equilibria) == 1:
             return 0
         n = len(self.circles)
-        away = shortest(points[-1, :n] - np.array([rest.state for rest in self.rests]), self.circles)
+        away = shortest(points[-1, :n] - np.array([equilibrium.state for equilibrium in self.equilibria]), self.circles)
         return int(np.argmin(np.linalg.norm(away / self.optimizer.spans[:n], axis=1)))
 
     def seed(self, start: Array, points: Array) -> Path:
-        return Path(start, points, tail=self.tails[self.rest_of(points)])
+        return Path(start, points, tail=self.tails[self.equilibrium_of(points)])
 
     def lengthened(self, path: Path, steps: int | None = None) -> Path:
-        stay = np.tile(self.rests[self.rest_of(path.points)].point, ((steps or self.steps) + 1, 1))
+        stay = np.tile(self.equilibria[self.equilibrium_of(path.points)].point, ((steps or self.steps) + 1, 1))
         return self.seed(path.start, np.vstack([path.points[:-1], stay]))
 
     def unpinned(self, path: Path) -> Path:
-        """Ending in the model of its rest alone, since the pin is no part of the problem."""
-        rest = self.rests[self.rest_of((path.tail or self.tail).centre[None])]
-        return replace(path, tail=Tail(rest.state, rest.value, rest.gradient, rest.hessian))
+        """Ending in the model of its equilibrium alone, since the pin is no part of the problem."""
+        equilibrium = self.equilibria[self.equilibrium_of((path.tail or self.tail).centre[None])]
+        return replace(path, tail=Tail(equilibrium.state, equilibrium.value, equilibrium.gradient, equilibrium.hessian))
 
     def left_over(self, path: Path) -> Array:
         """The share of the path's cost that the tail's curvature would stand for, were it to end at each step."""

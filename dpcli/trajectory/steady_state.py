@@ -1,4 +1,4 @@
-"""Searching for steady states: the roots that `rest` describes, from many guesses at once."""
+"""Searching for steady states: the roots that `equilibrium` describes, from many guesses at once."""
 
 from collections.abc import Sequence
 from itertools import islice, product
