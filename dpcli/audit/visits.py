@@ -84,12 +84,13 @@ class Visits:
             Sample(states, actions, steps, paths // self._episodes, weights / self._episodes)[live],
             paths[live],
         )
+        if not len(visits):
+            return
         if self._solution.model.noises:
             residuals = by_step(visits, self._residuals)
             self._sums += np.bincount(paths, residuals * weights[live], count)
         self._counts += np.bincount(paths, minlength=count)
-        if len(visits):
-            self._samples.append(visits.thinned(self._kept, self._generator))
+        self._samples.append(visits.thinned(self._kept, self._generator))
 
     def _residuals(self, visits: Sample, step: int) -> Array:
         solution = self._solution

@@ -294,8 +294,8 @@ class Refinement:
         audits_now = eligible and not (coarse and any(each.audited for each in self._history))
         if not audits_now and self._plan_finer(record):
             return snapshot
-        if not iteration.final and not (coarse and representation.finer(iteration.operator, iteration)):
-            self._plan_tightening()  # this may be the answer
+        if not iteration.final and not representation.finer(iteration.operator, iteration):
+            self._plan_tightening()  # this is the last, so one audit will do
             return snapshot
 
         choose_policy(solution)

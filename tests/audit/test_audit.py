@@ -104,3 +104,8 @@ def test_an_option_that_does_nothing_is_refused(changes, option):
 def test_check_gives_a_range_of_time():
     found = dpcli.check(yaml.safe_load(WALK), {"grid": {"x": 21}})
     assert found["seconds_range"][0] < found["seconds"] < found["seconds_range"][1]
+
+
+def test_paths_that_carry_no_weight_are_left_out():
+    found = start(solve(WALK, {"discount": 0, "grid": {"x": 13}, "starts": [{"x": x} for x in range(-6, 7)]}))
+    assert [found["value"], found["simulated"]] == approx([36, 36])

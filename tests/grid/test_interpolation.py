@@ -146,6 +146,7 @@ def test_least_time_in_the_plane_in_any_direction():
           derivatives: {x: cos(heading), y: sin(heading)}
         cost: {running: 1, stop: [{when: "hypot(x, y) <= 0.1"}]}
         starts: [{x: 0.9, y: 0.04}]
+        solver: {accuracy: 0.025}
         """)
     meets(result, 0.82, 0.025)
 

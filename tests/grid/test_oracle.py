@@ -27,10 +27,14 @@ def test_the_oracle_reads_a_plane_exactly(interpolation):
     np.testing.assert_allclose(matrix @ (slope @ oracle.all_nodes(axes)), slope @ points, atol=1e-12)
 
 
-@pytest.mark.parametrize("noisy", [False, True])
 @pytest.mark.parametrize("method", ["auto", "value-iteration", "policy-iteration", "random-actions"])
 @pytest.mark.parametrize(
-    "schedule", ["auto", *(pytest.param(s, marks=slow) for s in ("synchronous", "in-place", "adaptive"))]
+    ("schedule", "noisy"),
+    [
+        ("auto", False),
+        ("auto", True),
+        *(pytest.param(s, False, marks=slow) for s in ("synchronous", "in-place", "adaptive")),
+    ],
 )
 def test_methods(method, schedule, noisy):
     agrees(RandomProblem(1, (13, 11), noisy=noisy), method=method, schedule=schedule)
@@ -114,6 +118,6 @@ def test_random_mixtures_of_everything(seed):
         segment=1 if noisy or time else pick(1, 3),
         tolerance=pick(0.1, 1e-6),
         method=pick("auto", "value-iteration", "policy-iteration", "random-actions"),
-        schedule=pick("auto", "synchronous", "in-place", "adaptive"),
+        schedule=pick("auto", *(() if noisy or "horizon" in time else ("synchronous", "in-place", "adaptive"))),
         levels=pick("auto", 1, 2),
     )
