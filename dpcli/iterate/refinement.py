@@ -249,10 +249,9 @@ class Refinement:
         """One that is tabulated along an axis may need finer cells, not more outcomes. So where one remedy has left
         the error as it was, the other is next."""
         last, before = self._tried
-        remedies = ["expectation", "resolution"]
-        if self._model.problem.dimensions and (last == "resolution") != math.isclose(error, before, rel_tol=0.05):
-            remedies.reverse()
-        for remedy in remedies[: 1 + (remedies[0] == "resolution")]:
+        helped = not math.isclose(error, before, rel_tol=0.05)
+        refines = self._model.problem.dimensions and (helped if last == "resolution" else not helped)
+        for remedy in ("resolution", "expectation") if refines else ("expectation",):
             if self._plan_shrinking(remedy, seconds, record):
                 self._go_on = partial(self._note_remedy, cast(Any, self._go_on), remedy, error)
                 return True
@@ -294,7 +293,8 @@ class Refinement:
         audits_now = eligible and not (coarse and any(each.audited for each in self._history))
         if not audits_now and self._plan_finer(record):
             return snapshot
-        if not iteration.final and not representation.finer(iteration.operator, iteration):
+        # Unless an audit is due, a finer resolution has just been refused, and splitting a trie is dear.
+        if not iteration.final and not (audits_now and representation.finer(iteration.operator, iteration)):
             self._plan_tightening()  # this is the last, so one audit will do
             return snapshot
 

@@ -97,7 +97,8 @@ def _expand(model: Model, states: Array, step: int, most: float, threads: int | 
     plans, allowed = found
     values = named(model, states[:, :, None, None], plans[..., None], step)
     noises, chance, binds = discrete_outcomes(model, values)
-    columns = [(values | noises)[name] for name in (*problem.state_names, *problem.action_names, *model.noise_names)]
+    values |= noises
+    columns = [values[name] for name in (*problem.state_names, *problem.action_names, *model.noise_names)]
     shape = (*allowed.shape, chance.shape[-1])
     taken = take_steps(model, np.array([np.broadcast_to(x, shape).ravel() for x in columns]), step, threads)
     cost, margin = taken.cost.reshape(shape), taken.margin.reshape(shape)
