@@ -1,32 +1,18 @@
-"""The time to a pendulum policy whose value and real cost are both within 1% of the optimum, and refinement.
+"""The time to a pendulum policy whose value and real cost are both within 1% of the optimum.
 
 Each peer runs the settings at which it came closest, or got there soonest; --try runs others.
 """
 
-import tempfile
-
-from timing import HERE, dp, peer_arguments, show, show_ratio, solve, timed
+from timing import HERE, peer_arguments, show, show_ratio, solve, timed
 
 OPTIMUM = 5.6337
 SETTINGS = ["jax,600,21,4,2.5", "quantecon,700,31,4,2.5", "drake,300,15,8,2.5"]
 """The peer, its nodes along an axis, its torques, the steps that it holds one for, and its largest torque."""
 
 
-def refined(name: str, *changes: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        solving = dp("solve", name, *(f"--set={change}" for change in changes), "-o", folder)
-        refining = dp("simulate", folder, "--refine")
-    path, summary = refining.json["trajectories"][0], solving.json
-    times = f"{solving.seconds:.1f} + {refining.seconds:.1f} s"
-    show(name, *changes, summary["status"], f"{summary['states']:,} states", times, path["cost"], path["refined_cost"])
-
-
 if __name__ == "__main__":
     parser = peer_arguments(__doc__)
     parser.add_argument("--try", dest="settings", nargs="*", default=SETTINGS)
-    parser.add_argument(
-        "--two-link", action="store_true", help="also refine the two-link arm, with its grid left to dp"
-    )
     arguments = parser.parse_args()
     ours, within = solve("pendulum", repeats=3), {}
     show("dp", ours, *(ours.json["starts"][0][key] for key in ("value", "simulated")))
@@ -38,6 +24,3 @@ if __name__ == "__main__":
         if not timing.failure and all(abs(float(cost) / OPTIMUM - 1) <= 0.01 for cost in timing.output.split()):
             within[setting] = timing
     show_ratio(ours, within)
-    refined("pendulum")
-    if arguments.two_link:
-        refined("two_link", "grid={}", "solver.accuracy=1")

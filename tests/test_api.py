@@ -102,7 +102,8 @@ def test_simulate_gives_paths_and_costs():
     assert replay.path()["heads"].tolist() == [0, 1, 2, 2, 3]
     assert replay.costs.tolist() == [[33]]
     late = run.simulate([[0], [2]], step=3, episodes=50, record=True)
-    assert np.array_equal(late.costs[1], late.costs[0] + 20)
+    assert set(late.costs[1]) == set(late.costs[0] + 20)
+    assert not np.array_equal(late.costs[1], late.costs[0] + 20), "each start has draws of its own"
     assert late.path(1, 7)["step"].tolist() == [3, 4]
     with pytest.raises(dpcli.BadInput, match="longer"):
         run.simulate(set={"horizon": 5})

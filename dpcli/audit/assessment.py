@@ -13,7 +13,7 @@ from dpcli.audit.accuracy import allowed_errors, watched_states
 from dpcli.audit.backup_errors import VISITS, BackupErrors
 from dpcli.audit.solution import Solution
 from dpcli.audit.visits import Visits
-from dpcli.audit.warnings import disagreement, path_warnings, unreachable_end
+from dpcli.audit.warnings import disagreement, path_warnings
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model
 from dpcli.model.stiffness import too_long_steps
@@ -51,10 +51,9 @@ class Assessment:
     warnings: list[str]
 
     @property
-    def status(self) -> str | None:
-        if np.isinf(self.value).any():
-            return "infeasible"
-        return "violated" if self.simulated_error is None and self.violation_rate.any() else None
+    def has_failures(self) -> bool:
+        """Whether some start is infeasible or, without noise, its path breaks a constraint."""
+        return bool(np.isinf(self.simulated).any() or np.isinf(self.gap).any())
 
     def parts(self, model: Model, iteration: Any = 0.0, discretisation: Array | None = None) -> dict[str, Array]:
         """With a method's own estimates of the first two. The gap is no less than they are together."""
@@ -106,7 +105,15 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
     value, action = solution.values(starts).copy(), controller(starts, 0).copy()
     visits = Visits(solution, len(value), count, max(2, VISITS // len(value)), generator)
     runs = roll_out(
-        model, controller, starts, episodes=count, seed=seed, record=not random, threads=solution.threads, visit=visits
+        model,
+        controller,
+        starts,
+        episodes=count,
+        seed=seed,
+        record=not random,
+        threads=solution.threads,
+        visit=visits,
+        shared_draws=True,
     )
     spends = random & (runs.cost != 0).reshape(-1, count).any(axis=1)
     allowed = allowed_errors(model, value, solution.typical_value(value), spends)
@@ -130,11 +137,8 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
             action[:, i], simulated[i], gap[i] = np.nan, np.inf, 0
         elif fails:
             simulated[i] = gap[i] = np.inf
-            warnings.append(f"the simulated path from {place} breaks a constraint at step {runs.steps[i]}")
         else:
             warnings += disagreement(solution, start, value[i], simulated[i], chance[i])
-    if (np.isinf(value) | np.isinf(simulated)).any():
-        warnings += unreachable_end(model)
     if not len(problem.starts):  # these states are not the user's, so only the mechanisms are judged by them
         gap[:], warnings = 0, thin_regions(model) + too_long_steps(model)
     found = errors.expectation, errors.search, errors.elsewhere, runs, warnings

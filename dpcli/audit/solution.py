@@ -41,6 +41,9 @@ class Solution(ABC):
     can_be_infeasible = True
     """Whether its value may be infinite at a state that is in range."""
 
+    back_off = 0.0
+    """How far below 0 the margin of a state must lie for it to be called feasible."""
+
     @abstractmethod
     def values(self, states: Array, step: int = 0) -> Array: ...
 
@@ -59,6 +62,10 @@ class Solution(ABC):
     @classmethod
     @abstractmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self: ...
+
+    def margins(self, states: Array, step: int) -> Array:
+        """The worst constraint ahead of each state under the safest policy, which is at most 0 if they can be kept."""
+        return np.where(self.values(states, step) == np.inf, 1.0, -1.0)
 
     def continuation(self, states: Array, step: int) -> Array:
         """The value as a backup reads it: relative under `criterion: average`, and finite wherever that can be."""
@@ -102,6 +109,8 @@ class NodeTables:
     gain: Array | None = None
     """Under `criterion: average`, the long-run cost a step: one number, or one a node."""
     sign: int = 1
+    boxes: Array | None = None
+    """(steps, 2, states): the low and high ends of each step's grid, where some span less than the ranges."""
 
     def typical_value(self) -> float:
         sample = self.values[0, :: max(1, self.values.shape[1] // 997)] if self.gain is None else self.gain.ravel()
@@ -127,6 +136,8 @@ class Decision:
     """As in `Reading`."""
     escapes: bool = False
     """Whether it takes the nearest node's action where no action leads to a lower value."""
+    back_off: float = 0.0
+    """As in `Reading`."""
 
 
 class IteratedSolution(Solution):
@@ -152,7 +163,7 @@ class IteratedSolution(Solution):
         return self.stored.typical_value()
 
     def decide_by(self, decision: Decision) -> None:
-        self.decision = decision
+        self.decision, self.back_off = decision, decision.back_off
 
     def stalls_at(self, states: Array) -> bool:
         """Whether, from one of these states, no action leads to a lower value."""

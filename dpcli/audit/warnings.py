@@ -3,7 +3,7 @@
 import numpy as np
 
 from dpcli.audit.solution import Solution
-from dpcli.expr.graph import evaluate, ordered
+from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.margins import median
 from dpcli.model.step import Model
@@ -37,16 +37,6 @@ def disagreement(solution: Solution, start: Array, value: float, simulated: floa
         return []
     shown = f"value {problem.sign * value:.6g} and simulated {problem.sign * simulated + 0.0:.6g}"
     return [f"at {problem.place(start)}, {shown} disagree by more than 5%; {_likely_cause(solution)}"]
-
-
-def unreachable_end(model: Model) -> list[str]:
-    problem = model.problem
-    if not any(node.op == "eq" and node.uses(problem.names_of("continuous")) for node in ordered(problem.final)):
-        return []
-    return [
-        "final asks a continuous state for one exact value, which a table can meet only by luck; allow a range, "
-        "such as abs(x - 1) <= 0.01, or use a terminal cost"
-    ]
 
 
 def rounding(model: Model) -> float:

@@ -51,6 +51,8 @@ class Reading(Arguments):
     """A proved lower bound on the value, which a cubic could undershoot."""
     caution: Real = Real(default=0.0)
     """How far a margin moves from the interpolated one toward the worst corner of its cell."""
+    back_off: Real = Real(default=0.0)
+    """How far below 0 an interpolated margin must lie to pass."""
 
 
 class Batch(Arguments):

@@ -17,7 +17,7 @@ Every one of them is a policy that the real system could follow, so each converg
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
-from dpcli.bellman.arguments import Legs
+from dpcli.bellman.arguments import Clock, Legs, Reading
 from dpcli.bellman.expectation import Expectation, Product
 from dpcli.bellman.faults import report_fault
 from dpcli.expr.graph import ZERO
@@ -30,6 +30,7 @@ from dpcli.model.step import Model, Motion
 from dpcli.model.transition import Transition, slack, transition, with_slack
 
 MOST_OVERSTEP = 0.25
+SHORT_WEIGHT = 1e-4
 STRIDE = "#stride"
 """The variable for how many of the problem's steps one leg covers, where a motion has been lengthened."""
 
@@ -236,6 +237,10 @@ class _Path:
                 still = still & (x == self.start[name])
             self.still.set(still)
             value = value if self.segment.model.noises else select(still, 0, value)
+        if self.segment.model.can_fail:
+            # Falling short of the back-off must never outweigh a real violation.
+            short = select(Clock.at_horizon | (later <= -1), later, later + Reading.back_off)
+            later = maximum(later, minimum(short, SHORT_WEIGHT * short))
         # What was cut off at an edge is added back. Margins would else be flat outside the feasible set, and
         # interpolation would enlarge it.
         later = select(

@@ -44,14 +44,11 @@ def compare(
     from dpcli import api
     from dpcli.spec.points import split_at_commas
 
-    varied: dict[str, list[Any]] = {}
-    for key, values in (options.named_parts(text, "KEY=v1,v2") for text in vary or ()):
-        varied.setdefault(key, []).extend(options.overrides([f"{key}={v}"])[key] for v in split_at_commas(values))
     with output.telling_of_interruption():
         comparison = api.compare(
             *items,
             methods=split_at_commas(methods or ""),
-            vary=varied,
+            vary=options.varied(vary),
             repeats=repeats,
             set=options.overrides(assignments),
             max_regression=max_regression,

@@ -15,13 +15,18 @@ def export(
     policy: options.Policy = None,
     dtype: Annotated[str, options.choice("--dtype", "float int16 int8", "How a controller stores actions.")] = "float",
     as_json: options.Json = False,
-) -> None:
+) -> int:
     """Write a run as a table, or as a controller in Python or C."""
     from dpcli import api
 
     run = api.load(folder)
     facts = api.export(run, to, path, policy=policy, dtype=dtype)
     starts = [{key.replace("_", " "): output.fact(x) for key, x in start.items()} for start in facts.get("starts", ())]
-    rows = [(key.replace("_", " "), output.fact(x)) for key, x in facts.items() if key not in ("starts", "warnings")]
+    rows = [
+        (key.replace("_", " "), output.fact(x))
+        for key, x in facts.items()
+        if key not in ("starts", "warnings", "violates")
+    ]
     warnings = [*run.cautions, *facts.get("warnings", ())]
     output.finish(facts | {"warnings": warnings}, as_json, [*output.aligned(rows), *output.table(starts)])
+    return output.UNTRUSTED if facts.get("violates") else 0

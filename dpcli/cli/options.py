@@ -36,13 +36,25 @@ Device = Annotated[str, choice("--device", "auto cpu gpu", "Where to sweep.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, max=4096, metavar="N", help="CPU threads; by default, one for each core.")
 ]
-Policy = Annotated[str | None, choice("--policy", "auto nearest linear cubic", "How to read the policy between nodes.")]
+Policy = Annotated[
+    str | None, choice("--policy", "auto nearest linear cubic plan", "How to read the policy between nodes.")
+]
 
 
 def overrides(assignments: Sequence[str] | None) -> dict[str, Any]:
     from dpcli.spec.load import parse_assignment
 
     return dict(map(parse_assignment, assignments or ()))
+
+
+def varied(texts: Sequence[str] | None) -> dict[str, list[Any]]:
+    """The values that each KEY=v1,v2 gives its key."""
+    from dpcli.spec.points import split_at_commas
+
+    found: dict[str, list[Any]] = {}
+    for key, values in (named_parts(text, "KEY=v1,v2") for text in texts or ()):
+        found.setdefault(key, []).extend(overrides([f"{key}={value}"])[key] for value in split_at_commas(values))
+    return found
 
 
 def named_parts(text: str, form: str) -> tuple[str, str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,9 +11,12 @@ import typer
 
 from dpcli.cli import options, output
 from dpcli.cli.output import number, point
+from dpcli.spec.errors import BadInput
 
 if TYPE_CHECKING:
     from dpcli.spec.problem import Problem
+
+MOST_PLANTS = 1000
 
 
 def simulate(
@@ -28,6 +33,9 @@ def simulate(
         list[str] | None,
         typer.Option("--set", metavar="parameters.NAME=VALUE", help="Change the plant, not the policy. Repeatable."),
     ] = None,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=v1,v2", help="Run on a plant with each value. Repeatable.")
+    ] = None,
     policy: options.Policy = None,
     actions: Annotated[
         list[str] | None,
@@ -35,6 +43,7 @@ def simulate(
     ] = None,
     noise: Annotated[Path | None, typer.Option(metavar="FILE.csv", help="Replay this history of the noise.")] = None,
     refine: Annotated[bool, typer.Option("--refine", help="Improve each path by trajectory optimization.")] = False,
+    keep_going: Annotated[bool, typer.Option("--keep-going", help="Record a violation, and go on.")] = False,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every step to this file.")] = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
@@ -44,43 +53,51 @@ def simulate(
     from dpcli.runs.simulation import inputs_of, plant_of
     from dpcli.spec.points import parse_point, split_at_commas
 
-    run, overrides = api.load(folder), options.overrides(assignments)
+    run, overrides, varied = api.load(folder), options.overrides(assignments), options.varied(vary)
+    if not 0 < math.prod(map(len, varied.values())) <= MOST_PLANTS:
+        raise BadInput(f"--vary takes from 1 to {MOST_PLANTS:,} combinations of values")
+    if csv and varied:
+        raise BadInput("--csv writes the paths of one plant; use --set in place of --vary")
     if csv:
         inputs_of(run, plant_of(run, overrides), noise).protect(csv)
     formulas = [part for text in actions or () for part in split_at_commas(text) or [text]]
-    simulation = run.simulate(
-        [parse_point(run.problem.states, text, run.problem) for text in starts] if starts else None,
-        steps=steps,
-        step=step,
-        episodes=episodes,
-        seed=seed,
-        set=overrides,
-        policy=policy,
-        actions=dict(options.named_parts(text, "NAME=EXPRESSION") for text in formulas),
-        noise=noise,
-        refine=refine,
-        record=csv is not None,
-        threads=threads,
-    )
+    trajectories, warnings = [], []
+    for plant in (dict(zip(varied, values, strict=True)) for values in product(*varied.values())):
+        simulation = run.simulate(
+            [parse_point(run.problem.states, text, run.problem) for text in starts] if starts else None,
+            steps=steps,
+            step=step,
+            episodes=episodes,
+            seed=seed,
+            set=overrides | plant,
+            policy=policy,
+            actions=dict(options.named_parts(text, "NAME=EXPRESSION") for text in formulas),
+            noise=noise,
+            refine=refine,
+            keep_going=keep_going,
+            record=csv is not None,
+            threads=threads,
+        )
+        trajectories += [{"set": plant} | entry if plant else entry for entry in simulation.trajectories]
+        warnings += simulation.warnings
     if csv:
         simulation.write_csv(csv)
-    trajectories = simulation.trajectories
-    result = {"run": run.summary["run"], "trajectories": trajectories, "warnings": simulation.warnings}
+    result = {"run": run.summary["run"], "trajectories": trajectories, "warnings": list(dict.fromkeys(warnings))}
     output.finish(result, as_json, output.table([_row(run.problem, entry) for entry in trajectories]))
 
 
 def _row(problem: Problem, entry: dict[str, Any]) -> dict[str, str]:
-    row = {
-        "start": point(entry["start"], problem.states),
-        problem.objective: number(entry["cost"], entry.get("cost_error")),
-    }
+    from dpcli.model.violation import Violation
+
+    row = {key: output.fact(value) for key, value in entry.get("set", {}).items()}
+    row["start"] = point(entry["start"], problem.states)
+    row[problem.objective] = number(entry["cost"], entry.get("cost_error"))
     if entry["episodes"] == 1:
         row["refined"] = number(entry["refined_cost"]) if "refined_cost" in entry else ""
-        return row | {
-            "steps": str(entry["steps"]),
-            "ended": entry["ended"],
-            "final": point(entry["final"], problem.states),
-        }
-    row |= {f"{float(share):.0%}": number(entry["quantiles"][share]) for share in ("0.05", "0.5", "0.95")}
-    row |= {"violations": f"{entry['violation_rate']:.2%}", "episodes": str(entry["episodes"])}
-    return row | {"mean steps": number(entry["mean_steps"])}
+        row |= {"steps": str(entry["steps"]), "ended": entry["ended"], "final": point(entry["final"], problem.states)}
+        row["violations"] = str(entry["violations"]) if "violation" in entry and entry["ended"] != "violation" else ""
+    else:
+        row |= {f"{float(share):.0%}": number(entry["quantiles"][share]) for share in ("0.05", "0.5", "0.95")}
+        row |= {"violations": f"{entry['violation_rate']:.2%}", "episodes": str(entry["episodes"])}
+        row["mean steps"] = number(entry["mean_steps"])
+    return row | {"first broken": str(Violation(**entry["violation"])) if "violation" in entry else ""}

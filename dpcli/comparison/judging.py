@@ -10,6 +10,7 @@ from dpcli.expr.parse import shown
 from dpcli.runs.identity import differences
 from dpcli.runs.run import Run
 from dpcli.runs.summary import plain
+from dpcli.simulate.rollout import roll_out
 from dpcli.spec.errors import BadInput
 
 SIMULATED = ("simulated", "simulated_error", "violation_rate")
@@ -93,8 +94,13 @@ def _is_plain_mean(entry: Entry) -> bool:
 def _simulated_again(run: Run, seed: int, episodes: int, as_mean: bool) -> list[tuple[float, ...]]:
     """SIMULATED, for each start."""
     if as_mean:
-        means = run.simulate(seed=seed, episodes=episodes).trajectories
-        return [(each["cost"], each["cost_error"], each["violation_rate"]) for each in means]
+        runs = roll_out(
+            run.model, run.controller(), run.problem.starts.T, episodes=episodes, seed=seed, shared_draws=True
+        )
+        costs, broken = run.problem.sign * runs.cost.reshape(-1, episodes), runs.violations.reshape(-1, episodes) > 0
+        return list(
+            zip(costs.mean(axis=1), costs.std(axis=1, ddof=1) / episodes**0.5, broken.mean(axis=1), strict=True)
+        )
     found = assess(run.solution, (seed, episodes))
     errors = 0 * found.simulated if found.simulated_error is None else found.simulated_error
     return list(zip(run.problem.sign * found.simulated + 0.0, errors, found.violation_rate, strict=True))

@@ -6,9 +6,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from dpcli import __version__
-from dpcli.exports.designs import designs
+from dpcli.exports.designs import Designs, designs, with_regulators
 from dpcli.exports.programs import CProgram, PythonProgram
-from dpcli.exports.trial import Trial
+from dpcli.exports.trial import Outcome, Trial
+from dpcli.expr.graph import Node
 from dpcli.runs.run import Run
 from dpcli.spec.errors import BadInput
 from dpcli.spec.points import words_by_value
@@ -20,18 +21,24 @@ def write_controller(run: Run, to: str, stream: BinaryIO, policy: str | None, dt
     if not problem.actions:
         raise BadInput("this problem has no actions, so there is no controller; --to csv exports its values")
     warnings: list[str] = []
-    trial, tried, best = Trial(run, warnings), {}, None
-    for candidates in designs(run, policy, dtype, to == "c", warnings):
+    trial, tried, ranked = Trial(run, warnings), {}, list[tuple[str, list[Node], Outcome]]()
+
+    def judge(candidates: Designs) -> None:
         for name, actions in candidates.items():
             outcome = trial.outcome(PythonProgram(problem, actions, real).controller())
-            if best is None or trial.beats(outcome, best[2]):
-                best = name, actions, outcome
-            if name not in tried or best[2] is outcome:
+            if not ranked or trial.beats(outcome, ranked[-1][2]):
+                ranked.append((name, actions, outcome))
+            if name not in tried or ranked[-1][2] is outcome:
                 tried[name] = trial.mean(outcome)
-        if best and not trial.violates(best[2]).any():
+
+    for candidates in designs(run, policy, dtype, to == "c", warnings):
+        judge(candidates)
+        if not trial.violates(ranked[-1][2]).any():
             break
-    assert best
-    name, actions, outcome = best
+    if (policy or problem.options.policy) == "auto":
+        for candidates in with_regulators(run, *ranked[-1][:2], to == "c"):
+            judge(candidates)
+    name, actions, outcome = ranked[-1]
     warnings += trial.doubts(outcome)
     program = (CProgram if to == "c" else PythonProgram)(problem, actions)
     facts: dict[str, Any] = {
@@ -41,6 +48,7 @@ def write_controller(run: Run, to: str, stream: BinaryIO, policy: str | None, dt
         "dtype": "float" if "gains" in name else dtype,
         "simulated": trial.mean(outcome),
         "run_simulated": trial.mean(trial.reference),
+        "violates": trial.is_unsafe(outcome),
     }
     if len(tried) > 1:
         facts["tried"] = tried

@@ -12,6 +12,7 @@ import numpy as np
 
 from dpcli.exports.storage import Storage
 from dpcli.expr.graph import Node, Operand, apply, clip, combine, rank, variable, where
+from dpcli.expr.operations import Array
 from dpcli.expr.source import lookup
 from dpcli.grid.grid import Axis, Grid
 from dpcli.grid.interpolation import LIMIT
@@ -45,8 +46,11 @@ def _discrete(axis: Axis) -> Node:
     return apply("wrap", position, 0, axis.count) if state.wraps else clip(position, 0, axis.count - 1)
 
 
-def _span(axis: Axis) -> _Span:
+def _span(axis: Axis, ends: Array | None) -> _Span:
+    """`ends` are the axis's own at each step."""
     state, x, count = axis.state, variable(axis.state.name), axis.count
+    if ends is not None and (ends != ends[-1]).any():
+        x = state.low + (x - lookup(ends[:, 0], STEP)) * lookup((state.high - state.low) / np.ptp(ends, axis=1), STEP)
     uniform = axis.points is not None and axis.points.spacing == "uniform"
     position = (x - state.low) * (1 / axis.width) if uniform else rank(x, axis.nodes)
     position = apply("wrap", position, 0, count) if state.wraps else clip(position, 0, count - 1)
@@ -56,20 +60,24 @@ def _span(axis: Axis) -> _Span:
         apply("wrap", below + shift, 0, count) if state.wraps else clip(below + shift, 0, count - 1)
         for shift in (-1, 1, 2)
     )
-    ends = where(apply("lt", share, 1), below, above), where(apply("lt", 1e-9, share), above, below)
+    corners = where(apply("lt", share, 1), below, above), where(apply("lt", 1e-9, share), above, below)
     interior = 1 if state.wraps else apply("and", apply("lt", 0, below), apply("lt", below, count - 2))
     ratios: tuple[Operand, Operand] = (1, 1)
     if not uniform:
         widths = np.pad(np.diff(axis.nodes), 1, "edge")
         ratios = lookup(widths[1:-1] / widths[:-2], below), lookup(widths[1:-1] / widths[2:], below)
-    return _Span((before, *ends, after), share, where(apply("lt", 0.5, share), above, below), interior, ratios)
+    return _Span((before, *corners, after), share, where(apply("lt", 0.5, share), above, below), interior, ratios)
 
 
 class Cell:
     """The cell of `grid` that holds the state. Tables have the grid's shape, after an axis for the step if `timed`."""
 
-    def __init__(self, grid: Grid, timed: bool) -> None:
-        self._spans = {k + timed: _span(axis) for k, axis in enumerate(grid.axes) if axis.points}
+    def __init__(self, grid: Grid, timed: bool, boxes: Array | None) -> None:
+        self._spans = {
+            k + timed: _span(axis, None if boxes is None else boxes[..., k])
+            for k, axis in enumerate(grid.axes)
+            if axis.points
+        }
         self._nearest = [STEP] * timed
         self._nearest += [
             self._spans[k + timed].nearest if axis.points else _discrete(axis) for k, axis in enumerate(grid.axes)

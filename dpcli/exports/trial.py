@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from dpcli.audit.assessment import episode_count
+from dpcli.audit.opponent import has_bounded_noise
 from dpcli.audit.warnings import DISAGREEMENT
 from dpcli.exports.sampling import on_listed_values
 from dpcli.expr.operations import Array
 from dpcli.model.diagnosis import NotANumber
+from dpcli.model.violation import violation_of
 from dpcli.runs.run import Run
 from dpcli.simulate.plant import RUNNING, VIOLATION
 from dpcli.simulate.rollout import ENDINGS, Controller, roll_out
@@ -26,6 +28,8 @@ class Outcome:
 
     costs: Array
     ended: Array
+    breaches: Array | None = None
+    """As in `Episodes`."""
 
     @property
     def violation_rates(self) -> Array:
@@ -69,13 +73,15 @@ class Trial:
 
         shape = self.starts.shape[1], self._episodes
         try:
-            found = roll_out(model, patient, self.starts, episodes=self._episodes, seed=problem.options.seed)
+            found = roll_out(
+                model, patient, self.starts, episodes=self._episodes, seed=problem.options.seed, shared_draws=True
+            )
         except NotANumber:
             return Outcome(np.full(shape, np.inf), np.full(shape, VIOLATION))
         if patience is None and problem.horizon is None and problem.criterion == "total":
             self._patience = int((np.where(found.ended == RUNNING, 1, 5) * found.steps).max(initial=3000))
         cut = (found.ended == VIOLATION) & (found.steps == patience)
-        return Outcome(found.cost.reshape(shape), np.where(cut, RUNNING, found.ended).reshape(shape))
+        return Outcome(found.cost.reshape(shape), np.where(cut, RUNNING, found.ended).reshape(shape), found.breaches)
 
     def beats(self, outcome: Outcome, other: Outcome) -> bool:
         """By fewer violations, or else by cost where the run's own policy has one. A tie goes to `other`."""
@@ -88,6 +94,16 @@ class Trial:
     def violates(self, outcome: Outcome) -> Array:
         """For each start, whether it breaks constraints more often than the run's own policy."""
         return outcome.violation_rates > self.reference.violation_rates
+
+    def is_unsafe(self, outcome: Outcome) -> bool:
+        """Whether it breaks a constraint from a start. Unbounded noise does that to any policy now and then."""
+        model = self._run.model
+        if not len(model.problem.starts):
+            return False
+        if not model.noises or has_bounded_noise(model):
+            return bool(outcome.violation_rates.any())
+        own = self.reference.violation_rates
+        return bool((outcome.violation_rates > own + 3 * np.sqrt((own + 1 / self._episodes) / self._episodes)).any())
 
     def mean(self, outcome: Outcome) -> float:
         """Over the starts, in the user's sign."""
@@ -109,6 +125,9 @@ class Trial:
                     "simulated_error": float(error),
                     "violation_rate": float((outcome.ended[i] == VIOLATION).mean()),
                 }
+            for first in np.flatnonzero(outcome.ended[i] == VIOLATION)[: int(outcome.breaches is not None)]:
+                breach = cast(Array, outcome.breaches)[:, i * self._episodes + first]
+                entry["violation"] = vars(violation_of(self._run.model, breach, self._run.constraint_lines))
             entries.append(entry)
         return entries
 

@@ -7,11 +7,12 @@ from typing import ClassVar
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.expr.source import ARITHMETIC, COMPARISONS, NEAREST, Source
+from dpcli.expr.source import ARITHMETIC, COMPARISONS, LEAST_TUBE, NEAREST, Source
 
 _TYPES = {"float32": "float", "int16": "int16_t", "int8": "int8_t"}
 _LIBRARY = "sin cos tan asin acos atan sinh cosh tanh exp log log10 sqrt"
 _NEEDS = {"wrap": ["floor"], "ceil": ["floor"], "round": ["floor"], NEAREST: ["floor", "round"]}
+_NEEDS[LEAST_TUBE] = _NEEDS[NEAREST]
 _ENTRIES_A_LINE = 12
 
 # Each comes after those that it calls; @ stands for the prefix.
@@ -91,6 +92,33 @@ static float @nearest(const float *x, const float *points, const float *circles,
     return (float)best;
 }
 """,
+    LEAST_TUBE: """
+/* Of the tubes that hold x, the one with the least score, or -1. A row is a centre, a constant, a slope, and the rows
+   of an upper triangular U. At an offset d, the tube holds x if |U d| <= 1, and the score is
+   constant + slope'd + |U d|^2. */
+static float @least_tube(const float *x, const float *tubes, const float *circles, long rows, long n)
+{
+    long best = -1, row, i, k;
+    float least = INFINITY, away[65];
+    for (row = 0; row < rows; row++) {
+        const float *tube = tubes + row * (2 * n + 1 + n * (n + 1) / 2), *entry = tube + 2 * n + 1 + n * (n + 1) / 2;
+        float misfit = 0.0f, score = tube[n];
+        for (i = n - 1; i >= 0 && misfit <= 1.0f; i--) {
+            float image = 0.0f;
+            away[i] = x[i] - tube[i];
+            if (circles[i] > 0.0f) away[i] -= circles[i] * @round(away[i] / circles[i]);
+            for (k = n - 1; k >= i; k--) image += *--entry * away[k];
+            misfit += image * image;
+            score += tube[n + 1 + i] * away[i];
+        }
+        if (misfit <= 1.0f && score + misfit < least) {
+            least = score + misfit;
+            best = row;
+        }
+    }
+    return (float)best;
+}
+""",
 }
 
 
@@ -115,6 +143,7 @@ class CSource(Source):
             "wrap": "{p}wrap({}, {}, {})",
             "index": "({}) < 0 ? NAN : (float){}[{}]",
             "rank": "{p}rank({}, {}, {})",
+            LEAST_TUBE: "{p}least_tube((const float[]){{{}}}, {}, {}, {}, {})",
             NEAREST: "{p}nearest((const float[]){{{}}}, {}, {}, {}, {})",
         }
     )

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from dpcli.expr.operations import OPERATIONS
-from dpcli.expr.source import ARITHMETIC, COMPARISONS, NEAREST, Source
+from dpcli.expr.source import ARITHMETIC, COMPARISONS, LEAST_TUBE, NEAREST, Source
 
 _HELPERS = {
     "place": '''
@@ -38,6 +38,27 @@ def _nearest(columns, points, circles):
         found[i] = (away * away).sum(axis=1).argmin()
     return found.reshape(states.shape[:-1])
 ''',
+    LEAST_TUBE: '''
+def _least_tube(columns, tubes, circles):
+    """Of the tubes that hold each state, the one with the least score, or -1. A row is a centre, a constant, a slope,
+    and the rows of an upper triangular U. At an offset d, the tube holds the state if |U d| <= 1, and the score is
+    constant + slope'd + |U d|^2."""
+    states, n = np.stack(np.broadcast_arrays(*columns), axis=-1), len(circles)
+    found = np.full(states.shape[:-1], -1, real)
+    for place in np.ndindex(found.shape):
+        rows, away, misfit, end = slice(None), {}, real(0), tubes.shape[1]
+        for i in reversed(range(n)):
+            away[i] = states[place][i] - tubes[rows, i]
+            if circles[i] > 0:
+                away[i] -= circles[i] * np.rint(away[i] / circles[i])
+            misfit = misfit + sum(tubes[rows, end - n + k] * d for k, d in away.items()) ** 2
+            held, end = np.flatnonzero(misfit <= 1), end - n + i
+            rows, misfit, away = held if i == n - 1 else rows[held], misfit[held], {k: d[held] for k, d in away.items()}
+        if len(rows):
+            score = sum((tubes[rows, n + 1 + k] * d for k, d in away.items()), tubes[rows, n])
+            found[place] = rows[np.argmin(score + misfit)]
+    return found
+''',
 }
 
 
@@ -59,6 +80,7 @@ class NumpySource(Source):
             "place": "_place({}, {})",
             "index": "np.where(({}) < 0, real(np.nan), real({}[{}]))",
             "rank": "_rank({}, {})",
+            LEAST_TUBE: "_least_tube([{}], {}, {})",
             NEAREST: "_nearest([{}], {}, {})",
         }
     )

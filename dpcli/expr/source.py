@@ -1,7 +1,8 @@
 """Printing graphs as straight-line source, one assignment a node. No text of the user's enters the result.
 
 Beside `OPERATIONS`, the printers know NEAREST: the position of the row of `data.values` that is nearest to the
-arguments, where `data.axes[0]` holds the length of each column's circle, or 0.
+arguments, where `data.axes[0]` holds the length of each column's circle, or 0. LEAST_TUBE is the same for the rows of
+`plans.tubes`, and -1 where none holds the arguments.
 """
 
 import math
@@ -15,7 +16,7 @@ import numpy as np
 from dpcli.expr.graph import Node, Operand, apply, clip, combine, constant, fold
 from dpcli.expr.operations import Array, Data
 
-NEAREST = "nearest"
+NEAREST, LEAST_TUBE = "nearest", "least_tube"
 ARITHMETIC = {op: f"{{}} {sign} {{}}" for op, sign in {"add": "+", "sub": "-", "mul": "*", "div": "/"}.items()}
 COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 
@@ -63,9 +64,9 @@ class Source(ABC):
                 )
             if node.op == "rank":
                 return self._assign("rank", *args, self._array(node.data.values), len(node.data.values))
-            if node.op == NEAREST:
+            if node.op in (NEAREST, LEAST_TUBE):
                 points, circles = self._array(node.data.values), self._array(node.data.axes[0])
-                return self._assign(NEAREST, ", ".join(args), points, circles, *node.data.values.shape)
+                return self._assign(node.op, ", ".join(args), points, circles, len(node.data.values), len(args))
             return self._assign(node.op, *args)
 
         return fold(fold(roots, _without_tables), visit)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.audit.solution import Decision
 from dpcli.bellman.arguments import Legs, Reading
 from dpcli.bellman.regulators import Regulators
 from dpcli.bellman.segment import STRIDE
@@ -52,8 +53,9 @@ class Calibration:
     def segment_steps(self) -> float:
         return self.longest * self.strides.get("most", 1.0)
 
-    def reading(self, sign: int = 1, caution: float = 0.0) -> Reading:
-        return Reading(sign=sign, floor=-math.inf if self.floor is None else self.floor, caution=caution)
+    def reading(self, sign: int = 1, decision: Decision | None = None) -> Reading:
+        decision, floor = decision or Decision(), -math.inf if self.floor is None else self.floor
+        return Reading(sign=sign, floor=floor, caution=decision.caution, back_off=decision.back_off)
 
     def regulator_arguments(self, flat: bool = True) -> Regulators:
         """A policy decides without the `flat` ones, on which it would let the state wander."""

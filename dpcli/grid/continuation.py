@@ -14,7 +14,7 @@ from dpcli.grid.lanes import Cell, GridLanes
 from dpcli.jit.arguments import Arguments, Long
 from dpcli.jit.flow import Variable, branch
 from dpcli.jit.graph import on_lanes
-from dpcli.jit.lanes import BITS, Lane, Value, is_finite, maximum, number, select
+from dpcli.jit.lanes import BITS, Lane, Value, clamp, is_finite, maximum, minimum, number, select
 from dpcli.jit.memory import Buffer, parameter
 from dpcli.jit.trace import BOOL
 from dpcli.model.step import Model
@@ -46,6 +46,7 @@ class GridContinuation:
     regulated: bool
     exact_terminal: bool
     dips: bool
+    zooms: bool
 
     def _fetch(self, table: Buffer) -> Fetch:
         fresh, kind = self.fresh, self.grid.index
@@ -66,6 +67,8 @@ class GridContinuation:
         if model.can_fail:
             with branch(Ahead.margins.is_given):
                 margin.set(self._margin(cell, worst))
+                if self.zooms:
+                    margin.set(beyond_the_box(model, self.grid, point, margin.get()))
         # Beyond an infeasible corner lie nodes whose values mean nothing.
         clear = worst.get() <= slack() if model.can_fail else True
         if self.interpolation == "cubic":
@@ -110,6 +113,17 @@ class GridContinuation:
             apart = abs(b.position - a.position)
             gone = gone | ((apart >= 1) & (apart <= number(self.grid.count(k)) - 1) if axis.state.wraps else apart >= 1)
         return gone
+
+
+def beyond_the_box(model: Model, grid: GridLanes, point: list[Lane], margin: Lane) -> Lane:
+    """Where a grid spans less than the ranges, all outside it is infeasible, the more so the further out."""
+    beyond = number(0)
+    for k, (state, x) in enumerate(zip(model.problem.states, point, strict=True)):
+        if grid.grid.axes[k].is_even:
+            x = clamp(x, parameter(state.low), parameter(state.high))
+            gap = maximum(grid.axes.low(k) - x, x - grid.axes.high(k))
+            beyond = maximum(beyond, gap * parameter(1 / (state.high - state.low)))
+    return select(beyond > 0, minimum(maximum(margin, 0) + beyond, 1), margin)
 
 
 def beside_singular_ends(

@@ -9,11 +9,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from dpcli.audit.solution import NodeTables
+from dpcli.audit.solution import NodeTables, Solution
 from dpcli.expr.graph import ONE, where
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Axis, Grid
 from dpcli.grid.scheme import Scheme
+from dpcli.iterate.saved import shaped_arrays
 from dpcli.jit.trace import NUMPY_TYPES
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 
@@ -37,7 +38,8 @@ def _shapes(scheme: Scheme, grid: Grid) -> tuple[tuple[int, ...], tuple[int, ...
     )
 
 
-def save_tables(scheme: Scheme, grid: Grid, stored: NodeTables, folder: Path) -> dict[str, Any]:
+def save_tables(scheme: Scheme, grid: Grid, stored: NodeTables, folder: Path, solution: Solution) -> dict[str, Any]:
+    """At a step whose grid has closed in, the user's view of the whole grid is read from the `solution`."""
     model, dtype = scheme.model, stored.values.dtype
     problem, (value_shape, policy_shape) = model.problem, _shapes(scheme, grid)
     own = where(model.stopped, -1, model.state_margin)
@@ -48,21 +50,32 @@ def save_tables(scheme: Scheme, grid: Grid, stored: NodeTables, folder: Path) ->
         now = step % problem.period if problem.period else step
         margins = grid.evaluate([own, tested], rows, step=now, **{SLACK.data: DOUBLE_SLACK})
         fails = np.maximum(*margins) > DOUBLE_SLACK
-        return fails if stored.margins is None else fails | (stored.margins[step, flat] > scheme.slack)
+        return (
+            fails if stored.margins is None else fails | (stored.margins[step, flat] > scheme.slack - solution.back_off)
+        )
 
-    found = False
+    def layer(step: int, rows: slice, flat: slice, masked: bool) -> tuple[Array, Array, Array]:
+        """The values, the actions by node, and which nodes are infeasible."""
+        if masked and stored.boxes is not None and (stored.boxes[step] != stored.boxes[-1]).any():
+            states = grid.states(np.arange(flat.start, flat.stop))
+            values = solution.values(states, step)
+            return values * problem.sign, solution.controller("auto")(states, step).T, np.isinf(values)
+        actions = stored.policy[min(step, len(stored.policy) - 1), : len(problem.actions), flat].T
+        mask = infeasible(step, rows, flat) if holes and masked else np.zeros(0, bool)
+        return stored.values[step, flat] * (stored.sign * problem.sign), actions, mask
+
+    found = stored.boxes is not None
     for prefix in ("", "finite_"):
         with _npy(folder / f"{prefix}value.npy", value_shape, dtype) as values:
             with _npy(folder / f"{prefix}policy.npy", policy_shape, dtype) as policy:
                 for step in range(len(stored.values)):
                     for rows, flat in grid.slabs():
-                        mask = infeasible(step, rows, flat) if holes and not prefix else np.zeros(0, bool)
-                        value = stored.values[step, flat] * (stored.sign * problem.sign) + 0.0
-                        found = found or bool(mask.any())
+                        value, actions, mask = layer(step, rows, flat, masked=not prefix)
+                        value, found = value.astype(dtype, copy=False) + 0.0, found or bool(mask.any())
                         value[np.flatnonzero(mask)] = problem.sign * np.inf
                         values.write(value.data)
                         if step < len(stored.policy):
-                            actions = np.array(stored.policy[step, : len(problem.actions), flat].T, order="C")
+                            actions = np.array(actions, dtype, order="C")
                             actions[np.flatnonzero(mask)] = np.nan
                             policy.write(actions.ravel().data)
         if not found:
@@ -71,8 +84,10 @@ def save_tables(scheme: Scheme, grid: Grid, stored: NodeTables, folder: Path) ->
         np.save(folder / "margin.npy", stored.margins.reshape(value_shape))
     if stored.gain is not None:
         np.save(folder / "gain.npy", problem.sign * stored.gain.reshape(grid.shape if stored.gain.ndim else ()))
+    if stored.boxes is not None:
+        np.savez(folder / "boxes.npz", boxes=stored.boxes)
     _save_axes(folder / "axes.npz", {axis.state.name: axis.nodes for axis in grid.axes})
-    return {"finite": found, "margins": stored.margins is not None, "gain": stored.gain is not None}
+    return {"finite": found} | {name: getattr(stored, name) is not None for name in ("margins", "gain", "boxes")}
 
 
 def _save_axes(file: Path, axes: Mapping[str, Array]) -> None:
@@ -110,4 +125,6 @@ def load_tables(scheme: Scheme, folder: Path, facts: Mapping[str, Any]) -> tuple
     if gain is not None and np.shape(gain) not in ((), grid.shape):
         raise ValueError(f"gain.npy has shape {np.shape(gain)}, not {grid.shape}")
     gain = gain if gain is None else gain.ravel() if np.ndim(gain) else np.asarray(gain)
-    return grid, NodeTables(values, policy.swapaxes(1, 2), margins, gain, sign)
+    shape = len(values), 2, len(axes)
+    boxes = shaped_arrays(folder / "boxes.npz", boxes=shape)["boxes"] if facts["boxes"] else None
+    return grid, NodeTables(values, policy.swapaxes(1, 2), margins, gain, sign, boxes)

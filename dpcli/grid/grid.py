@@ -30,6 +30,11 @@ class Axis:
         return int(self.state.high - self.state.low) + 1 if self.state.values is None else len(self.state.values)
 
     @property
+    def is_even(self) -> bool:
+        """Whether its nodes are evenly spaced between two ends."""
+        return self.points is not None and self.points.spacing == "uniform" and not self.state.wraps
+
+    @property
     def cells(self) -> int:
         return self.count - (not self.state.wraps)
 
@@ -111,6 +116,11 @@ class Grid:
     @property
     def continuous(self) -> list[Axis]:
         return [axis for axis in self.axes if axis.points]
+
+    def within(self, box: Array) -> Grid:
+        """As many nodes, between the low and high ends that are the rows of `box`."""
+        pairs = zip(self.axes, box.T.tolist(), strict=True)
+        return Grid(tuple(Axis(replace(axis.state, low=low, high=high), axis.points) for axis, (low, high) in pairs))
 
     def nearest(self, states: Array) -> Array:
         """The flat index of the node nearest to each column of `states`."""

@@ -46,7 +46,7 @@ def grid_at(model: Model, level: int) -> Grid:
     grid, free = first_grid(model), free_axes(model)
     if level < 0:
         factor = growth(len(grid.continuous)) ** level
-        return Grid(tuple(axis.scaled(factor, least=8) for axis in grid.axes))
+        return Grid(tuple(axis.scaled(factor, least=4 if axis.state.name in free else 8) for axis in grid.axes))
     factor = (0.97 * growth(len(free))) ** level  # nested grids would put a jump beside the same node each time
     return Grid(tuple(axis.scaled(factor) if level and axis.state.name in free else axis for axis in grid.axes))
 

@@ -24,6 +24,7 @@ from dpcli.grid.scheme import Scheme
 from dpcli.grid.settings import settings_for
 from dpcli.grid.sizes import bytes_a_node
 from dpcli.grid.solution import GridSolution
+from dpcli.grid.zoom import Zooming
 from dpcli.iterate.iteration import Iteration
 from dpcli.iterate.method import Context, Plan
 from dpcli.iterate.representation import Representation, Resolution
@@ -42,7 +43,8 @@ class Grids(Representation[GridOperator]):
     limit_rule = "refinement-budget"
     remedy = "state a finer grid or narrower ranges"
 
-    def __init__(self, model: Model, context: Context, recipe: Recipe) -> None:
+    def __init__(self, model: Model, context: Context, recipe: Recipe, first_seconds: float = math.inf) -> None:
+        """The first grid is coarser than usual if it would take more than `first_seconds` of one core."""
         super().__init__(model, context, recipe)
         wanted, grid = context.device, first_grid(model)
         if context.resume:  # the device decides the schedule, and so what the tables mean
@@ -58,6 +60,16 @@ class Grids(Representation[GridOperator]):
             self.device, self.scheme = gpu, Scheme(model, replace(settings, in_place=False), grid)
         self._storage(grid)
         self._lowest = 0 if context.warm_start and not model.problem.horizon else lowest_level(model)
+        while (
+            first_seconds < math.inf
+            and grid_at(model, self._lowest - 1).size < (lowest := grid_at(model, self._lowest)).size
+        ):
+            if (
+                seconds_on_one_core(self.scheme, lowest, recipe, calibrate(self.scheme, lowest).longest)
+                <= first_seconds
+            ):
+                break
+            self._lowest -= 1
         self.adapts, self.order = bool(free_axes(model)), 3 if settings.interpolation == "cubic" else 1
         self.is_stated = not self.adapts
         context.device = self.device.name
@@ -164,6 +176,10 @@ class Grids(Representation[GridOperator]):
 
             held = round(100 * layout.share(layout.held))
             self.context.choices |= {"ranks": len(layout.owned), "values a rank": f"{held}%"}
-        operator = Spread(*parts, layout, others_on_disk) if layout else GridOperator(*parts)
+        operator = (
+            Spread(*parts, layout, others_on_disk)
+            if layout
+            else (Zooming if self.scheme.zooms else GridOperator)(*parts)
+        )
         operator.level, operator.warm = level, warm
         return operator

@@ -111,6 +111,13 @@ class Scheme:
         return not (self.settings.textbook or averaged or any(each.cost.names for each in self.post_decision))
 
     @cached_property
+    def zooms(self) -> bool:
+        """Whether the last steps may have grids of their own; see `zoom`."""
+        narrowed = self.model.final_margin.uses(axis.state.name for axis in self.grid.axes if axis.is_even)
+        bounded = all(noise.distribution in ("listed", "uniform") for noise in self.model.noises)
+        return narrowed and bounded and not (self.settings.textbook or self.post_decision)
+
+    @cached_property
     def nodes(self) -> GridLanes:
         return GridLanes(self.grid, Axes, self.index)
 

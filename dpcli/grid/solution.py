@@ -21,6 +21,7 @@ from dpcli.grid.calibration import Calibration
 from dpcli.grid.continuation import InPlace
 from dpcli.grid.files import load_tables, save_tables
 from dpcli.grid.grid import Grid
+from dpcli.grid.lanes import Axes, GridLanes
 from dpcli.grid.levels import first_grid
 from dpcli.grid.lookup import PolicyTable, reader_kernel
 from dpcli.grid.scheme import Scheme, Settings
@@ -59,6 +60,7 @@ class GridSolution(IteratedSolution):
         self.q_cost = scheme.segment.expectation.rows
         self._readers: dict[str, Controller] = {}
         self._read_at: tuple[int, bool] | None = None
+        self._axes = lru_cache(maxsize=4096)(self._axes_within)
         self._ahead = lru_cache(maxsize=max(1, (1 << 25) // grid.size))(self._tables_at)
 
     def _target(self, registers: int = 1) -> Target:
@@ -66,15 +68,18 @@ class GridSolution(IteratedSolution):
         return cpu_target(F64, registers, F32 if self.scheme.settings.real == F32 else None)
 
     def values(self, states: Array, step: int = 0) -> Array:
-        values, doubtful = self._read(states, step, self.stored.margins)
+        values, doubtful, _ = self._read(states, step, self.stored.margins)
         if self.stored.margins is not None and (unsure := doubtful > 0).any():
             # Only a backup can tell which side of the boundary these lie on.
             beside = states[:, unsure]
-            values[unsure] = self.q_values(beside, self._decider(step).actions(beside), step)
+            values[unsure] = self._backed_off_pricer(step).costs(beside, self._decider(step).actions(beside))
         if self.stored.gain is None:
             return values
         gain = self.stored.gain
         return np.where(np.isinf(values), values, gain[self.grid.nearest(states)] if np.ndim(gain) else gain)
+
+    def margins(self, states: Array, step: int) -> Array:
+        return self._read(states, step, self.stored.margins)[2]
 
     def guess(self, states: Array) -> Array:
         return self._read(states, 0, None)[0]
@@ -89,13 +94,23 @@ class GridSolution(IteratedSolution):
         if self._read_at != (wanted := (step, margins is None)):
             self._read_at, ahead = wanted, None if margins is None else margins[step]
             self._value_reader.kernel.bind(Clock(step=step), Ahead(values=self.stored.values[step], margins=ahead))
+            self._value_reader.kernel.bind(*self._box_of(step, self.scheme.nodes))
         return self._value_reader(states)
+
+    def _box_of(self, step: int, lanes: GridLanes, stride: int = 1) -> list[Axes]:
+        """The arguments for a step's grid, if they are not the same for all steps."""
+        return [] if self.stored.boxes is None else [self._axes(self.stored.boxes[step].tobytes(), lanes, stride)]
+
+    def _axes_within(self, box: bytes, lanes: GridLanes, stride: int) -> Axes:
+        return lanes.arguments(self.grid.within(np.frombuffer(box).reshape(2, -1)), F64, stride)
 
     @cached_property
     def _value_reader(self) -> Reader:
         kernel = reader_kernel(self.scheme, None, self._target()).copy()
-        kernel.bind(self.scheme.nodes.arguments(self.grid, F64), self.calibration.reading(self.stored.sign))
-        return Reader(kernel, 2, self.threads)
+        kernel.bind(
+            self.scheme.nodes.arguments(self.grid, F64), self.calibration.reading(self.stored.sign, self.decision)
+        )
+        return Reader(kernel, 3, self.threads)
 
     @cached_property
     def _averager(self) -> Averager:
@@ -106,19 +121,21 @@ class GridSolution(IteratedSolution):
         margins = None if stored.margins is None else stored.margins[layer]
         return self._averager.ahead(stored.values[layer], margins, step, stored.sign)
 
-    def _backup(self, effort: Effort, legs: Legs, strides: Strides, caution: float) -> Callable[[int], PointBackup]:
+    def _backup(self, effort: Effort, legs: Legs, strides: Strides, decision: Decision) -> Callable[[int], PointBackup]:
         """The kernel that swept the table, made ready for a step."""
         scheme, calibration, problem = self.scheme, self.calibration, self.model.problem
         kernel = sweep_kernel(scheme, self._target(registers=2))
         kernel.bind(scheme.nodes.arguments(self.grid, F64), scheme.table.arguments(self._averager.grid, F64))
         kernel.bind(effort, strides, InPlace(), Calm(), calibration.regulator_arguments(flat=False))
-        backup = PointBackup(scheme.segment, kernel.bind(calibration.reading(self.stored.sign, caution)), self.threads)
+        backup = PointBackup(scheme.segment, kernel.bind(calibration.reading(self.stored.sign, decision)), self.threads)
         steps = problem.horizon or problem.period
 
         @lru_cache(maxsize=1)
         def at(step: int) -> PointBackup:
             layer = min(step + legs.longest, steps) if steps else 0
-            kernel.bind(self._ahead(step, layer), *timing(problem, step, layer, legs))
+            kernel.bind(
+                self._ahead(step, layer), *timing(problem, step, layer, legs), *self._box_of(layer, scheme.table)
+            )
             return backup
 
         return at
@@ -126,11 +143,11 @@ class GridSolution(IteratedSolution):
     @cached_property
     def _decider(self) -> Callable[[int], PointBackup]:
         decision = self.decision
-        return self._backup(self._search, *self.calibration.for_decisions(decision.look_ahead), decision.caution)
+        return self._backup(self._search, *self.calibration.for_decisions(decision.look_ahead), decision)
 
     @cached_property
     def _searcher(self) -> Callable[[int], PointBackup]:
-        return self._backup(self._search, Legs(), Strides(), 0.0)
+        return self._backup(self._search, Legs(), Strides(), Decision(back_off=self.back_off))
 
     @cached_property
     def _search(self) -> Effort:
@@ -140,17 +157,23 @@ class GridSolution(IteratedSolution):
 
     @cached_property
     def _pricer(self) -> Callable[[int], PointBackup]:
-        return self._backup(KEEP, Legs(), Strides(), 0.0)
+        return self._backup(KEEP, Legs(), Strides(), Decision())
+
+    @cached_property
+    def _backed_off_pricer(self) -> Callable[[int], PointBackup]:
+        return self._backup(KEEP, Legs(), Strides(), Decision(back_off=self.back_off))
 
     def decide_by(self, decision: Decision) -> None:
-        self.decision = decision
-        vars(self).pop("_decider", None)
+        super().decide_by(decision)
+        self._read_at = None
+        for name in ("_decider", "_searcher", "_backed_off_pricer", "_value_reader"):
+            vars(self).pop(name, None)
 
     def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
         return self._pricer(step).costs(states, actions)
 
     def controller(self, policy: str | None = None) -> Controller:
-        how = policy or self.model.problem.options.policy
+        how = (policy or self.model.problem.options.policy).replace("plan", "auto")
         if how == "auto" and self.grid.continuous:
             return self._escaping if self.decision.escapes else lambda states, step: self._decider(step).actions(states)
         how = "nearest" if how == "auto" else how
@@ -189,6 +212,7 @@ class GridSolution(IteratedSolution):
         @lru_cache(maxsize=1)
         def at(step: int) -> Reader:
             kernel.bind(Clock(step=step), PolicyTable(actions=policy[step].ravel("K"), stride=action_stride))
+            kernel.bind(*self._box_of(step, self.scheme.nodes, node_stride))
             return reader
 
         return lambda states, step: at(step)(states)
@@ -201,7 +225,7 @@ class GridSolution(IteratedSolution):
         facts: dict[str, Any] = {name: vars(part) for name, part in parts.items()}
         crowded = [axis for axis in self.grid.axes if axis.points and axis.points.spacing == "power"]
         facts["powers"] = {axis.state.name: axis.points.power for axis in crowded if axis.points}
-        return sealed(facts | save_tables(self.scheme, self.grid, self.stored, folder))
+        return sealed(facts | save_tables(self.scheme, self.grid, self.stored, folder, self))
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:

@@ -85,6 +85,7 @@ def _sweep(scheme: Scheme, walk: Block) -> None:
         settings.regulated,
         scheme.exact_terminal,
         settings.dips,
+        scheme.zooms,
     )
     position, skipped = block.start / ACTIVE.get().target.width, Variable(False, BOOL, varying=False)
     with branch(Sweep.skips_calm):

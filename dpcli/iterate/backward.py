@@ -85,7 +85,10 @@ class Backward(Iteration):
         for table in (operator.values, operator.margins, operator.policy):
             table[:left] = table[left]
         margins = host(operator.margins) if operator.margins_active else None
-        return NodeTables(host(operator.values), host(operator.policy), margins)
+        boxes = operator.boxes
+        if boxes is not None:
+            boxes = boxes[np.arange(len(boxes)).clip(left)] if (boxes != boxes[-1]).any() else None
+        return NodeTables(host(operator.values), host(operator.policy), margins, boxes=boxes)
 
     def parts(self) -> dict[str, Any]:
         return {"Backward": self}

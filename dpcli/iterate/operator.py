@@ -72,6 +72,8 @@ class Operator(ABC):
 
     xp: Any = np
     """The array module that the tables belong to."""
+    boxes: Array | None = None
+    """As in `NodeTables`."""
 
     def __init__(self, traits: Traits, real: Any = np.float64) -> None:
         self.traits, self.model, self.size, self.real = traits, traits.model, traits.nodes, real

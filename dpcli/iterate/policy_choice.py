@@ -8,8 +8,10 @@ constraints from the starts and, as far as any caution does, from feasible state
 import numpy as np
 
 from dpcli.audit.accuracy import watched_states
+from dpcli.audit.opponent import MOST_OUTCOMES, has_bounded_noise, outcome_count
 from dpcli.audit.solution import Decision, IteratedSolution
 from dpcli.expr.operations import Array
+from dpcli.iterate.back_off import back_off_until_safe
 from dpcli.simulate.plant import RUNNING, VIOLATION
 from dpcli.simulate.rollout import roll_out
 
@@ -33,6 +35,8 @@ def choose_policy(solution: IteratedSolution) -> None:
         if not any(faults):
             break
     solution.decide_by(min(tried, key=lambda each: each[0])[1])
+    if cautious and has_bounded_noise(model) and outcome_count(model) <= MOST_OUTCOMES:
+        back_off_until_safe(solution)
 
 
 def best_look_ahead(solution: IteratedSolution, caution: float = 0.0) -> tuple[float, Decision]:

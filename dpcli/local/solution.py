@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from dpcli.audit.solution import Solution
-from dpcli.expr.graph import Node, apply, combine, variable
+from dpcli.expr.graph import Node, apply, variable
 from dpcli.expr.operations import Array, Data
-from dpcli.expr.source import NEAREST, lookup
+from dpcli.expr.source import NEAREST
 from dpcli.iterate.saved import shaped_arrays
 from dpcli.local.table import LocalTable
-from dpcli.model.circles import offset_graphs, periods
+from dpcli.model.circles import periods
 from dpcli.model.numpy_step import take_step, unless_ended
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import Controller, bounded
@@ -39,14 +39,7 @@ class LocalSolution(Solution):
         problem, models, units = self.model.problem, self.table.models, self.table.nearest.units
         scaled = (variable(name) * (1 / unit) for name, unit in zip(problem.state_names, units.tolist(), strict=True))
         row = apply(NEAREST, *scaled, data=Data("#points", models.states / units, (periods(problem) / units,)))
-        offsets = offset_graphs(problem, [lookup(models.states, row, j) for j in range(len(units))])
-        return {
-            "local gains": [
-                lookup(models.actions, row, k)
-                + combine("add", (lookup(models.gains, row, k, j) * x for j, x in enumerate(offsets)), 0)
-                for k in range(len(problem.actions))
-            ]
-        }
+        return {"local gains": models.formulas(problem, row)}
 
     def save(self, folder: Path) -> dict[str, Any]:
         np.savez(folder / "local_models.npz", **vars(self.table.models))
@@ -54,17 +47,7 @@ class LocalSolution(Solution):
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
-        n, m = len(model.problem.states), len(model.problem.actions)
-        arrays = shaped_arrays(
-            folder / "local_models.npz",
-            states=("kept", n),
-            actions=("kept", m),
-            values=("kept",),
-            gradients=("kept", n),
-            hessians=("kept", n, n),
-            gains=("kept", m, n),
-        )
-        return cls(model, Models(**arrays))
+        return cls(model, Models(**shaped_arrays(folder / "local_models.npz", **Models.shapes(model.problem))))
 
     def landmarks(self) -> dict[str, Array]:
         return {"points": self.table.models.states.T}

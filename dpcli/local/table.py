@@ -6,7 +6,7 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.local.neighbours import Neighbours
-from dpcli.model.circles import periods, shortest
+from dpcli.model.circles import periods
 from dpcli.spec.problem import Problem
 from dpcli.trajectory.quadratic_models import Models
 
@@ -28,6 +28,4 @@ class LocalTable:
 
     def actions(self, states: Array) -> Array:
         """Before the action bounds."""
-        rows = self.nearest(states)[1][:, 0]
-        away = shortest(states - self.models.states[rows], self.circles)
-        return self.models.actions[rows] + (self.models.gains[rows] * away[:, None]).sum(axis=-1)
+        return self.models.acted(self.nearest(states)[1][:, 0], states, self.circles)

@@ -15,15 +15,13 @@ from dpcli.grid.levels import first_grid, free_axes
 from dpcli.iterate.method import Context, Plan, Snapshot
 from dpcli.iterate.traits import LARGE, SHORT_EVALUATIONS, Recipe
 from dpcli.methods import monte_carlo, random_actions, value_iteration
-from dpcli.methods.on_grids import on_grids
+from dpcli.methods.on_grids import SCHEME_OPTIONS, on_grids
 from dpcli.methods.registry import method_module
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
 from dpcli.spec.options import methods_for
 
 GRID_DIMENSIONS = 6
-SCHEME_OPTIONS = ("interpolation", "segment", "expectation", "policy")
-"""With one of these the user asks for a grid's own answer."""
 
 
 def _choose(model: Model) -> Recipe | str:

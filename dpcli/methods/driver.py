@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dpcli.audit.assessment import Assessment, assess
+from dpcli.audit.feasibility import Feasibility, judge_feasibility
 from dpcli.audit.solution import IteratedSolution, Solution
 from dpcli.audit.verdict import shares_of_allowed, shortfall
 from dpcli.expr.operations import Array
@@ -18,6 +19,7 @@ from dpcli.jit.kernel import CompileClock
 from dpcli.methods.registry import method_module
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
+from dpcli.model.violation import Violation
 from dpcli.spec.options import refuse_idle_options
 from dpcli.spec.problem import Problem
 
@@ -43,6 +45,8 @@ class Result:
     solution: Solution | None = None
     assessment: Assessment | None = None
     error_parts: dict[str, Array] = field(default_factory=dict)
+    violations: list[Violation | None] = field(default_factory=list)
+    """One a start."""
     last: Snapshot | None = None
     history: list[tuple[float, ...]] = field(default_factory=list)
     """One row of HISTORY_COLUMNS a sweep."""
@@ -83,6 +87,8 @@ class Result:
             "sampling_error": self.last.sampling_error,
         }
         entry |= {key: float(values[i]) for key, values in extras.items() if values is not None}
+        if self.violations and (violation := self.violations[i]):
+            entry["violation"] = vars(violation)
         return entry | {"error_parts": {name: float(part[i]) for name, part in self.error_parts.items()}}
 
 
@@ -152,12 +158,14 @@ def _judge(result: Result, solution: Solution, context: Context) -> None:
     found = result.assessment = last.assessment or assess(solution)
     iteration = last.error if result.status == "limit" and last.error else 0.0
     result.error_parts = last.error_parts or found.parts(solution.model, iteration)
-    if result.status in ("converged", "inaccurate") and len(problem.starts) and found.status:
-        result.status = found.status
+    feasibility = judge_feasibility(solution, found) if len(problem.starts) else Feasibility(None, [], [])
+    result.violations = feasibility.violations
+    if result.status in ("converged", "inaccurate") and feasibility.status:
+        result.status = feasibility.status
         result.warnings[:] = [warning for warning in result.warnings if not warning.startswith("solver.accuracy")]
     elif result.status == "converged" and not isinstance(solution, IteratedSolution):
         shares = shares_of_allowed(result.error_parts, found.allowed, counts_resolution=True)
         if sum(shares.values()) > 1:
             result.status = "inaccurate"
             result.warnings.append(shortfall(shares, problem.options.accuracy, "use a method with more states"))
-    result.warnings += found.warnings
+    result.warnings += feasibility.warnings + found.warnings

@@ -22,6 +22,7 @@ SOLUTIONS = {
     "local-models": ("local.solution", "LocalSolution"),
     "random-grid": ("random_grid.solution", "RandomGridSolution"),
     "reachable": ("reachable.solution", "ReachableSolution"),
+    "plan": ("plans.solution", "PlanSolution"),
     "lqr": ("local.regulator", "LqrSolution"),
 }
 

@@ -48,8 +48,10 @@ def sample_points(problem: Problem, count: int = 256) -> dict[str, Array]:
     return points
 
 
-def margin_of(conditions: Iterable[Node], continuous: Iterable[str], samples: Mapping[str, Array]) -> Node:
-    """The worst margin of `conditions`, given the names of the `continuous` variables."""
+def margin_of(
+    conditions: Iterable[Node], continuous: Iterable[str], samples: Mapping[str, Array], most: float = 1
+) -> Node:
+    """The worst margin of `conditions`, given the names of the `continuous` variables. It is cut off at `most`."""
     smooth, conditions = frozenset(continuous), list(conditions)
     sides = [side for node in ordered(conditions) if node.op in COMPARISONS for side in node.args]
     sampled = dict(zip(sides, evaluate(sides, samples), strict=True))
@@ -65,25 +67,25 @@ def margin_of(conditions: Iterable[Node], continuous: Iterable[str], samples: Ma
         if op not in COMPARISONS or not condition.uses(smooth) or op == ("ne" if wanted else "eq"):
             return where(condition, -1 if wanted else 1, 1 if wanted else -1)
         lesser, greater = args if wanted else args[::-1]
-        scaled = (lesser - greater) * (1 / _spread(sampled[lesser], sampled[greater]))
+        scaled = (lesser - greater) * (1 / spread_between(sampled[lesser], sampled[greater]))
         if op in ("eq", "ne"):
             scaled = apply("abs", scaled)
         elif (op == "lt") == wanted:
             scaled = scaled + 2 * SLACK
-        return bounded(scaled)
+        return bounded(scaled, most)
 
     return worst_of(margin(condition, True, 100) for condition in conditions)
 
 
-def bounded(margin: Node) -> Node:
-    return where(apply("eq", margin, margin), clip(margin, -1, 1), 1)
+def bounded(margin: Node, most: float = 1) -> Node:
+    return where(apply("eq", margin, margin), clip(margin, -1, most), 1)
 
 
 def worst_of(margins: Iterable[Node]) -> Node:
     return combine("max", [margin for margin in margins if not (margin.is_constant and margin.data <= -1)], -1)
 
 
-def _spread(lesser: Array, greater: Array) -> float:
+def spread_between(lesser: Array, greater: Array) -> float:
     with np.errstate(all="ignore"):
         values = lesser - greater
     finite = np.sort(values[np.isfinite(values)])

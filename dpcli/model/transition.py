@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dpcli.expr.graph import ZERO
+from dpcli.expr.graph import ZERO, apply, combine
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.lanes import Lane, Value, maximum, number, select
 from dpcli.jit.trace import ACTIVE, BOOL, F32
+from dpcli.model.edges import oversteps
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK, SLACK
 from dpcli.model.step import Model, Motion
 
@@ -62,7 +63,10 @@ def transition(model: Model, motion: Motion, values: Mapping[str, Value], bounde
     if not model.can_fail:
         return Transition(following, cost, discount, ends, quits, number(-1), number(0), lost | ~(cost > -math.inf))
     unusable = ~(abs(cost) < math.inf)
-    broken = (action_margin <= slack()) & (cost != math.inf) & (lost | (unusable & (landing <= slack())))
+    gaps = [gap for pair in zip(model.problem.states, motion.moved, strict=True) for gap in oversteps(*pair)]
+    outside = on_lanes([combine("or", [apply("lt", SLACK, gap) for gap in gaps], 0)], with_slack(values))[0]
+    unexcused = (lost & (ends | ~outside.to(BOOL))) | (unusable & (landing <= slack()))
+    broken = (action_margin <= slack()) & (cost != math.inf) & unexcused
     margin = select(unusable | lost, 1, maximum(action_margin, landing))
     return Transition(
         following,

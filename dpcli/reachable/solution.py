@@ -53,6 +53,11 @@ class ReachableSolution(Solution):
     def values(self, states: Array, step: int = 0) -> Array:
         return self._overlaid(self._grid.values(states, step), states, step)
 
+    def margins(self, states: Array, step: int) -> Array:
+        margins, (known, places) = self._grid.margins(states, step), self._find(states, step)
+        margins[known] = np.where(np.isinf(self._values[places]), margins[known].clip(1e-3), -1)
+        return margins
+
     def guess(self, states: Array) -> Array:
         return self._grid.guess(states)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dpcli.expr.graph import Node, constant, evaluate
+from dpcli.expr.graph import Node, constant, evaluate, variable
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.model.step import Model
@@ -45,20 +45,25 @@ def allowed(model: Model, states: Array, actions: Array, step: int) -> Array:
     return within
 
 
-def written_controller(model: Model, formulas: Mapping[str, str | float], others: Controller | None) -> Controller:
-    """A controller that takes the actions in `formulas` from their expressions, and the rest from `others`."""
+def written_controller(model: Model, formulas: Mapping[str, str | float], others: Controller) -> Controller:
+    """A controller that takes the actions in `formulas` from their expressions, and the rest from `others`. In an
+    expression, `policy_NAME` is the action that `others` would take."""
     problem = model.problem
+    hidden = [f"#policy {name}" for name in problem.action_names]
+    own = {f"policy_{name}": variable(each) for name, each in zip(problem.action_names, hidden, strict=True)}
     nodes: dict[int, Node] = {}
     for name, formula in formulas.items():
         if name not in problem.action_names:
             raise BadInput(f"{shown(name)} is not an action{did_you_mean(name, problem.action_names)}")
         row = problem.action_names.index(name)
         words, text = word_values(problem.actions[row]), str(formula).strip()
-        nodes[row] = constant(words[text]) if text in words else model.timed(parse_expression(problem, text, name))
+        nodes[row] = constant(words[text]) if text in words else model.timed(parse_expression(problem, text, name, own))
+
+    asks = len(nodes) < len(problem.actions) or any(node.uses(hidden) for node in nodes.values())
 
     def controller(states: Array, step: int) -> Array:
-        actions = others(states, step).copy() if others else np.empty((len(problem.actions), states.shape[1]))
-        values = {**dict(zip(problem.state_names, states, strict=True)), "step": step}
+        actions = others(states, step).copy() if asks else np.empty((len(problem.actions), states.shape[1]))
+        values = dict(zip([*problem.state_names, *hidden, "step"], [*states, *actions.copy(), step], strict=True))
         for row, result in zip(nodes, evaluate(list(nodes.values()), values), strict=True):
             actions[row] = snapped(problem.actions[row], result)
         return actions

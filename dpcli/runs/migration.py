@@ -46,6 +46,7 @@ def _settings(kind: str, saved: Mapping[str, Any], states: int) -> Mapping[str, 
         "escapes": tuning.get("escapes", False),
     }
     if kind == "grid":
+        facts["boxes"] = False
         facts["settings"] = {"regulated" if key == "near_rest" else key: x for key, x in saved["settings"].items()}
     return sealed(facts)
 

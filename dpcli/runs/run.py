@@ -19,8 +19,11 @@ from dpcli.expr.parse import shown
 from dpcli.iterate.saved import unsealed
 from dpcli.methods.driver import HISTORY_COLUMNS
 from dpcli.methods.registry import solution_class
+from dpcli.model.margins import DOUBLE_SLACK
+from dpcli.model.numpy_step import unless_ended
 from dpcli.model.rigour import Rigour
 from dpcli.model.step import Model
+from dpcli.model.violation import constraint_lines
 from dpcli.runs import migration
 from dpcli.runs.identity import differences, fingerprint
 from dpcli.runs.quick_check import QuickCheck
@@ -34,7 +37,7 @@ from dpcli.spec.problem import Problem
 if TYPE_CHECKING:
     from dpcli.runs.simulation import Simulation
 
-POLICIES = ("auto", "nearest", "linear", "cubic")
+POLICIES = ("auto", "nearest", "linear", "cubic", "plan")
 HISTORY = "history.csv"
 BATCH = 1 << 15
 """States that are checked and looked up together: few enough for the cache, and enough to share among threads."""
@@ -81,6 +84,11 @@ class Run:
             raise damaged(self.folder / "problem.yaml", cause)
         return problem
 
+    @property
+    def constraint_lines(self) -> Mapping[str, int]:
+        """In the file that was solved or, where the run has not kept those, in its own copy."""
+        return self.summary.get("lines") or constraint_lines(self.problem)
+
     @cached_property
     def model(self) -> Model:
         return Model(self.problem)
@@ -122,6 +130,8 @@ class Run:
         if policy not in self._controllers:
             if policy is not None and policy not in POLICIES:
                 raise BadInput(f"the policy is one of {', '.join(POLICIES)}, not {shown(policy)}")
+            if policy == "plan" and self.solution.kind != "plan":
+                raise BadInput("this run holds no plans; solve it with solver.policy: plan")
             self._controllers[policy] = self.solution.controller(policy)
         return self._controllers[policy]
 
@@ -137,28 +147,56 @@ class Run:
         def decide(columns: Array, _: slice) -> Array:
             actions = self.controller(policy)(columns, step).T.astype(float)
             if self.solution.can_be_infeasible:
-                actions[self.solution.values(columns, step) == math.inf] = np.nan
+                actions[self.has_no_way_on(columns, step)] = np.nan
             return actions
 
         return self._at_each(states, decide, (len(self.problem.actions),))
 
-    def q(self, states: ArrayLike, actions: ArrayLike, step: int = 0) -> Any:
-        """The cost or reward of taking `actions` for one step and the policy after it; infinite where not allowed."""
-        from dpcli.runs.actions import allowed, checked_actions
+    def has_no_way_on(self, columns: Array, step: int) -> Array:
+        """Within its back-off from the boundary, where noise can take it, a policy still acts."""
+        solution = self.solution
+        lost = solution.values(columns, step) == math.inf
+        if solution.back_off and lost.any():
+            barred = np.isinf(unless_ended(self.model, columns, np.zeros(len(lost)), step))
+            lost &= barred | (solution.margins(columns, step) > DOUBLE_SLACK)
+        return lost
 
-        problem, step = self.problem, self.checked_step(step)
-        rows, tried = (
-            as_rows(states, problem.state_names, "a state"),
-            as_rows(actions, problem.action_names, "an action"),
+    def safe_action(self, states: ArrayLike, actions: ArrayLike, step: int = 0) -> Array:
+        """The action nearest to the given one that keeps the run feasible under every outcome of the noise or, where
+        none does, the one that breaks least. An (m,) or (n, m) array."""
+        from dpcli.audit.safety import safe_actions
+
+        step = self.checked_step(step)
+        rows, wanted = self._paired(states, actions)
+        return self._at_each(
+            rows,
+            lambda columns, own: safe_actions(self.solution, columns, wanted(own), step).T,
+            (len(self.problem.actions),),
         )
+
+    def _paired(self, states: ArrayLike, actions: ArrayLike) -> tuple[Array, Callable[[slice], Array]]:
+        """As many states as actions, and what gives the checked actions of some of them."""
+        from dpcli.runs.actions import checked_actions
+
+        problem = self.problem
+        rows = as_rows(states, problem.state_names, "a state")
+        tried = as_rows(actions, problem.action_names, "an action")
         try:
             shape = np.broadcast_shapes(rows.shape[:-1], tried.shape[:-1])
         except ValueError:
             raise BadInput(f"there are {len(rows)} states but {len(tried)} actions") from None
         rows, tried = (np.broadcast_to(part, shape + part.shape[-1:]) for part in (rows, tried))
+        return rows, lambda own: checked_actions(problem, np.atleast_2d(tried)[own])
+
+    def q(self, states: ArrayLike, actions: ArrayLike, step: int = 0) -> Any:
+        """The cost or reward of taking `actions` for one step and the policy after it; infinite where not allowed."""
+        from dpcli.runs.actions import allowed
+
+        problem, step = self.problem, self.checked_step(step)
+        rows, tried = self._paired(states, actions)
 
         def price(columns: Array, own: slice) -> Array:
-            chosen = checked_actions(problem, np.atleast_2d(tried)[own])
+            chosen = tried(own)
             costs = self.solution.q_values(columns, chosen, step)
             return problem.sign * np.where(allowed(self.model, columns, chosen, step), costs, np.inf) + 0.0
 
@@ -177,17 +215,21 @@ class Run:
         actions: Mapping[str, str | float] | None = None,
         noise: str | Path | Mapping[str, Sequence[float]] | None = None,
         refine: bool = False,
+        keep_going: bool = False,
         record: bool | None = None,
         threads: int | None = None,
     ) -> Simulation:
         """Run the policy from `starts` (by default the file's), beginning at `step`.
 
         `set` changes the plant and not the policy; `actions` replaces actions by expressions; `noise` replays a CSV
-        file or columns by name. `record` keeps the paths, and is the default with one episode a start.
+        file or columns by name. `record` keeps the paths, and is the default with one episode a start. With
+        `keep_going` a violation is recorded, and the episode goes on with the action that breaks least.
         """
         from dpcli.runs.simulation import Request, simulate
 
-        request = Request(steps, self.checked_step(step), episodes, seed, set, policy, actions, noise, refine, record)
+        request = Request(
+            steps, self.checked_step(step), episodes, seed, set, policy, actions, noise, refine, keep_going, record
+        )
         with self._lock:
             return simulate(self, starts, request, threads)
 

@@ -12,9 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dpcli.audit.assessment import FEWEST_EPISODES, episode_count
+from dpcli.audit.safety import safe_actions
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
 from dpcli.model.step import Model
+from dpcli.model.violation import violation_of
 from dpcli.runs.actions import written_controller
 from dpcli.runs.paths import path_columns, read_history, write_paths
 from dpcli.runs.protection import Inputs
@@ -48,6 +50,7 @@ class Request:
     actions: Mapping[str, str | float] | None
     noise: str | Path | Mapping[str, Sequence[float]] | None
     refine: bool
+    keep_going: bool
     record: bool | None
 
 
@@ -66,6 +69,8 @@ class Simulation:
     refined: list[Episodes] | None
     warnings: list[str]
     inputs: Inputs
+    lines: Mapping[str, int]
+    """Of the constraints, in the file that was solved."""
 
     @property
     def costs(self) -> Array:
@@ -99,19 +104,26 @@ class Simulation:
         problem, outcome, count = self.model.problem, self.outcome, self.episodes
         own = slice(i * count, (i + 1) * count)
         typical = own.start + int(np.argpartition(costs, count // 2)[count // 2])
+        shown, column = (self.refined[i], 0) if self.refined else (outcome, typical)
         entry: dict[str, Any] = {
             "start": dict(zip(problem.state_names, self.starts[i].tolist(), strict=True)),
             "cost": float(costs.mean()),
-            "steps": int(outcome.steps[typical]),
-            "final": dict(zip(problem.state_names, outcome.final[:, typical].tolist(), strict=True)),
-            "ended": ENDINGS[outcome.ended[typical]],
+            "steps": int(shown.steps[column]),
+            "final": dict(zip(problem.state_names, shown.final[:, column].tolist(), strict=True)),
+            "ended": ENDINGS[shown.ended[column]],
             "episodes": count,
         }
+        failing = slice(1) if self.refined else own
+        for first in np.flatnonzero(shown.violations[failing])[:1]:
+            entry["violation"] = vars(violation_of(self.model, shown.breaches[:, failing][:, first], self.lines))
+            entry["violations"] = (
+                float(shown.violations[failing].mean()) if count > 1 else int(shown.violations[column])
+            )
         if count > 1:
             endings = np.bincount(outcome.ended[own], minlength=len(ENDINGS)).tolist()
             entry["cost_error"] = float(costs.std(ddof=1) / np.sqrt(count))
             entry["quantiles"] = dict(zip(map(str, QUANTILES), np.quantile(costs, QUANTILES).tolist(), strict=True))
-            entry["violation_rate"] = endings[VIOLATION] / count
+            entry["violation_rate"] = float((outcome.violations[own] > 0).mean())
             entry["mean_steps"] = float(outcome.steps[own].mean())
             entry["endings"] = {name: times for name, times in zip(ENDINGS, endings, strict=True) if times}
         elif outcome.ended[typical] == VIOLATION:
@@ -157,7 +169,17 @@ def simulate(run: Run, starts: ArrayLike | None, request: Request, threads: int 
     controller = _controller(run, request)
     common: dict[str, Any] = {"steps": steps, "first_step": request.first_step, "threads": threads}
     record = record and size <= MOST_RECORDED
-    outcome = roll_out(model, controller, rows.T, episodes=count, seed=seed, history=history, record=record, **common)
+    outcome = roll_out(
+        model,
+        controller,
+        rows.T,
+        episodes=count,
+        seed=seed,
+        history=history,
+        record=record,
+        keep_going=request.keep_going,
+        **common,
+    )
     refined = None
     if request.refine:
         from dpcli.trajectory.refine import refine
@@ -166,10 +188,10 @@ def simulate(run: Run, starts: ArrayLike | None, request: Request, threads: int 
     wanted = problem.horizon - request.first_step if steps is None and problem.horizon else steps or 0
     if history is not None and outcome.steps.max() == len(history) < wanted:
         warnings.append(f"the noise history ends after {len(history)} of {wanted} steps")
-    if request.actions and (outcome.ended == VIOLATION).any():
+    if request.actions and outcome.violations.any():
         warnings.append("an action outside its range or list is a violation too; bound it with clip(a, low, high)")
     inputs = inputs_of(run, problem, request.noise)
-    return Simulation(model, rows, request.first_step, count, outcome, refined, warnings, inputs)
+    return Simulation(model, rows, request.first_step, count, outcome, refined, warnings, inputs, run.constraint_lines)
 
 
 def inputs_of(run: Run, plant: Problem, noise: str | Path | Mapping[str, Sequence[float]] | None) -> Inputs:
@@ -195,12 +217,19 @@ def plant_of(run: Run, overrides: Mapping[str, Any] | None) -> Problem:
 
 
 def _controller(run: Run, request: Request) -> Controller:
-    written = request.actions or {}
-    stored = run.controller(request.policy) if set(run.problem.action_names) - set(written) else None
     timeless = run.problem.horizon is None and run.problem.period is None
-    # A plant may have a horizon that the policy has not.
-    solved = (lambda states, step: stored(states, 0)) if stored and timeless else stored
-    return solved if solved and not written else written_controller(run.model, written, solved)
+
+    def solved(states: Array, step: int) -> Array:
+        step = 0 if timeless else step  # a plant may have a horizon that the policy has not
+        actions = run.controller(request.policy)(states, step)
+        if request.keep_going and (lost := run.has_no_way_on(states, step)).any():
+            actions = actions.copy()
+            actions[:, lost] = safe_actions(run.solution, states[:, lost], np.nan_to_num(actions[:, lost]), step)
+        return actions
+
+    if request.policy:
+        run.controller(request.policy)
+    return written_controller(run.model, request.actions, solved) if request.actions else solved
 
 
 def _episode_count(run: Run, model: Model, request: Request, starts: int, warnings: list[str]) -> int:

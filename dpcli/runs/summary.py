@@ -36,6 +36,7 @@ _SHAPE = {
     "simulation": {"seed": int, "episodes": int},
     "fingerprint": dict,
     "machine": dict,
+    "lines": (dict, _ABSENT),
     "files": [str],
 }
 

@@ -20,6 +20,7 @@ from dpcli.simulate.plant import (
     SETTLED,
     STEP_COST,
     STEPS,
+    VIOLATIONS,
     WEIGHT,
     Plant,
 )
@@ -31,6 +32,9 @@ Enough = Callable[[int, Array, Array, Array], bool]
 """The steps taken, the states, the costs so far and the discounts on what is left, to whether to cut all runs there."""
 Visit = Callable[[int, int, Array, Array, Array], None]
 """Takes the steps so far, the clock, the states, the actions, and each run's discount or, once it has ended, 0."""
+
+Opponent = Callable[[Array, Array, int], Array]
+"""The states, the actions and the step to the value of each noise."""
 
 ENDINGS = ("steps", "stop", "violation", "horizon", "settled")
 
@@ -67,6 +71,10 @@ class Episodes:
     paths: Paths | None
     weight: Array
     """The discount that what comes after `final` would carry."""
+    violations: Array
+    """How many each episode had."""
+    breaches: Array
+    """Of each episode's first violation, as `violation_of` takes it."""
 
 
 def expected_steps(model: Model) -> int:
@@ -96,13 +104,26 @@ def roll_out(
     threads: int | None = None,
     enough: Enough | None = None,
     visit: Visit | None = None,
+    opponent: Opponent | None = None,
+    keep_going: bool = False,
+    explore: bool = False,
+    shared_draws: bool = False,
 ) -> Episodes:
-    """`episodes` runs from each column of `starts`, start by start. Every start meets the same draws, which depend only
-    on `seed` and `episodes`. `history` (one row a step) replays the problem's own noises. With `steps` a run takes
-    that many unless it ends first; without, one that has no end is cut when it has settled, or when
+    """`episodes` runs from each column of `starts`, start by start. With `shared_draws` every start meets the same
+    noise. `history` (one row a step) replays the problem's own noises, and an `opponent` picks them all. With `steps`
+    a run takes that many unless it ends first; without, one that has no end is cut when it has settled, or when
     `enough` says so. `visit` sees every step before it is taken."""
     problem, average = model.problem, model.problem.criterion == "average"
-    plant = Plant(model, np.repeat(np.asarray(starts, float), episodes, axis=1), history is not None, threads)
+    replayed = len(model.noises) if opponent else 0 if history is None else len(problem.noises)
+    plant = Plant(
+        model,
+        np.repeat(np.asarray(starts, float), episodes, axis=1),
+        replayed,
+        threads,
+        keeps_going=keep_going,
+        explores=explore,
+    )
+    drawn = episodes if shared_draws else plant.count
     states, ledger, generator = plant.states, plant.ledger, np.random.default_rng(seed) if model.noises else None
     limits = [steps, None if history is None else len(history), problem.horizon and problem.horizon - first_step]
     stated = min((limit for limit in limits if limit is not None), default=None)
@@ -125,8 +146,10 @@ def roll_out(
             plant.actions[:] = controller(states, step)
         if visit:
             visit(taken, step, states, plant.actions, ledger[WEIGHT] * (ledger[ENDED] == RUNNING))
-        if generator:
-            plant.draws.reshape(len(model.noises), -1, episodes)[:] = random_draws(model, generator, episodes)[:, None]
+        if opponent:
+            plant.draws[:] = opponent(states, plant.actions, step)
+        elif generator:
+            plant.draws.reshape(len(model.noises), -1, drawn)[:] = random_draws(model, generator, drawn)[:, None]
         if history is not None:
             plant.draws[: len(problem.noises)] = history[taken][:, None]
         running, taken = plant.advance(step), taken + 1
@@ -147,7 +170,8 @@ def roll_out(
     cost = (ledger[COST] - warm_up[0]) / np.maximum(ledger[STEPS] - warm_up[1], 1) if average else ledger[COST]
     ranges = plant.least.min(axis=1, initial=np.inf), plant.greatest.max(axis=1, initial=-np.inf)
     paths = _paths(plant, log) if record else None
-    return Episodes(cost, ledger[STEPS].astype(int), ledger[ENDED].astype(int), states, *ranges, paths, ledger[WEIGHT])
+    lengths, ended, violations = ledger[[STEPS, ENDED, VIOLATIONS]].astype(int)
+    return Episodes(cost, lengths, ended, states, *ranges, paths, ledger[WEIGHT], violations, plant.breaches)
 
 
 def _paths(plant: Plant, log: list[tuple[Array, ...]]) -> Paths:

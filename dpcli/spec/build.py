@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dpcli.expr.graph import ONE, ZERO, Node
+from dpcli.expr.graph import ONE, ZERO, Node, combine
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import as_number, did_you_mean, shown
 from dpcli.spec import limits
+from dpcli.spec.conditions import read_conditions
 from dpcli.spec.definitions import ACTION, LET, STATE, define_names
 from dpcli.spec.errors import BadRow
 from dpcli.spec.noise import read_noise
@@ -42,13 +43,16 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
         for section, entries in (("next", system.next), ("derivatives", system.derivatives))
     }
     events = _events(file, states, scope)
-    constraints = tuple(scope.formula(raw, f"system.constraints.{i}") for i, raw in enumerate(system.constraints))
-    final = tuple(scope.formula(raw, f"system.final.{i}", of_state) for i, raw in enumerate(system.final))
+    constraints, charges = read_conditions(system.constraints, "constraints", scope)
+    final, last_charges = read_conditions(system.final, "final", scope, of_state)
     goal, objective = _objective(file, scope)
     running, per_step, terminal = (
         ZERO if getattr(objective, part) is None else scope.formula(getattr(objective, part), f"{goal}.{part}", allowed)
         for part, allowed in (("running", None), ("per_step", None), ("terminal", of_state))
     )
+    sign = 1 if goal == "cost" else -1
+    last_charges += [charge for charge in charges if charge.names <= of_state and file.horizon is not None]
+    per_step, terminal = per_step + sign * combine("add", charges, 0), terminal + sign * combine("add", last_charges, 0)
     of_choice = of_state | scope.named(ACTION)
     stops = tuple(
         Stop(*(scope.formula(getattr(stop, part), f"{goal}.stop.{i}.{part}", of_choice) for part in ("when", "value")))
@@ -75,7 +79,7 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
         events=events,
         constraints=constraints,
         final=final,
-        sign=1 if goal == "cost" else -1,
+        sign=sign,
         running=running,
         per_step=per_step,
         terminal=terminal,

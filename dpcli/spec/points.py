@@ -16,10 +16,12 @@ from dpcli.spec.problem import Action, Problem, State
 from dpcli.spec.scope import CLOCK, Scope
 
 
-def parse_expression(problem: Problem, text: str, key: str) -> Node:
-    """An expression of the states, the parameters, `let` and `step`. `key` names it in a message."""
+def parse_expression(problem: Problem, text: str, key: str, more: Mapping[str, Node] = {}) -> Node:
+    """An expression of the states, the parameters, `let` and `step`. `key` names it in a message. `more` maps further
+    names, unless the problem has them, to variables."""
     scope = _scope_of(problem)
-    node = scope.formula(text, key, (*problem.state_names, *CLOCK))
+    scope.names = {**more, **scope.names}
+    node = scope.formula(text, key, (*problem.state_names, *CLOCK, *(each.data for each in more.values())))
     scope.faults.check()
     return spoilt(node, undecided([node], {}, ())[node])
 

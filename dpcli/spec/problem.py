@@ -229,7 +229,10 @@ class Problem:
         return (self.source.document.get("solver") or {}).get(name) not in (None, "auto")
 
     def refuse(self, key: str, message: str) -> BadInput:
-        """An error at the line of a dotted `key`, or of the nearest key above it that the file has."""
+        return BadInput(Fault(self.source.file, self.line_of(key), message))
+
+    def line_of(self, key: str) -> int | None:
+        """Of a dotted `key`, or of the nearest key above it that the file has."""
         while key and key not in self.source.lines:
             key = key.rpartition(".")[0]
-        return BadInput(Fault(self.source.file, self.source.lines.get(key), message))
+        return self.source.lines.get(key)

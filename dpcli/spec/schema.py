@@ -24,9 +24,16 @@ _FILE = {
 }
 _LIST = {"anyOf": [{"type": ["array", "string"]}, _FILE]}
 _TABLE = {"type": "object", "properties": {"at": _LIST, "values": _LIST}, "required": ["at", "values"]}
+_SOFT = {
+    "type": "object",
+    "properties": {"holds": _NUMBER, "price": _NUMBER},
+    "required": ["holds", "price"],
+    "additionalProperties": False,
+}
 _EDGE = {"enum": ["forbid", "wrap", "clip", "extend"]}
 
 Expression = Annotated[Any, WithJsonSchema(_NUMBER)]
+Condition = Annotated[Any, WithJsonSchema({"anyOf": [_NUMBER, _SOFT]})]
 List = Annotated[Any, WithJsonSchema(_LIST)]
 Parameter = Annotated[Any, WithJsonSchema({"anyOf": [_NUMBER, _LIST, _TABLE]})]
 Edges = Annotated[Any, WithJsonSchema({"anyOf": [_EDGE, {"type": "array", "items": _EDGE, "maxItems": 2}]})]
@@ -81,8 +88,8 @@ class System(Section):
     derivatives: dict[str, Expression] = {}
     integrator: Literal["rk4", "euler"] = "rk4"
     events: list[EventEntry] = []
-    constraints: list[Expression] = []
-    final: list[Expression] = []
+    constraints: list[Condition] = []
+    final: list[Condition] = []
 
 
 class StopEntry(Section):
@@ -122,7 +129,7 @@ class Solver(Section):
     segment_actions: Expression = None
     expectation: Literal["auto", "quadrature", "monte-carlo", "gaussian"] = "auto"
     samples: Expression = None
-    policy: Literal["auto", "nearest", "linear", "cubic"] = "auto"
+    policy: Literal["auto", "nearest", "linear", "cubic", "plan"] = "auto"
     levels: Expression = None
     schedule: Literal["auto", "synchronous", "in-place", "adaptive"] = "auto"
     candidates: Expression = None

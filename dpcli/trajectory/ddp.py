@@ -7,8 +7,9 @@ expected fall is below `tolerance` of its cost and, if it presses on a constrain
 that it costs about as little. No path's result depends on the others or on the number of threads.
 """
 
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -34,7 +35,8 @@ LEAST_DAMPING, MOST_DAMPING = 1e-6, 1e10
 BARRIER_LEVELS = 6
 STATE_DAMPING = 30
 HALVINGS = 7
-FRESH = (0.0, 1.0, 1.0, 2.0)
+SECONDS_AN_ITERATION = 6e-4
+FRESH = (0.0, 1.0, 1.0, 2.0, BARRIER_LEVELS - 1)
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,16 @@ class Path:
     merit: float = np.inf
     """With the barrier, so that paths can be ranked before they keep to the constraints."""
     controls: tuple[float, ...] = FRESH
-    """Where the optimizer left off: barrier level, damping, step size, and Gauss-Newton steps to go."""
+    """Where the optimizer left off: barrier level, damping, step size, and Gauss-Newton steps to go. Then the level
+    below which the barrier is lowered only until the path keeps to the constraints."""
 
     @property
     def steps(self) -> int:
         return len(self.points) - 1
+
+    def held_off(self, level: int) -> "Path":
+        """As a seed whose barrier stays at this level, and so keeps it clear of the constraints."""
+        return replace(self, controls=(level, *FRESH[1:-1], level))
 
 
 @lru_cache(maxsize=4)
@@ -87,6 +94,10 @@ class Optimizer:
         self.scale, self.first_step, self.threads = scale or 1.0, first_step, threads
         seen = [np.ptp(model.samples[name]) for name in model.problem.action_names]
         spans = np.array([*(state.high - state.low for state in model.problem.states), *seen], float)
+        self.interrupt = threading.Event()
+        self.seconds = 0.0
+        """Of one core, that its iterations have taken. It is a formula, so that nothing decided by it depends on the
+        load."""
         self.spans = np.where(np.isfinite(spans) & (spans > 0), spans, 1)
 
     def improve(self, seeds: Sequence[Path], iterations: int, tolerance: float = 1e-6) -> list[Path]:
@@ -107,21 +118,13 @@ class Optimizer:
             going, followed = going[batch.going], True
         return paths
 
-    def race(self, seeds: Sequence[Path], finalists: int, iterations: int, tolerance: float) -> list[Path]:
-        """Improve for `iterations`, drop the worse half, and so on. The last `finalists` come back, best first."""
-        paths = list(seeds)
-        while True:
-            paths = sorted(self.improve(paths, iterations, tolerance), key=lambda path: path.merit)
-            if len(paths) <= finalists:
-                return paths
-            paths = paths[: max(finalists, len(paths) // 2)]
-
-    def models(self, paths: Sequence[Path]) -> list[Models]:
-        """The local model at every step of each path."""
+    def models(self, paths: Sequence[Path], damping: float | None = None) -> list[Models]:
+        """The local model at every step of each path. With `damping`, that of following the path where straying from
+        it has a price too, which makes the feedback firmer."""
         if not paths:
             return []
-        controls = np.array([(path.controls[0], LEAST_DAMPING, 1, 0) for path in paths], float)
-        return _Batch(self, paths, controls, record=True).models()
+        controls = np.array([(path.controls[0], damping or LEAST_DAMPING, 1, 0, 0) for path in paths], float)
+        return _Batch(self, paths, controls, record=True).models(exact=damping is None)
 
 
 class _Batch:
@@ -129,7 +132,7 @@ class _Batch:
         n, m, count = owner.objective.n, owner.objective.m, len(paths)
         self.owner, self.paths, self.width = owner, paths, owner.forward.target.width
         self.controls, self.going, self.lost = controls, np.ones(count, bool), np.zeros(count, bool)
-        self.level, self.damping, self.size, self.caution = controls.T
+        self.level, self.damping, self.size, self.caution, self.last_level = controls.T
         steps, blocks = max(path.steps for path in paths) + 1, self.blocks(count)
         shapes = {"path": (steps, n + m), "trial": (steps, n + m), "policy": (steps, m + m * n)}
         shapes |= {"models": (steps * record, 1 + n + n * n), "ends": (1, 1 + 3 * n + n * n)}
@@ -163,6 +166,7 @@ class _Batch:
         at = self.at
         at["active"][:], at["damping"][:] = active, self.damping * self.unit
         at["weight"][:], at["floor"][:] = 1e-2 * self.unit / 5**self.level, 1e-4 / 20**self.level
+        at["softness"][:] = 1e-2 / 5**self.level
         kernel.seconds_an_item = 5e-8 * at["length"][-1]
         run_shared(kernel, self.blocks(len(active)) * self.width, self.owner.threads)
         return active & (at["succeeded"] > 0)
@@ -184,11 +188,14 @@ class _Batch:
 
     def iterate(self, tolerance: float) -> None:
         at, going = self.at, self.going
+        if self.owner.interrupt.is_set():
+            raise KeyboardInterrupt
         at["exact"][:] = self.caution <= 0
+        self.owner.seconds += SECONDS_AN_ITERATION + self.owner.objective.seconds_a_step * at["length"][going].sum()
         convex = self.run(self.owner.backward, going)
         merit, slope, bend = at["cost"] + at["barrier"], at["slope"], at["bend"]
         small = tolerance * np.maximum(np.abs(at["cost"]), 1e-3 * self.owner.scale)
-        enough = np.where(at["barrier"] > 0, np.maximum(small, 0.03 * at["weight"] * at["length"]), small)
+        enough = np.where(at["barrier"] != 0, np.maximum(small, 0.03 * at["weight"] * at["length"]), small)
         with np.errstate(all="ignore"):
             expected = -(slope + bend / 2)
             settled = convex & (expected * np.maximum(self.damping, 1) <= enough)
@@ -210,7 +217,8 @@ class _Batch:
         self.caution[going & ~(gained > 0.01 * np.abs(merit))] -= 1
         self.caution[stuck & (at["exact"] > 0)] = 3
         settled |= going & (self.damping >= MOST_DAMPING)
-        light = (at["weight"] * at["length"] <= 10 * small) & (at["margin"] <= DOUBLE_SLACK)
+        light = (at["weight"] * at["length"] <= 10 * small) | (self.level >= self.last_level)
+        light &= at["margin"] <= DOUBLE_SLACK
         self.going = going & ~(settled & ((at["barrier"] == 0) | light | (self.level == BARRIER_LEVELS - 1)))
         self.level[settled & self.going] += 1
         self.damping[settled] = np.minimum(self.damping[settled], 1)
@@ -225,8 +233,8 @@ class _Batch:
             paths.append(Path(path.start, points, path.ending, path.tail, float(costs[i]), float(merits[i]), controls))
         return paths
 
-    def models(self) -> list[Models]:
-        self.at["exact"][:] = 1
+    def models(self, exact: bool) -> list[Models]:
+        self.at["exact"][:] = exact
         self.expand()
         n, m, found = self.owner.objective.n, self.owner.objective.m, []
         for i, path in enumerate(self.paths):

@@ -2,19 +2,25 @@
 
 The merit of a path is its cost plus a barrier on each constraint's slack s: WEIGHT * (-log r + (r - 1) - (r - 1)^2 / 2)
 for r = s / REACH below 1, and 0 beyond. Below a slack of FLOOR it goes on as a parabola, so that a path which breaks a
-constraint has a merit too. Derivatives are exact, but that the curvature of a constraint's own surface is left out.
+constraint has a merit too. The merit also rounds off each `min`, `max` and `abs` in the cost, over SOFTNESS times the
+spread of what it compares, since Newton's method stalls at a kink. All three settings fall together.
+
+Derivatives are exact, but that the curvature of a constraint's own surface is left out.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dpcli.expr.derive import along, derivatives, gradient
-from dpcli.expr.graph import ZERO, Node, apply, combine, ordered, variable, where
-from dpcli.model.margins import margin_of, worst_of
+from dpcli.expr.graph import ZERO, Node, apply, combine, evaluate, fold, ordered, variable, where
+from dpcli.model.margins import margin_of, spread_between, worst_of
+from dpcli.model.numpy_step import FIXED
 from dpcli.model.step import Model
+from dpcli.spec.ranges import HUGE
 from dpcli.trajectory.limits import conjuncts, edge_conditions
 
-WEIGHT, FLOOR, LATER, ENDING = (variable(f"#{name}") for name in ("barrier weight", "floor", "later", "ending"))
+WEIGHT, FLOOR, SOFTNESS = (variable(f"#{name}") for name in ("barrier weight", "floor", "softness"))
+LATER, ENDING = variable("#later"), variable("#ending")
 REACH = 0.1
 
 AT_HORIZON, IN_TAIL, FIRST_STOP = range(3)
@@ -47,7 +53,8 @@ class Objective:
         going = self._margins([*always, *(apply("not", stop.when) for stop in problem.stops)])
         # Nothing can be done about the first state.
         going = [margin if margin.uses(problem.action_names) else where(LATER, margin, -1) for margin in going]
-        self.step = _terms(model.motion.cost, ZERO, going, self.names)
+        rounded = self._rounded(model.motion.cost)
+        self.step = _terms(model.motion.cost, rounded, ZERO, going, self.names)
 
         held = [condition for condition in always if not condition.uses(problem.action_names)]
         endings = [(model.terminal, [*held, *problem.final]), (ZERO, held)]
@@ -58,7 +65,7 @@ class Objective:
             for i, (_, conditions) in enumerate(endings)
             for margin in self._margins(conditions)
         ]
-        self.end = _terms(cost, cost, margins, problem.state_names)
+        self.end = _terms(cost, self._rounded(cost), self._rounded(cost), margins, problem.state_names)
         self.end_gradient = derivatives([self.end.cost + self.end.barrier], problem.state_names)[0]
 
         self.direction = [f"#along {name}" for name in self.names]
@@ -66,24 +73,42 @@ class Objective:
         roots = [*self.next, self.step.cost + self.step.barrier, model.discount, *self.bounds]
         self.prices = [f"#price {name}" for name in problem.state_names]
         priced = [variable(price) * x for price, x in zip(self.prices, self.next, strict=True)]
-        roots += gradient(combine("add", [self.step.cost, *priced], 0), self.names)
+        roots += gradient(combine("add", [rounded, *priced], 0), self.names)
         self.rates = along(roots, dict(zip(self.names, map(variable, self.direction), strict=True)))
         """Along `direction`: of the next state, the step's merit, the discount, the action bounds, and the gradient
         of the cost plus `prices` times the next state."""
         nodes = ordered(self.rates)
         self.size = len(nodes)
+        self.seconds_a_step = 6e-11 * (self.size + 12 * self.n**2) * len(self.names)
+        """Of one core, for one path in an iteration."""
         self.shared = [arg for n in nodes if n.uses(self.direction) for arg in n.args if not arg.uses(self.direction)]
         """What every direction has in common."""
 
+    def _rounded(self, cost: Node) -> Node:
+        """By |x| = sqrt(x^2 + e^2), which is never below it."""
+
+        def visit(node: Node, args: list[Node]) -> Node:
+            if node.op not in ("min", "max", "abs") or not node.uses(self._smooth):
+                return apply(node.op, *args, data=node.data) if args else node
+            sides = evaluate([*node.args, ZERO][:2], self.model.samples | FIXED)
+            gap = args[0] if node.op == "abs" else args[0] - args[1]
+            size = apply("hypot", gap, SOFTNESS * spread_between(*sides))
+            if node.op == "abs":
+                return size
+            smooth = (args[0] + args[1] + (size if node.op == "max" else -size)) * 0.5
+            return where(apply("lt", size, HUGE), smooth, apply(node.op, *args))
+
+        return fold([cost], visit)[0]
+
     def _margins(self, conditions: Iterable[Node]) -> list[Node]:
         model = self.model
-        return [model.timed(margin_of([part], self._smooth, model.samples)) for part in conjuncts(conditions)]
+        return [model.timed(margin_of([part], self._smooth, model.samples, HUGE)) for part in conjuncts(conditions)]
 
 
-def _terms(cost: Node, curved: Node, margins: Sequence[Node], names: Sequence[str]) -> Terms:
+def _terms(cost: Node, rounded: Node, curved: Node, margins: Sequence[Node], names: Sequence[str]) -> Terms:
     hessian = derivatives(derivatives([curved], names)[0], names)
     curvature = {(i, j): row[j] for i, row in enumerate(hessian) for j in range(i + 1) if row[j] is not ZERO}
-    barrier = ZERO
+    barrier = ZERO if rounded is cost else rounded - cost
     for margin, row in zip(margins, derivatives(margins, names), strict=True):
         slopes = [(i, slope) for i, slope in enumerate(row) if slope is not ZERO]
         height, bend = _barrier(-margin)

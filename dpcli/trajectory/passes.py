@@ -21,7 +21,7 @@ from dpcli.jit.memory import Block, Buffer, parameter
 from dpcli.jit.trace import ACTIVE, BOOL, I32, I64
 from dpcli.model.transition import with_slack
 from dpcli.trajectory.box_qp import Vector, dot, solve_box
-from dpcli.trajectory.objective import ENDING, FLOOR, LATER, WEIGHT, Objective
+from dpcli.trajectory.objective import ENDING, FLOOR, LATER, SOFTNESS, WEIGHT, Objective
 
 UNROLLED = 8
 
@@ -46,6 +46,7 @@ class PathNumbers(Arguments):
     ending: Reals = Reals()
     weight: Reals = Reals()
     floor: Reals = Reals()
+    softness: Reals = Reals()
     damping: Reals = Reals()
     exact: Reals = Reals()
     size: Reals = Reals()
@@ -121,6 +122,7 @@ class _Pass:
     def values(self, point: Vector, taken: Lane) -> dict[str, Value]:
         period, step = self.objective.model.problem.period, PassOptions.first_step + taken
         settings = {WEIGHT.data: self.told("weight"), FLOOR.data: self.told("floor"), ENDING.data: self.told("ending")}
+        settings[SOFTNESS.data] = self.told("softness")
         clock = {"step": maths.modulo(step, parameter(period)) if period else step, LATER.data: number(taken > 0)}
         return with_slack(dict(zip(self.objective.names, point, strict=True)) | settings | clock)
 

@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.expr.graph import Node, combine
 from dpcli.expr.operations import Array
-from dpcli.model.circles import shortest
+from dpcli.expr.source import lookup
+from dpcli.model.circles import offset_graphs, shortest
+from dpcli.spec.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,13 @@ class Models:
         return Models(*(part[rows] for part in vars(self).values()))
 
     @staticmethod
+    def shapes(problem: Problem) -> dict[str, tuple[int | str, ...]]:
+        """Of its arrays in a file."""
+        n, m = len(problem.states), len(problem.actions)
+        own = {"states": (n,), "actions": (m,), "values": (), "gradients": (n,), "hessians": (n, n), "gains": (m, n)}
+        return {name: ("kept", *shape) for name, shape in own.items()}
+
+    @staticmethod
     def joined(parts: Sequence[Models]) -> Models:
         return Models(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
@@ -39,3 +49,17 @@ class Models:
         away = shortest(states - self.states[rows], circles)
         slope = self.gradients[rows] + (self.hessians[rows] * away[..., None, :]).sum(axis=-1) / 2
         return self.values[rows] + (slope * away).sum(axis=-1)
+
+    def formulas(self, problem: Problem, row: Node) -> list[Node]:
+        """The actions of the model in `row`, as graphs of the state."""
+        offsets = offset_graphs(problem, [lookup(self.states, row, j) for j in range(len(problem.states))])
+        return [
+            lookup(self.actions, row, k)
+            + combine("add", (lookup(self.gains, row, k, j) * x for j, x in enumerate(offsets)), 0)
+            for k in range(len(problem.actions))
+        ]
+
+    def acted(self, rows: Any, states: Array, circles: Array) -> Array:
+        """The actions of the models in `rows` at `states`, before their bounds."""
+        away = shortest(states - self.states[rows], circles)
+        return self.actions[rows] + (self.gains[rows] * away[:, None]).sum(axis=-1)

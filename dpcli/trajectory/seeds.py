@@ -52,6 +52,19 @@ def retimed(path: Path, steps: int) -> Path:
     return Path(path.start, path.points[picks], path.ending, path.tail)
 
 
+def warped(path: Path, generator: np.random.Generator) -> Path:
+    """A seed that runs through the same points, now a little earlier and now a little later."""
+    steps = np.arange(path.steps + 1)
+    delays = (
+        wander(generator, len(steps), (), 3)
+        * np.sin(np.pi * steps / path.steps)
+        * path.steps ** generator.uniform(0, 0.6)
+    )
+    return Path(
+        path.start, path.points[np.rint(steps + delays).astype(int).clip(0, path.steps)], path.ending, path.tail
+    )
+
+
 def pin(optimizer: Optimizer, firmness: float = 1) -> Array:
     return np.diag(firmness * PIN * optimizer.scale / optimizer.spans[: optimizer.objective.n] ** 2)
 

@@ -73,14 +73,19 @@ def evolved(landing: Landing, pools: Sequence[Sequence[Path]], splices: Sequence
     """One generation for each pool of paths from one start: its best few distinct paths, old or from its splices."""
     optimizer = landing.optimizer
     new = iter(optimizer.improve(bridged(landing, list(chain(*splices))), GENERATION, 1e-4))
-    groups = [[*pool, *_best(list(islice(new, len(own))))] for pool, own in zip(pools, splices, strict=True)]
+    groups = [[*pool, *distinct(list(islice(new, len(own))))] for pool, own in zip(pools, splices, strict=True)]
     paths = iter(landing.complete(optimizer.improve(list(chain(*groups)), GENERATION, 1e-5), GENERATION, 1e-3, 1))
-    return [[landing.trimmed(path, 1e-4) for path in _best(list(islice(paths, len(group))))] for group in groups]
+    return [[landing.trimmed(path, 1e-4) for path in distinct(list(islice(paths, len(group))))] for group in groups]
 
 
-def _best(paths: Sequence[Path]) -> list[Path]:
+def is_same_optimum(path: Path, other: Path) -> bool:
+    return abs(path.merit - other.merit) <= DISTINCT * abs(other.merit)
+
+
+def distinct(paths: Sequence[Path], most: int = POOL) -> list[Path]:
+    """The best few local optima among `paths`, best first."""
     kept: list[Path] = []
     for path in sorted(paths, key=lambda path: (path.cost, path.merit)):
-        if path.merit < np.inf and all(abs(path.merit - other.merit) > DISTINCT * abs(other.merit) for other in kept):
+        if len(kept) < most and path.merit < np.inf and not any(is_same_optimum(path, other) for other in kept):
             kept.append(path)
-    return kept[:POOL]
+    return kept

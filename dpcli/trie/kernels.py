@@ -160,7 +160,15 @@ def read_values(scheme: TrieScheme, block: Block) -> None:
     point = point_of(scheme.model, block)[0]
     cell = scheme.lanes.locate(point).cell
     value = scheme.with_regulator(point, interpolate(at_corners(Ahead.values), cell, "simplex"))
-    store_values(scheme.model, block, value, at_corners(Ahead.margins), cell, DOUBLE_SLACK)
+    store_values(
+        scheme.model,
+        block,
+        value,
+        at_corners(Ahead.margins),
+        cell,
+        DOUBLE_SLACK,
+        partial(interpolate, at_corners(Ahead.margins), cell, "simplex"),
+    )
 
 
 def _read_policy(how: str, scheme: TrieScheme, block: Block) -> None:

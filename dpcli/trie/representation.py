@@ -133,7 +133,7 @@ class Tries(Representation[TrieOperator]):
         # What coarse cells took from the feasible set may never grow back, so while in doubt it is found anew.
         lost = len(self.model.problem.starts) and np.isinf(coarse.values(watched)).any()
         if self.model.can_fail and trie.size > FEW_STATES / 3 and not lost:
-            inherit(operator.margins[0], coarse.margins)
+            inherit(operator.margins[0], coarse.node_margins)
             operator.margins_active = bool((operator.margins[0] > operator.slack).any())
         # With no discount, values that did not settle say only how long they grew.
         if trie.size <= FEW_STATES and operator.traits.discount == 1 and stop and stop.outcome != "converged":

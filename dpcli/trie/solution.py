@@ -40,8 +40,8 @@ class TrieSolution(IteratedSolution):
             cells.scheme.segment,
         )
         self.table, self.policy = stored.values[0], stored.policy[0]
-        self.margins = np.full(self.size, -1.0) if stored.margins is None else stored.margins[0]
-        self._ahead = Ahead(values=self.table, margins=None if self.feasible.all() else self.margins)
+        self.node_margins = np.full(self.size, -1.0) if stored.margins is None else stored.margins[0]
+        self._ahead = Ahead(values=self.table, margins=None if self.feasible.all() else self.node_margins)
         tries = scanned_plans(self.model) + 15 * continuous_actions(self.model)
         self.look_ups = int(2 * tries * segment.expectation.rows * (1 if segment.length == "step" else 8))
         self.q_cost = segment.expectation.rows
@@ -51,43 +51,55 @@ class TrieSolution(IteratedSolution):
 
     @property
     def feasible(self) -> Array:
-        return self.margins <= DOUBLE_SLACK
+        return self.node_margins <= DOUBLE_SLACK
 
     def guess(self, states: Array) -> Array:
         return self.cells.read(self.table, states)[0]
 
     @cached_property
     def _value_reader(self) -> Reader:
-        return Reader(self.cells.kernel(read_values).bind(self._ahead), 2, self.threads)
+        return Reader(
+            self.cells.kernel(read_values).bind(self._ahead, Reading(back_off=self.back_off)), 3, self.threads
+        )
 
     def values(self, states: Array, step: int = 0) -> Array:
-        values, doubtful = self._value_reader(states)
+        values, doubtful, _ = self._value_reader(states)
         if doubtful.any():  # only a backup can tell which side of the boundary these lie on
             values[doubtful > 0] = self._judge.costs(states[:, doubtful > 0])
         return values
+
+    def margins(self, states: Array, step: int) -> Array:
+        return self._value_reader(states)[2].copy()
+
+    def decide_by(self, decision: Decision) -> None:
+        super().decide_by(decision)
+        for name in ("_value_reader", "_judge"):
+            vars(self).pop(name, None)
 
     def continuation(self, states: Array, step: int) -> Array:
         return self._reader_of_any(states)[0]
 
     @cached_property
     def _reader_of_any(self) -> Reader:
-        return Reader(self.cells.kernel(read_values).bind(Ahead(values=self.table)), 2, self.threads)
+        return Reader(self.cells.kernel(read_values).bind(Ahead(values=self.table)), 3, self.threads)
 
     def least_q(self, states: Array, step: int) -> Array:
-        return self._backup(Decision(look_ahead=0)).costs(states)
+        return self._backup(Decision(look_ahead=0, back_off=self.back_off)).costs(states)
 
     def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
         return self._pricer.costs(states, actions)
 
     def _backup(self, decision: Decision, effort: Effort | None = None) -> PointBackup:
         legs = self.cells.calibration.for_decisions(decision.look_ahead)[0]
-        kernel = self.cells.kernel(back_up_states).bind(self._ahead, legs, Reading(caution=decision.caution))
+        kernel = self.cells.kernel(back_up_states).bind(
+            self._ahead, legs, Reading(caution=decision.caution, back_off=decision.back_off)
+        )
         kernel.bind(effort or Effort(scan=scan_points(self.model), polish=5))
         return PointBackup(self.cells.scheme.segment, kernel, self.threads)
 
     @cached_property
     def _judge(self) -> PointBackup:
-        return self._backup(Decision())
+        return self._backup(Decision(back_off=self.back_off))
 
     @cached_property
     def _pricer(self) -> PointBackup:
@@ -116,7 +128,7 @@ class TrieSolution(IteratedSolution):
         np.save(folder / "value.npy", self.model.problem.sign * np.where(feasible, self.table, np.inf))
         np.save(folder / "policy.npy", np.where(feasible, self.policy, np.nan).T)
         arrays: dict[str, Any] = {name: corner.T for name, corner in self.landmarks().items()}
-        arrays |= {"corners": trie.corners, "links": trie.links, "margin": self.margins}
+        arrays |= {"corners": trie.corners, "links": trie.links, "margin": self.node_margins}
         np.savez(
             folder / "trie.npz", **arrays, outside_cost=self.table[~feasible], outside_policy=self.policy.T[~feasible]
         )

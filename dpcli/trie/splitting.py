@@ -107,10 +107,10 @@ class Scores:
         solution = self._solution
         if solution.feasible.all():
             return 0.0
-        margins = solution.margins[self._trie.corners]
+        margins = solution.node_margins[self._trie.corners]
         near = (np.abs(margins).min(axis=1) <= np.ptp(margins, axis=1)) | ~solution.feasible.any()
         scale = np.abs(solution.table[solution.feasible]).mean() if solution.feasible.any() else 0
-        return (scale or 1) * near * (self._bend(solution.margins) + 0.25 * self._rise(solution.margins))
+        return (scale or 1) * near * (self._bend(solution.node_margins) + 0.25 * self._rise(solution.node_margins))
 
     @cached_property
     def _actions(self) -> list[tuple[Array, bool]]:

@@ -268,3 +268,19 @@ def test_every_operation_prints_as_it_evaluates(tmp_path):
     for x, expected in zip(points.T, wanted.T, strict=True):
         function(x.astype(np.float32, order="C"), u)
         np.testing.assert_allclose(u, expected, rtol=1e-5, atol=1e-6, err_msg=str(x))
+
+
+@pytest.mark.parametrize("to", ["python", "c"])
+def test_plans_are_exported_with_their_table(tmp_path, to):
+    run = solved(tmp_path / "run", "pendulum", {"grid": {"theta": 16, "omega": 17}, "solver.policy": "plan"})
+    facts, states = dpcli.export(run, to, tmp_path / f"policy.{to[:2]}"), scattered(run)
+    assert facts["simulated"] == pytest.approx(5.6337, rel=1e-3)
+    exported = controller_in(facts, run)(states, 0).T
+    assert np.isclose(exported, run.action(states.T), atol=1e-3).mean() > 0.97
+
+
+def test_a_table_hands_over_to_the_regulator(tmp_path):
+    run = solved(tmp_path / "run", "pendulum", {"grid": {"theta": 41, "omega": 40}})  # upright is no node
+    facts = dpcli.export(run, "python", tmp_path / "policy.py")
+    assert facts["policy"].endswith("and regulator")
+    assert facts["starts"][0]["ended"] == "settled"

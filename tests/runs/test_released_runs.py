@@ -26,7 +26,7 @@ def test_it_opens_with_the_same_values_and_actions(name):
 
 
 def test_every_kind_is_here():
-    assert {dpcli.load(SAVED / name).solution.kind for name in ANSWERS} == set(SOLUTIONS) - {"reachable"}
+    assert {dpcli.load(SAVED / name).solution.kind for name in ANSWERS} == set(SOLUTIONS) - {"reachable", "plan"}
 
 
 @pytest.mark.parametrize("name", [name for name, known in ANSWERS.items() if "finished" in known])

@@ -37,6 +37,13 @@ RUNS = {
     "local-models": {"solver": {"method": "random-states", "max_states": 20, "max_sweeps": 1}},
     "random-grid": NOISY | {"solver": {"method": "random-states", "max_states": 40}},
     "reachable": {"system.actions.u": {"values": [-0.7, 0, 0.5]}, "horizon": 4},
+    "plan": {"solver": {"policy": "plan"}},
+    "grid that closes in": {
+        "grid": {"x": 21},
+        "horizon": 3,
+        "system.actions.u.range": [-0.1, 0.1],
+        "system.final": "x < -1.9",
+    },
     "lqr": {"solver": {"method": "lqr"}},
     "lqr with a horizon": {"solver": {"method": "lqr"}, "horizon": 4},
 }
