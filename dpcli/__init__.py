@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dpcli.api import check, compare, export, load, solve, write_report
+    from dpcli.api import Model, check, compare, export, load, solve, write_report
     from dpcli.comparison.outcome import Comparison
     from dpcli.runs.run import Run
     from dpcli.spec.errors import BadInput
 
-__all__ = ["BadInput", "Comparison", "Run", "check", "compare", "export", "load", "solve", "write_report"]
+__all__ = ["BadInput", "Comparison", "Model", "Run", "check", "compare", "export", "load", "solve", "write_report"]
 __version__ = "0.1.0"
 
 

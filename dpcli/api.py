@@ -5,11 +5,14 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dpcli.audit.assessment import Assessment
+from dpcli.audit.solution import Solution
 from dpcli.comparison.outcome import Comparison
+from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
 from dpcli.iterate.method import Context
 from dpcli.methods import driver
@@ -20,10 +23,13 @@ from dpcli.runs.run import Run
 from dpcli.runs.solving import Destination, solve_and_save
 from dpcli.runs.summary import to_json
 from dpcli.spec.errors import BadInput
-from dpcli.spec.load import load_problem
+from dpcli.spec.load import load_problem, reload
 from dpcli.spec.problem import Problem
 
-__all__ = ["BadInput", "Comparison", "Run", "check", "compare", "export", "load", "solve", "write_report"]
+if TYPE_CHECKING:
+    from dpcli.runs.in_memory import UnsavedRun
+
+__all__ = ["BadInput", "Comparison", "Model", "Run", "check", "compare", "export", "load", "solve", "write_report"]
 
 DEVICES = ("auto", "cpu", "gpu")
 MOST_THREADS = 4096
@@ -64,6 +70,43 @@ def solve(
     with progress_bar(problem.name) if progress else nullcontext() as watch:
         place = Destination(None if output is None else Path(output), force, resume)
         return solve_and_save(problem, context, place, watch, write_report if report else None, began)
+
+
+class Model:
+    """A problem that is read once and solved with many parameters. It takes what `dpcli.solve` takes."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        set: Mapping[str, Any] | None = None,
+        *,
+        method: str | None = None,
+        device: str = "auto",
+        threads: int | None = None,
+    ) -> None:
+        self.problem, self._context = _problem(spec, set, method), _context(device, threads)
+        self._last: Solution | None = None
+        self._discretisation: Array | None = None
+
+    def solve(self, set: Mapping[str, Any] | None = None) -> UnsavedRun:
+        """With these dotted keys changed for this solve alone. It begins from the last solution and, on a grid, keeps
+        the resolution of the first, so that results are smooth in the parameters."""
+        from dpcli.grid.again import can_keep_resolution
+        from dpcli.runs.in_memory import UnsavedRun
+
+        began, problem = time.perf_counter(), reload(self.problem, set) if set else self.problem
+        keeps = self._last is not None and can_keep_resolution(self._last, problem)
+        context = replace(
+            self._context, warm_start=self._last if keeps else None, keeps_resolution=keeps, warnings=[], choices={}
+        )
+        result = driver.solve(problem, context)
+        if not keeps:
+            self._discretisation = result.error_parts.get("resolution")
+        if result.solution and result.status != "unbounded":
+            self._last = result.solution
+        context.warm_start, known = None, self._discretisation
+        discretisation = known if known is not None and len(known) == len(problem.starts) else None
+        return UnsavedRun(result, context, discretisation, time.perf_counter() - began, write_report)
 
 
 def check(spec: Spec, set: Mapping[str, Any] | None = None, *, method: str | None = None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from dpcli.audit.accuracy import allowed_errors, watched_states
 from dpcli.audit.backup_errors import VISITS, BackupErrors
 from dpcli.audit.solution import Solution
-from dpcli.audit.visits import Visits
+from dpcli.audit.visits import Sample, Visits
 from dpcli.audit.warnings import disagreement, path_warnings
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model
@@ -24,6 +24,7 @@ from dpcli.simulate.rollout import Episodes, expected_steps, roll_out
 LOOK_UP_BUDGET, FEWEST_EPISODES, MOST_EPISODES = 4e7, 64, 4096
 """A plain mean takes the episodes that this many look-ups pay for. The residuals need only a share of them."""
 RESIDUAL_SHARE = 16
+KEPT_VISITS = 256
 CLOSE_ENOUGH = 0.02
 """Of the allowed error: a standard error for which no more episodes are run."""
 PARTS = ("iteration", "resolution", "expectation", "search")
@@ -48,6 +49,7 @@ class Assessment:
     """The parts that are off by more than `solver.accuracy` in one step at some state away from the paths."""
     episodes: Episodes
     """Without noise, these hold their paths."""
+    visits: Sample | None
     warnings: list[str]
 
     @property
@@ -98,12 +100,28 @@ def assess(solution: Solution, draws: tuple[int, int] | None = None) -> Assessme
     return _assess_on(solution, seed, most)
 
 
+def sampled_visits(solution: Solution) -> Sample | None:
+    """Those of an assessment, without its cost."""
+    model, starts = solution.model, watched_states(solution.model)
+    count, seed = FEWEST_EPISODES // 2 if model.noises else 1, model.problem.options.seed
+    visits = Visits(
+        solution,
+        starts.shape[1],
+        count,
+        max(2, KEPT_VISITS // starts.shape[1]),
+        np.random.default_rng(seed),
+        sums=False,
+    )
+    roll_out(model, solution.controller(), starts, episodes=count, seed=seed, threads=solution.threads, visit=visits)
+    return visits.sample()
+
+
 def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
     model, problem, random = solution.model, solution.model.problem, bool(solution.model.noises)
     starts, controller = watched_states(model), solution.controller()
     generator = np.random.default_rng([seed, 1])
     value, action = solution.values(starts).copy(), controller(starts, 0).copy()
-    visits = Visits(solution, len(value), count, max(2, VISITS // len(value)), generator)
+    visits = Visits(solution, len(value), count, max(2, KEPT_VISITS // len(value)), generator)
     runs = roll_out(
         model,
         controller,
@@ -121,7 +139,10 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
     simulated, chance = costs.mean(axis=1), costs.std(axis=1, ddof=int(random)) / np.sqrt(count)
     with np.errstate(invalid="ignore"):
         gap = np.maximum(np.abs(value - simulated) - 2 * chance, 0)
-    errors = BackupErrors(solution, visits.sample(), allowed, generator)
+    sample = visits.sample()
+    errors = BackupErrors(
+        solution, sample and sample.thinned(max(2, VISITS // len(value)), generator), allowed, generator
+    )
     # The optimum lies below the real cost. So if the value does too, a better search errs on the gap's other side.
     gap = np.where(simulated > value, np.maximum(gap - errors.search, 0), gap)
     simulated, chance = simulated + errors.shift, np.hypot(chance, errors.chance)
@@ -141,7 +162,7 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
             warnings += disagreement(solution, start, value[i], simulated[i], chance[i])
     if not len(problem.starts):  # these states are not the user's, so only the mechanisms are judged by them
         gap[:], warnings = 0, thin_regions(model) + too_long_steps(model)
-    found = errors.expectation, errors.search, errors.elsewhere, runs, warnings
+    found = errors.expectation, errors.search, errors.elsewhere, runs, sample, warnings
     return Assessment(value, action, simulated, chance if random else None, violation_rate, allowed, gap, *found)
 
 

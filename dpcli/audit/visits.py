@@ -57,10 +57,17 @@ class Visits:
     """Follows `episodes` paths from each start, as the `visit` of a rollout, and keeps `kept` visits of each start."""
 
     def __init__(
-        self, solution: Solution, starts: int, episodes: int, kept: int, generator: np.random.Generator
+        self,
+        solution: Solution,
+        starts: int,
+        episodes: int,
+        kept: int,
+        generator: np.random.Generator,
+        sums: bool = True,
     ) -> None:
         self._solution, self._episodes, self._kept, self._generator = solution, episodes, kept, generator
         problem = solution.model.problem
+        self._sums_residuals = sums and bool(solution.model.noises)
         self._average = problem.criterion == "average"
         self._first = warm_up_steps(problem) if self._average else 0
         self._sums, self._counts = np.zeros((2, starts * episodes))
@@ -86,7 +93,7 @@ class Visits:
         )
         if not len(visits):
             return
-        if self._solution.model.noises:
+        if self._sums_residuals:
             residuals = by_step(visits, self._residuals)
             self._sums += np.bincount(paths, residuals * weights[live], count)
         self._counts += np.bincount(paths, minlength=count)

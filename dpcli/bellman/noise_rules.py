@@ -48,7 +48,10 @@ def expectation_for(
     """For the noises of `motion`, along segments of `legs` steps. `later` is what else a backup computes from them
     exactly."""
     summed = summed_noises(model, rule, legs == 1)
-    uses, level = [*motion.moved, motion.cost, motion.arrives, motion.arrival_cost, *later], model.rigour.outcomes
+    uses, level = (
+        [*motion.moved, motion.cost, motion.discount, motion.arrives, motion.arrival_cost, *later],
+        model.rigour.outcomes,
+    )
     needed = [noise for noise in summed if any(noise.name in node.names for node in (*uses, model.action_margin))]
     drawn = tuple(noise for noise in model.noises if noise not in summed)
     expectation: Expectation

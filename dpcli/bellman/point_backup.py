@@ -46,7 +46,12 @@ class PointBackup:
         """Of the actions last returned, allowed or not."""
         return self._q
 
+    @property
+    def is_barred(self) -> Array:
+        """Which of those actions are not allowed."""
+        return self._margins > DOUBLE_SLACK
+
     def costs(self, states: Array, kept: Array | None = None) -> Array:
         """The Q of those actions, infinite where they are not allowed."""
         self.actions(states, kept)
-        return np.where(self._margins > DOUBLE_SLACK, np.inf, self._q)
+        return np.where(self.is_barred, np.inf, self._q)

@@ -11,7 +11,7 @@ from dpcli import __version__
 from dpcli.cli import output
 from dpcli.spec.errors import BadInput, Fault
 
-COMMANDS = ("solve", "simulate", "query", "compare", "export", "check", "examples", "report", "schema")
+COMMANDS = ("solve", "simulate", "query", "distribution", "compare", "export", "check", "examples", "report", "schema")
 """Each is the function of that name in the module of that name."""
 
 

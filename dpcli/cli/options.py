@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from dpcli.spec.errors import BadInput
+
+if TYPE_CHECKING:
+    from dpcli.spec.problem import Problem
 
 METHOD_NAMES = "auto value-iteration policy-iteration monte-carlo random-actions adaptive-grid random-states lqr"
 
@@ -45,6 +48,19 @@ def overrides(assignments: Sequence[str] | None) -> dict[str, Any]:
     from dpcli.spec.load import parse_assignment
 
     return dict(map(parse_assignment, assignments or ()))
+
+
+def starts(problem: "Problem", texts: Sequence[str] | None, file: Path | None) -> Any:
+    """Those of --from or --states, a row each, or None."""
+    from dpcli.spec.points import parse_point, read_states
+
+    if texts and file:
+        raise BadInput("give the starts with --from or with --states, and not with both")
+    return (
+        read_states(problem, file)
+        if file
+        else [parse_point(problem.states, text, problem) for text in texts or ()] or None
+    )
 
 
 def varied(texts: Sequence[str] | None) -> dict[str, list[Any]]:

@@ -25,6 +25,9 @@ def simulate(
         list[str] | None,
         typer.Option("--from", metavar="a=1,b=2", help="A start, in place of those of the file. Repeatable."),
     ] = None,
+    file: Annotated[
+        Path | None, typer.Option("--states", metavar="FILE.csv", help="Starts, one a row, under their names.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Take at most this many steps.")] = None,
     step: Annotated[int, typer.Option(metavar="N", help="Begin at this step of the horizon or period.")] = 0,
     episodes: Annotated[int | None, typer.Option(metavar="N", help="Episodes from each start, under noise.")] = None,
@@ -51,7 +54,7 @@ def simulate(
     """Run a saved policy on the stated system."""
     from dpcli import api
     from dpcli.runs.simulation import inputs_of, plant_of
-    from dpcli.spec.points import parse_point, split_at_commas
+    from dpcli.spec.points import split_at_commas
 
     run, overrides, varied = api.load(folder), options.overrides(assignments), options.varied(vary)
     if not 0 < math.prod(map(len, varied.values())) <= MOST_PLANTS:
@@ -60,11 +63,13 @@ def simulate(
         raise BadInput("--csv writes the paths of one plant; use --set in place of --vary")
     if csv:
         inputs_of(run, plant_of(run, overrides), noise).protect(csv)
+        run.inputs([file] if file else []).protect(csv)
+    rows = options.starts(run.problem, starts, file)
     formulas = [part for text in actions or () for part in split_at_commas(text) or [text]]
     trajectories, warnings = [], []
     for plant in (dict(zip(varied, values, strict=True)) for values in product(*varied.values())):
         simulation = run.simulate(
-            [parse_point(run.problem.states, text, run.problem) for text in starts] if starts else None,
+            rows,
             steps=steps,
             step=step,
             episodes=episodes,

@@ -126,7 +126,11 @@ def may_refine(scheme: Scheme, finer: Grid, tries: float, legs: int, device: Cpu
     return (
         finer.size <= MOST_REFINED
         and max(finer.shape) <= MOST_ALONG_AN_AXIS[min(len(finer.continuous), 3) - 1]
-        and all(each.axis(finer).count * each.outcome_count <= MOST_ENTRIES / 4 for each in scheme.post_decision)
+        and all(
+            max(each.after(finer, finer).shape[k] for k in each.positions) * each.outcome_count <= MOST_ENTRIES / 4
+            for each in scheme.post_decision
+            if each.is_matrix
+        )
         and seconds <= patience(scheme.model)
         and (memory < SURELY_FITS or memory < device.free_bytes() / 2)
     )

@@ -42,11 +42,13 @@ class GridContinuation:
     model: Model
     grid: GridLanes
     interpolation: str
-    fresh: Fresh | None
-    regulated: bool
-    exact_terminal: bool
-    dips: bool
-    zooms: bool
+    fresh: Fresh | None = None
+    regulated: bool = False
+    exact_terminal: bool = False
+    dips: bool = True
+    zooms: bool = False
+    holds_edges: bool = False
+    """Whether the margins hold edges that post-decision stages cross, and so count at the horizon too."""
 
     def _fetch(self, table: Buffer) -> Fetch:
         fresh, kind = self.fresh, self.grid.index
@@ -84,6 +86,7 @@ class GridContinuation:
                     | {"step": parameter(model.problem.horizon)}
                 )
                 final_margin, terminal = on_lanes([model.final_margin, model.terminal], end)
+                final_margin = maximum(final_margin, margin.get()) if self.holds_edges else final_margin
                 margin.set(select(terminal == math.inf, 1, final_margin))
                 if self.exact_terminal:
                     value.set(terminal, where=is_finite(terminal))

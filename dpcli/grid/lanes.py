@@ -18,6 +18,7 @@ from dpcli.jit.lanes import Lane, clamp, floor, lane_numbers, maximum, minimum, 
 from dpcli.jit.memory import Buffer
 from dpcli.jit.trace import ACTIVE, BOOL, I32, I64, NUMPY_TYPES
 from dpcli.model.edges import position_in_list
+from dpcli.spec.problem import Points
 
 
 class Axes(Arguments):
@@ -29,7 +30,11 @@ class Axes(Arguments):
     high: Each[float, Lane] = Each(Real())
     width: Each[float, Lane] = Each(Real())
     scale: Each[float, Lane] = Each(Real())
-    """Cells in a unit of the state or, on a log axis, of its logarithm."""
+    """Cells in a unit of the state or, on a log or sinh axis, of the coordinate in which it is even."""
+    centre: Each[float, Lane] = Each(Real())
+    crowding: Each[float, Lane] = Each(Real())
+    origin: Each[float, Lane] = Each(Real())
+    """Of a sinh axis: its centre, 1 over its spread, and the even coordinate of its low end."""
     zero: Each[int, Lane] = Each(Int())
     """The node that is exactly 0, or -1."""
     nodes: Each[Array, Buffer] = Each(Reals())
@@ -59,6 +64,13 @@ class Cell:
     spans: list[Bracket]
 
 
+def _scale(axis: Axis) -> float:
+    low, high, points = axis.state.low, axis.state.high, axis.points
+    if points and points.spacing == "sinh":
+        return axis.cells / (points.unfolded(high) - points.unfolded(low))
+    return axis.cells / math.log(high / low) if points and points.spacing == "log" else 1 / axis.width
+
+
 class GridLanes:
     """`axes` tells apart the grids of one kernel. `index` is I64 where offsets pass 2^31."""
 
@@ -67,17 +79,17 @@ class GridLanes:
 
     def arguments(self, grid: Grid, real: str, stride: int = 1) -> Axes:
         """For any `grid` with the same kinds of axes, and a table whose nodes lie `stride` apart."""
-        axes, logs = grid.axes, [bool(axis.points and axis.points.spacing == "log") for axis in grid.axes]
+        axes, points = grid.axes, [axis.points or Points(1) for axis in grid.axes]
         return self.axes(
             count=grid.shape,
             stride=[stride * math.prod(grid.shape[k + 1 :]) for k in range(len(axes))],
             low=[axis.state.low for axis in axes],
             high=[axis.state.high for axis in axes],
             width=[axis.width for axis in axes],
-            scale=[
-                axis.cells / math.log(axis.state.high / axis.state.low) if log else 1 / axis.width
-                for axis, log in zip(axes, logs, strict=True)
-            ],
+            scale=list(map(_scale, axes)),
+            centre=[each.centre for each in points],
+            crowding=[1 / each.spread for each in points],
+            origin=[each.unfolded(axis.state.low) for each, axis in zip(points, axes, strict=True)],
             zero=[next(iter((axis.nodes == 0).nonzero()[0]), -1) for axis in axes],
             nodes=[np.ascontiguousarray(axis.nodes, NUMPY_TYPES[real]) for axis in axes],
         )
@@ -119,7 +131,8 @@ class GridLanes:
         return point
 
     def locate(self, point: list[Lane], curved: bool = False, packed: bool = True) -> Cell:
-        """`curved` measures a log or power axis in the coordinate that makes it uniform. `packed` promises stride 1."""
+        """`curved` measures a log, power or sinh axis in the coordinate that makes it uniform. `packed` promises stride
+        1."""
         offset, spans = number(0, self.index), []
         for k, (axis, x) in enumerate(zip(self.grid.axes, point, strict=True)):
             unit = packed and k == len(point) - 1
@@ -143,6 +156,10 @@ class GridLanes:
             position = number(last_at_or_below(nodes, count - 1, x))
         elif spacing == "log":
             position = maths.log(x / low) * scale
+        elif spacing == "sinh":
+            z = (x - self.axes.centre(k)) * self.axes.crowding(k)
+            size = maths.log(abs(z) + maths.sqrt(z * z + 1))
+            position = (select(z < 0, -size, size) - self.axes.origin(k)) * scale
         else:
             position = (x - low) * scale
         if spacing == "power":

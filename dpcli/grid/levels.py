@@ -24,6 +24,8 @@ def first_grid(model: Model, powers: Mapping[str, float] | None = None) -> Grid:
 
     def points(state: State) -> Points:
         even = Points(cells + (not state.wraps))
+        if focus := model.rigour.focus.get(state.name):
+            return replace(even, spacing="sinh", centre=focus[0], spread=focus[1])
         return replace(even, spacing="power", power=powers[state.name]) if state.name in powers else even
 
     return Grid(

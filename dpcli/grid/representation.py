@@ -4,11 +4,12 @@ import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from dpcli.audit.solution import NodeTables
+from dpcli.audit.solution import IteratedSolution, NodeTables
+from dpcli.audit.visits import Sample
 from dpcli.bellman.action_values import continuous_actions
 from dpcli.bellman.noise_rules import rule_name
 from dpcli.expr.operations import Array
@@ -16,6 +17,7 @@ from dpcli.grid.budget import HEADROOM, gpu_that_pays, may_refine, needs_disk, r
 from dpcli.grid.calibration import Calibration, calibrate
 from dpcli.grid.devices import RANKS, Cpu, Gpu
 from dpcli.grid.first_guess import first_guess, inherit
+from dpcli.grid.focus import refocused
 from dpcli.grid.grid import Grid
 from dpcli.grid.levels import first_grid, free_axes, grid_at, lowest_level
 from dpcli.grid.operator import GridOperator
@@ -29,6 +31,7 @@ from dpcli.iterate.iteration import Iteration
 from dpcli.iterate.method import Context, Plan
 from dpcli.iterate.representation import Representation, Resolution
 from dpcli.iterate.traits import Recipe, patience
+from dpcli.model.rigour import Rigour
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
 
@@ -100,6 +103,9 @@ class Grids(Representation[GridOperator]):
         if operator.level >= 0:
             return None
         return self._following(0, operator, iteration) if iteration else self._guessed(0)
+
+    def refocused(self, solution: IteratedSolution, visits: Callable[[], Sample | None]) -> Rigour | None:
+        return refocused(cast(GridSolution, solution), visits)
 
     def redrawn(self, seed: int) -> GridOperator | None:
         if rule_name(self.scheme.segment.expectation) != "monte-carlo":

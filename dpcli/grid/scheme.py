@@ -10,9 +10,10 @@ from dpcli.bellman.noise_rules import expectation_for, rule_name, summed_noises
 from dpcli.bellman.segment import STRIDE, Segment
 from dpcli.expr.graph import ONE, Node, ordered, substitute, variable
 from dpcli.expr.operations import JUMPS
+from dpcli.grid.elimination import eliminated
 from dpcli.grid.grid import Grid
 from dpcli.grid.lanes import Axes, GridLanes
-from dpcli.grid.post_decision import PostDecision, post_decision_states
+from dpcli.grid.post_decision import PostDecision, grids_after
 from dpcli.jit.trace import F32, I32, I64
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
 from dpcli.model.sampling import is_discrete
@@ -65,7 +66,7 @@ class Scheme:
         if summed:
             smooth = settings.expectation == "auto" and not settings.textbook and settings.samples is None
             exact = [noise for noise in summed if smooth or is_discrete(noise)]
-            motion, self.post_decision = post_decision_states(model, grid, exact, continuous=not settings.textbook)
+            motion, self.post_decision = eliminated(model, grid, exact, continuous=not settings.textbook)
         later: list[Node] = []
         jumps = any(node.op in JUMPS for node in ordered([model.terminal]))
         if model.problem.horizon and self.exact_terminal and jumps:
@@ -100,15 +101,23 @@ class Scheme:
         chosen["schedule"] = "in-place" if self.in_place else "synchronous"
         if self.model.noises:
             rule = rule_name(expectation)
-            once = ", ".join(each.state.name for each in self.post_decision)
+            once = ", then ".join(each.describe() for each in self.post_decision)
             parts = [f"{rule}, {expectation.rows} outcomes"] * (expectation.rows > 1 or not once)
-            chosen["expectation"] = "; ".join(parts + [f"once a sweep along {once}"] * bool(once))
+            chosen["expectation"] = "; ".join(parts + [f"once a sweep: {once}"] * bool(once))
         return chosen | ({"near rest": "local model"} if settings.regulated else {})
 
     @property
     def exact_terminal(self) -> bool:
-        averaged = self.model.terminal.uses(each.state.name for each in self.post_decision)
-        return not (self.settings.textbook or averaged or any(each.cost.names for each in self.post_decision))
+        averaged = self.model.terminal.uses(state.name for each in self.post_decision for state in each.states)
+        return not (
+            self.settings.textbook
+            or averaged
+            or any(each.cost.names or each.factor.names for each in self.post_decision)
+        )
+
+    @cached_property
+    def stages_can_fail(self) -> bool:
+        return any(each.can_fail for each in self.post_decision)
 
     @cached_property
     def zooms(self) -> bool:
@@ -124,7 +133,4 @@ class Scheme:
     @cached_property
     def table(self) -> GridLanes:
         """The grid that backups read: the states' own, but for its post-decision axes."""
-        axes = list(self.grid.axes)
-        for each in self.post_decision:
-            axes[each.position] = each.axis(self.grid)
-        return GridLanes(Grid(tuple(axes)), TableAxes, self.index)
+        return GridLanes(grids_after(self.post_decision, self.grid)[-1], TableAxes, self.index)

@@ -14,11 +14,13 @@ from dpcli.bellman.action_values import continuous_actions
 from dpcli.bellman.arguments import KEEP, Ahead, Clock, Effort, Legs, timing
 from dpcli.bellman.point_backup import PointBackup
 from dpcli.bellman.points import Reader
+from dpcli.bellman.switches import switches
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.grid.averager import Averager
 from dpcli.grid.calibration import Calibration
 from dpcli.grid.continuation import InPlace
+from dpcli.grid.devices import Cpu
 from dpcli.grid.files import load_tables, save_tables
 from dpcli.grid.grid import Grid
 from dpcli.grid.lanes import Axes, GridLanes
@@ -36,6 +38,7 @@ from dpcli.model.step import Model
 from dpcli.simulate.rollout import Controller
 
 LOOK_AHEADS = (0.2, 0.35, 0.5, 0.75, 1.0, 1.25, 1.5)
+DEAR_LOOK_UPS, POLISHED_SHARE = 500, 0.005
 STALLED = 0.9
 """The share of a segment's cost by which its Q exceeds the value, where the state goes nowhere."""
 
@@ -114,7 +117,7 @@ class GridSolution(IteratedSolution):
 
     @cached_property
     def _averager(self) -> Averager:
-        return Averager(self.scheme.post_decision, self.grid, self.scheme.settings.interpolation == "cubic")
+        return Averager(self.scheme, self.grid, Cpu(self.threads))
 
     def _tables_at(self, step: int, layer: int) -> Ahead:
         stored = self.stored
@@ -166,7 +169,7 @@ class GridSolution(IteratedSolution):
     def decide_by(self, decision: Decision) -> None:
         super().decide_by(decision)
         self._read_at = None
-        for name in ("_decider", "_searcher", "_backed_off_pricer", "_value_reader"):
+        for name in ("_decider", "_polisher", "_searcher", "_backed_off_pricer", "_value_reader"):
             vars(self).pop(name, None)
 
     def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
@@ -174,12 +177,33 @@ class GridSolution(IteratedSolution):
 
     def controller(self, policy: str | None = None) -> Controller:
         how = (policy or self.model.problem.options.policy).replace("plan", "auto")
+        if how == "auto" and self._decides_from_the_table:
+            return self._polishing
         if how == "auto" and self.grid.continuous:
             return self._escaping if self.decision.escapes else lambda states, step: self._decider(step).actions(states)
         how = "nearest" if how == "auto" else how
         if how not in self._readers:
             self._readers[how] = self._policy_reader(how)
         return self._readers[how]
+
+    @cached_property
+    def _decides_from_the_table(self) -> bool:
+        """The nodes have had a global search. Where another is dear, it is enough to improve on their actions."""
+        model = self.model
+        plain = self.scheme.settings.length == "step" and not any(each.jumps for each in switches(model, True))
+        smooth = continuous_actions(model) == len(model.problem.actions) and model.rigour.reads_expressions
+        return plain and smooth and self.look_ups >= DEAR_LOOK_UPS and not model.rigour.search
+
+    @cached_property
+    def _polisher(self) -> Callable[[int], PointBackup]:
+        return self._backup(Effort(keep=True, polish=1, reach=POLISHED_SHARE), Legs(), Strides(), self.decision)
+
+    def _polishing(self, states: Array, step: int) -> Array:
+        backup = self._polisher(step)
+        actions = backup.actions(states, self.controller("linear")(states, step))
+        if (barred := backup.is_barred).any():
+            actions[:, barred] = self._decider(step).actions(states[:, barred])
+        return actions
 
     def stalls_at(self, states: Array) -> bool:
         return self.scheme.settings.strides and bool(self._stalls(states)[1].any())

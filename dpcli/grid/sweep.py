@@ -86,6 +86,7 @@ def _sweep(scheme: Scheme, walk: Block) -> None:
         scheme.exact_terminal,
         settings.dips,
         scheme.zooms,
+        scheme.stages_can_fail,
     )
     position, skipped = block.start / ACTIVE.get().target.width, Variable(False, BOOL, varying=False)
     with branch(Sweep.skips_calm):

@@ -29,6 +29,8 @@ class Context:
     device: str = "auto"
     """A method that uses the GPU sets this to "gpu"; anything else is reported as "cpu"."""
     warm_start: Solution | None = None
+    keeps_resolution: bool = False
+    """Whether a grid is to be that of `warm_start`, with no refinement and no audit."""
     resume: Checkpoint | None = None
     scratch: Path | None = None
     """A folder for tables that are too large for memory."""

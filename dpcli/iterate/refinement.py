@@ -10,14 +10,15 @@ import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from dpcli.audit.accuracy import allowed_errors, starts_arrive, watched_states
-from dpcli.audit.assessment import Assessment, assess
+from dpcli.audit.assessment import Assessment, assess, sampled_visits
 from dpcli.audit.solution import IteratedSolution, NodeTables
 from dpcli.audit.verdict import shares_of_allowed, shortfall
+from dpcli.audit.visits import Sample
 from dpcli.bellman.noise_rules import LEAST_LATTICE
 from dpcli.expr.operations import Array
 from dpcli.iterate.backward import Backward
@@ -51,6 +52,8 @@ CHEAP_SECONDS = 0.15
 """Of one core. For this much, errors are shrunk that are already within the accuracy or lie away from the starts."""
 WORTH_SHRINKING = 0.25
 """Of the allowed error."""
+FAR_OFF = 10
+"""If the first two resolutions differ by this many times the allowed error, the nodes may lie in the wrong place."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,12 @@ class Record:
     """At the watched states."""
     probed: Sequence[Sequence[float]] = ()
     audited: bool = False
+
+
+class Audit(NamedTuple):
+    solution: IteratedSolution
+    assessment: Assessment
+    record: Record
 
 
 class Refinement:
@@ -224,11 +233,22 @@ class Refinement:
         traits = self._iteration.operator.traits
         return growth * SECONDS_A_Q * self._iteration.tries * max(traits.nodes, 16) * traits.outcomes
 
-    def _plan_shrinking(self, part: str, seconds: float, record: Record) -> bool:
+    def _plan_more_resolution(self, audit: Audit) -> bool:
+        """Nodes in better places if that gains much, and else more nodes."""
+        adapts = self._representation.adapts
+        return adapts and (
+            self._plan_focus(audit.solution, lambda: audit.assessment.visits) or self._plan_finer(audit.record)
+        )
+
+    def _plan_focus(self, solution: IteratedSolution, visits: Callable[[], Sample | None]) -> bool:
+        rigour = self._representation.refocused(solution, visits) if self._seconds(2) <= patience(self._model) else None
+        return bool(rigour and self._plan_rigour(rigour))
+
+    def _plan_shrinking(self, part: str, seconds: float, audit: Audit) -> bool:
         """Spend on one part of the error, if that is dp's to choose and takes no more than `seconds`."""
         model, options, rigour = self._model, self._model.problem.options, self._model.rigour
         if part == "resolution":
-            return self._representation.adapts and self._plan_finer(record)
+            return self._plan_more_resolution(audit)
         if part == "iteration":
             able = not (self._is_strict or options.tolerance or model.problem.horizon) and self._seconds(3) <= seconds
             if able:
@@ -245,14 +265,14 @@ class Refinement:
             and self._plan_rigour(replace(rigour, outcomes=rigour.outcomes + 1))
         )
 
-    def _plan_better_expectation(self, error: float, seconds: float, record: Record) -> bool:
+    def _plan_better_expectation(self, error: float, seconds: float, audit: Audit) -> bool:
         """One that is tabulated along an axis may need finer cells, not more outcomes. So where one remedy has left
         the error as it was, the other is next."""
         last, before = self._tried
         helped = not math.isclose(error, before, rel_tol=0.05)
         refines = self._model.problem.dimensions and (helped if last == "resolution" else not helped)
         for remedy in ("resolution", "expectation") if refines else ("expectation",):
-            if self._plan_shrinking(remedy, seconds, record):
+            if self._plan_shrinking(remedy, seconds, audit):
                 self._go_on = partial(self._note_remedy, cast(Any, self._go_on), remedy, error)
                 return True
         return False
@@ -291,6 +311,14 @@ class Refinement:
         coarse = representation.adapts and not self._is_fine_enough(solution, values, errors)
         # An audit is dear. It comes at the first chance, in case finer cells are not what is needed, and at the last.
         audits_now = eligible and not (coarse and any(each.audited for each in self._history))
+        far_off = (
+            representation.adapts
+            and len(self._history) == 1
+            and np.isfinite(values).all()
+            and not self._is_fine_enough(solution, values, errors / FAR_OFF)
+        )
+        if far_off and self._plan_focus(solution, partial(sampled_visits, solution)):
+            return snapshot
         if not audits_now and self._plan_finer(record):
             return snapshot
         # Unless an audit is due, a finer resolution has just been refused, and splitting a trie is dear.
@@ -307,7 +335,9 @@ class Refinement:
         counts = not representation.is_stated or model.problem.states_option("accuracy")
         shares = shares_of_allowed(parts, assessment.allowed, counts)
         if self._plan_spending(
-            shares_of_allowed(parts, assessment.allowed, counts or representation.adapts), coarse, assessment, record
+            shares_of_allowed(parts, assessment.allowed, counts or representation.adapts),
+            coarse,
+            Audit(solution, assessment, record),
         ):
             return snapshot
         if not iteration.final:
@@ -335,15 +365,16 @@ class Refinement:
             sampling_error=sampling,
         )
 
-    def _plan_spending(self, shares: dict[str, float], coarse: bool, assessment: Assessment, record: Record) -> bool:
+    def _plan_spending(self, shares: dict[str, float], coarse: bool, audit: Audit) -> bool:
         """`shares` are of the allowed error, the largest first."""
+        _, assessment, record = audit
         budget, needed = patience(self._model), sum(shares.values()) > 1
         # A higher rigour begins again, so a part that fits by itself waits for those that need not.
         for part in sorted(shares, key=lambda part: part in RIGOROUS and shares[part] < 1) if needed else ():
             if shares[part] > WORTH_SHRINKING and (
-                self._plan_better_expectation(float(assessment.expectation.sum()), budget, record)
+                self._plan_better_expectation(float(assessment.expectation.sum()), budget, audit)
                 if part == "expectation"
-                else self._plan_shrinking(part, budget, record)
+                else self._plan_shrinking(part, budget, audit)
             ):
                 return True
             if shares[part] > 1:
@@ -353,7 +384,7 @@ class Refinement:
         cheap = CHEAP_SECONDS - SECONDS_A_Q * decisions  # the audit would have to be made again
         for part in () if needed else RIGOROUS:
             wanted = shares[part] > WORTH_SHRINKING or part in assessment.elsewhere
-            if wanted and self._plan_shrinking(part, cheap, record):
+            if wanted and self._plan_shrinking(part, cheap, audit):
                 return True
         if (
             not coarse
@@ -364,7 +395,7 @@ class Refinement:
         ):
             probed = np.array(self._history[-1].probed), np.array(record.probed)
             coarse = not has_settled(self._model, *probed, assessment.episodes)
-        return coarse and self._plan_shrinking("resolution", budget, record)
+        return coarse and self._plan_shrinking("resolution", budget, audit)
 
     def _discretisation_errors(self, records: list[Record]) -> Array:
         if not self._model.problem.dimensions:

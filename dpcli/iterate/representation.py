@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from dpcli.audit.solution import IteratedSolution, NodeTables
+from dpcli.audit.visits import Sample
 from dpcli.expr.operations import Array
 from dpcli.iterate.iteration import Iteration
 from dpcli.iterate.method import Context
 from dpcli.iterate.operator import Operator
 from dpcli.iterate.traits import Recipe
+from dpcli.model.rigour import Rigour
 from dpcli.model.step import Model
 
 AnOperator = TypeVar("AnOperator", bound=Operator)
@@ -90,6 +92,10 @@ class Representation(ABC, Generic[AnOperator]):
     def stated(self, operator: AnOperator, iteration: Iteration | None) -> AnOperator | None:
         """If this operator only prepares for a resolution that the user stated: the one there, with its first guess
         from `iteration`, if given."""
+        return None
+
+    def refocused(self, solution: IteratedSolution, visits: Callable[[], Sample | None]) -> Rigour | None:
+        """If nodes that crowd where these visits are would do far better: what to begin again with."""
         return None
 
     def redrawn(self, seed: int) -> AnOperator | None:

@@ -56,7 +56,7 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
         context.choices["method"] = chosen
         return method_module(chosen).solve(model, context)
     free = len(free_axes(model)) == model.problem.dimensions and not continuous_actions(model)
-    if free and not any(map(model.problem.states_option, SCHEME_OPTIONS)):
+    if free and not context.keeps_resolution and not any(map(model.problem.states_option, SCHEME_OPTIONS)):
         from dpcli.reachable.search import exact_layers, suits
 
         if suits(model) and (layers := exact_layers(model, context.threads)):

@@ -14,6 +14,7 @@ from dpcli.audit.feasibility import Feasibility, judge_feasibility
 from dpcli.audit.solution import IteratedSolution, Solution
 from dpcli.audit.verdict import shares_of_allowed, shortfall
 from dpcli.expr.operations import Array
+from dpcli.grid.levels import free_axes
 from dpcli.iterate.method import Context, Plan, Snapshot
 from dpcli.jit.kernel import CompileClock
 from dpcli.methods.registry import method_module
@@ -30,6 +31,7 @@ REMEDIES = {
     "violated": "the policy breaks a constraint from at least one start; a finer grid may help",
 }
 
+REFINE_AGAIN = "make a new Model at these parameters, whose first solve chooses the resolution"
 HISTORY_COLUMNS = ("sweep", "seconds", "states", "residual", "error")
 
 
@@ -53,6 +55,13 @@ class Result:
     seconds: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     choices: dict[str, Any] = field(default_factory=dict)
+
+    is_explained: bool = False
+    """Whether a warning tells why it ended at a limit."""
+
+    def fail(self, failure: NotANumber) -> None:
+        self.status, self.stopped_by, self.solution = "not-a-number", "not-a-number", None
+        self.warnings.append(str(failure))
 
     def summary(self) -> dict[str, Any]:
         """The `solve` object, in the user's sign, less `run` and `seconds.total`. It may hold non-finite numbers."""
@@ -104,7 +113,8 @@ def solve(
     watch: Callable[[Snapshot, Result], None] | None = None,
     history: list[tuple[float, ...]] | None = None,
 ) -> Result:
-    """Run the problem's method. `watch` sees every sweep; `history` is that of the run which `context` resumes."""
+    """Run the problem's method. `watch` sees every sweep; `history` is that of the run which `context` resumes. If the
+    context keeps an earlier resolution, the caller must `conclude` the result."""
     context, options = context or Context(), problem.options
     if not context.resume:  # a checkpoint goes on only with the options that it was made with
         refuse_idle_options(problem)
@@ -114,7 +124,7 @@ def solve(
     def solving_seconds() -> float:
         return earlier + time.perf_counter() - began - (CompileClock.seconds - compiled)
 
-    stack, explained = ExitStack(), False
+    stack = ExitStack()
     try:
         snapshots = method_module(options.method).solve(Model(problem), context)
         for snapshot in stack.enter_context(closing(snapshots)):
@@ -129,19 +139,16 @@ def solve(
             if snapshot.verdict or spent or time.perf_counter() - began >= (options.max_seconds or math.inf):
                 result.status, result.solution = snapshot.verdict or "limit", snapshot.solution()
                 result.stopped_by = snapshot.stopped_by or ("max_sweeps" if spent else "max_seconds")
-                explained = snapshot.verdict == "limit" and bool(result.warnings)
+                result.is_explained = snapshot.verdict == "limit" and bool(result.warnings)
                 break
         stack.close()
         result.seconds["solve"] = solving_seconds()
-        if result.solution and result.status != "unbounded":
-            _judge(result, result.solution, context)
     except NotANumber as failure:
-        result.status, result.stopped_by, result.solution = "not-a-number", "not-a-number", None
-        result.warnings.append(str(failure))
+        result.fail(failure)
     finally:
         stack.close()
-    if result.status in REMEDIES and not explained:
-        result.warnings.append(REMEDIES[result.status])
+    if not context.keeps_resolution:
+        conclude(result, context)
     result.method = context.choices.pop("method", options.method)
     result.device = "gpu" if context.device == "gpu" else "cpu"
     result.seconds = {
@@ -151,21 +158,39 @@ def solve(
     return result
 
 
-def _judge(result: Result, solution: Solution, context: Context) -> None:
+def conclude(result: Result, context: Context, discretisation: Array | None = None) -> None:
+    """`discretisation` is the error of the resolution at each start, where an earlier solve has measured it."""
+    try:
+        if result.solution and result.status != "unbounded":
+            _judge(result, result.solution, context, discretisation)
+    except NotANumber as failure:
+        result.fail(failure)
+    if result.status in REMEDIES and not result.is_explained:
+        result.warnings.append(REMEDIES[result.status])
+
+
+def _judge(result: Result, solution: Solution, context: Context, discretisation: Array | None) -> None:
     """Audit the solution, unless its method has, and let what the paths show overrule a good verdict."""
     last, problem, solution.threads = result.last, result.problem, context.threads
     assert last
     found = result.assessment = last.assessment or assess(solution)
     iteration = last.error if result.status == "limit" and last.error else 0.0
-    result.error_parts = last.error_parts or found.parts(solution.model, iteration)
+    result.error_parts = last.error_parts or found.parts(solution.model, iteration, discretisation)
     feasibility = judge_feasibility(solution, found) if len(problem.starts) else Feasibility(None, [], [])
     result.violations = feasibility.violations
     if result.status in ("converged", "inaccurate") and feasibility.status:
         result.status = feasibility.status
         result.warnings[:] = [warning for warning in result.warnings if not warning.startswith("solver.accuracy")]
-    elif result.status == "converged" and not isinstance(solution, IteratedSolution):
-        shares = shares_of_allowed(result.error_parts, found.allowed, counts_resolution=True)
+    elif result.status == "converged" and (context.keeps_resolution or not isinstance(solution, IteratedSolution)):
+        stated = context.keeps_resolution and not free_axes(solution.model) and not problem.states_option("accuracy")
+        shares = shares_of_allowed(result.error_parts, found.allowed, counts_resolution=not stated)
         if sum(shares.values()) > 1:
             result.status = "inaccurate"
-            result.warnings.append(shortfall(shares, problem.options.accuracy, "use a method with more states"))
+            result.warnings.append(
+                shortfall(
+                    shares,
+                    problem.options.accuracy,
+                    REFINE_AGAIN if context.keeps_resolution else "use a method with more states",
+                )
+            )
     result.warnings += feasibility.warnings + found.warnings

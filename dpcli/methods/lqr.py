@@ -39,9 +39,9 @@ def require_continuous(model: Model, method: str) -> None:
         if kind != "continuous":
             reason = f"{method} needs continuous states and actions, but {key.rpartition('.')[2]} is {kind}"
             raise problem.refuse(key, f"{reason}; method: value-iteration takes it")
-    if model.discount.uses(problem.state_names + problem.action_names):
+    if model.discount.uses(problem.state_names + problem.action_names + problem.noise_names):
         raise problem.refuse(
-            "discount", f"{method} needs a discount that no state changes; method: value-iteration does not"
+            "discount", f"{method} needs a discount that only the step changes; method: value-iteration does not"
         )
 
 

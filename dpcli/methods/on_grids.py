@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator
 
 from dpcli.bellman.action_values import continuous_actions
+from dpcli.grid.again import Again
 from dpcli.grid.representation import Grids
 from dpcli.iterate.method import Context, Method, Plan, Snapshot
 from dpcli.iterate.refinement import Refinement
@@ -44,6 +45,8 @@ def on_grids(recipe: Recipe) -> tuple[Callable[[Model], Plan], Method]:
         return Grids(model, Context(), recipe).plan()
 
     def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
+        if context.keeps_resolution:
+            return Again(model, context, recipe).snapshots()
         if not _takes_plans(model):
             return Refinement(lambda each: Grids(each, context, recipe), model, context).snapshots()
         return Planning(model, context, recipe).snapshots()

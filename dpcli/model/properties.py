@@ -14,24 +14,23 @@ from dpcli.spec.ranges import HUGE
 
 @lru_cache(maxsize=8)
 def discount_bound(model: Model) -> float:
-    """The most that one sweep's discount can be: one step's, or a whole period's."""
+    """The most that one sweep's discount can be: one step's, or a whole period's. It is 1 wherever a discount may pass
+    1, since no bound on the error follows from either."""
     problem = model.problem
     seen = evaluate([model.discount], model.samples)[0]
-    if not ((seen >= 0) & (seen <= 1)).all():
-        raise problem.refuse(
-            "discount", f"discount must lie in [0, 1], but reaches {seen[np.argmax(abs(seen - 0.5))]:.6g}"
-        )
+    if (seen < 0).any():
+        raise problem.refuse("discount", f"discount must be at least 0, but reaches {np.nanmin(seen):.6g}")
     steps = range(problem.period or 1)
     if "step" not in model.discount.names:
         return min(1.0, bounds([model.discount], model.ranges)[0][1]) ** len(steps)
-    return math.prod(min(1.0, bounds([model.discount], model.ranges | {"step": (k, k)})[0][1]) for k in steps)
+    return min(1.0, math.prod(bounds([model.discount], model.ranges | {"step": (k, k)})[0][1] for k in steps))
 
 
 def value_bounds(model: Model) -> tuple[float, float]:
     """What every value lies between. Where each step costs about the same, so does the total."""
     problem, discount = model.problem, model.discount
     least, most = (math.copysign(math.inf, end) if end else 0.0 for end in model.cost_range)
-    if problem.stops or problem.horizon or not discount.is_constant or discount.data == 1:
+    if problem.stops or problem.horizon or not discount.is_constant or discount.data >= 1:
         return least, most
     low, high = bounds([model.motion.cost], model.ranges | _beyond_the_ranges(model))[0]
     return max(low / (1 - discount.data), least), min(high / (1 - discount.data), most)

@@ -1,6 +1,7 @@
 """How hard the backups of a model try. A solve raises the levels where its audit finds that they fall short."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,12 @@ class Rigour:
     """Whether values are read linearly between nodes. That is less exact than a cubic, but its backups contract."""
     reads_expressions: bool = True
     """Whether the search tries the switches in the expressions, listed noise is summed exactly beside sampled noise,
-    and `samples` counts a noise's nodes over all its pieces."""
+    and `samples` counts a noise's nodes over all its pieces. Without it, only the plainest post-decision states are
+    found."""
+    focus: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """For some states of a grid, the centre and the spread of nodes that crowd where the paths are."""
+    refocused: int = 0
+    """How often that has been chosen."""
 
 
 OUTCOME_GROWTH, SEARCH_GROWTH, ROUNDS_A_LEVEL = 4, 8, 3

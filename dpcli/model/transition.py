@@ -45,7 +45,7 @@ def transition(model: Model, motion: Motion, values: Mapping[str, Value], bounde
     ends, quits = arrives.to(BOOL), number(False, BOOL)
     if motion.arrives is not ZERO:
         cost = select(ends, cost + discount * arrival_cost, cost)
-    lost = number(False, BOOL)
+    lost = number(False, BOOL) if motion.discount.is_constant else discount != discount
     for x, moved in zip(following, on_lanes(motion.moved, with_slack(values)), strict=True):
         lost = lost | (x != x) if x is moved else lost | (moved != moved)
     if model.quits is not ZERO:

@@ -36,6 +36,7 @@ def _refuse_unsuitable(model: Model) -> None:
     for key, applies, reason in (
         (f"system.states.{discrete and discrete.name}", discrete, "samples continuous states only"),
         ("period", problem.period, "takes no period"),
+        ("discount", model.discount.uses(problem.noise_names), "needs a discount that no noise changes"),
         ("criterion", endless or problem.criterion == "average", "needs a discount, a horizon or a stop"),
         ("solver.keep", problem.options.keep != "auto", "keeps every state, so it takes no 'keep'"),
         ("solver.max_states", count > MOST_STATES, f"takes at most {MOST_STATES} states"),

@@ -9,6 +9,7 @@ from dpcli.model.diagnosis import NotANumber
 from dpcli.report.document import Markup, facts, number, packed, section, tag, write_page
 from dpcli.report.fields import landmarks, levels, run_atlas
 from dpcli.report.journeys import journeys
+from dpcli.report.masses import long_run_section
 from dpcli.report.verdict import verdict
 from dpcli.runs.atomic import replacing
 from dpcli.runs.folders import REPORT
@@ -36,7 +37,7 @@ def write_report(run: Run, assessment: Assessment | None = None) -> None:
     if run.has_solution:
         try:
             data |= {"journeys": journeys(run, assessment), "atlas": run_atlas(run), "landmarks": landmarks(run)}
-            body += _drawings(run, data)
+            body += [*_drawings(run, data), long_run_section(run, patient=assessment is None)]
         except NotANumber as failure:  # A map reaches states that the solve never had to.
             body.append(section("Value and policy", note=f"The maps could not be drawn: {failure}"))
     if (sweeps := len(run.history["sweep"])) > 1:

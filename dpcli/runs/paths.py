@@ -1,10 +1,12 @@
 """Simulated paths as columns and as CSV, and noise histories read back."""
 
 import csv
+import io
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +19,9 @@ from dpcli.simulate.plant import HORIZON, STOP
 from dpcli.simulate.rollout import Episodes
 from dpcli.spec.errors import BadInput, Fault
 from dpcli.spec.problem import Problem
+
+if TYPE_CHECKING:
+    from dpcli.mass.distribution import Distribution
 
 LEADING = ("start", "episode", "step", "time")
 _CHUNK_ROWS = 8192
@@ -75,6 +80,25 @@ def write_paths(file: Path, model: Model, outcomes: Sequence[Episodes], each: in
                 for first in range(0, len(labels[0]), _CHUNK_ROWS):
                     stream.write(csv_lines([csv_numerals(x[first : first + _CHUNK_ROWS]) for x in columns.values()]))
                 written += len(chosen)
+
+
+def write_mass(file: Path, found: "Distribution", expressions: Sequence[str]) -> None:
+    """A row for each step and each state that holds mass. A heading that is no plain name is put in brackets, so that
+    a spreadsheet finds no formula."""
+    from dpcli.runs.numerals import csv_lines, csv_numerals
+
+    names = list(found.axes)
+    expressions = [text for text in expressions if text not in names]
+    headings, text = [text if text.isidentifier() else f"({text})" for text in expressions], io.StringIO()
+    mass = "mass" + ".1" * ("mass" in (*names, *headings))
+    csv.writer(text, lineterminator="\n").writerow([*["step"] * found.by_step, *names, mass, *headings])
+    with replacing(file) as stream:
+        stream.write(text.getvalue().encode())
+        for row in range(len(found.rows)):
+            states, shares, values = found.columns(expressions, row)
+            if len(shares):
+                columns = [*[np.full(len(shares), row)] * found.by_step, *states, shares, *values]
+                stream.write(csv_lines(list(map(csv_numerals, columns))))
 
 
 def read_history(problem: Problem, source: str | Path | Mapping[str, Sequence[float]]) -> Array:

@@ -35,8 +35,10 @@ from dpcli.spec.points import as_rows, checked_columns, checked_states
 from dpcli.spec.problem import Problem
 
 if TYPE_CHECKING:
+    from dpcli.mass.chain import PolicyChain
+    from dpcli.mass.distribution import Distribution
+    from dpcli.runs.protection import Inputs
     from dpcli.runs.simulation import Simulation
-
 POLICIES = ("auto", "nearest", "linear", "cubic", "plan")
 HISTORY = "history.csv"
 BATCH = 1 << 15
@@ -57,8 +59,11 @@ class Run:
         self.folder = folder.absolute()
         self.summary = summary or read_summary(folder / SUMMARY) | {"run": str(folder)}
         """The content of `summary.json`, with None for every number that is not finite."""
+        self._open(problem, solution)
+
+    def _open(self, problem: Problem | None, solution: Solution | None) -> None:
         self._controllers: dict[str | None, Controller] = {}
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         if problem:
             self.problem = problem
         if solution:
@@ -230,14 +235,45 @@ class Run:
         request = Request(
             steps, self.checked_step(step), episodes, seed, set, policy, actions, noise, refine, keep_going, record
         )
-        with self._lock:
+        with self.lock:
             return simulate(self, starts, request, threads)
+
+    def distribution(
+        self, starts: ArrayLike | None = None, weights: ArrayLike | None = None, steps: int | None = None
+    ) -> Distribution:
+        """Where the policy takes the mass that begins at `starts` (by default the file's), without sampling: in the
+        long run, or at each step of a horizon, a period or `steps`."""
+        from dpcli.mass.distribution import distribution_from
+
+        rows = (
+            self.problem.starts
+            if starts is None
+            else checked_states(self.problem, starts).reshape(-1, len(self.problem.states))
+        )
+        with self.lock:
+            return distribution_from(self._chain, rows.T, weights, steps)
+
+    def transition_matrix(self, step: int = 0) -> Any:
+        """The policy's chain over the nodes of `distribution`, as a SciPy sparse matrix. A row is where the mass comes
+        from, and lacks what a stop ends."""
+        with self.lock:
+            return self._chain.matrix(self.checked_step(step))
+
+    @cached_property
+    def _chain(self) -> PolicyChain:
+        from dpcli.mass.chain import PolicyChain
+
+        return PolicyChain(self.solution, self.lock)
 
     def protect(self, path: str | Path) -> None:
         """Refuse `path` as a place to write to if it is a file of any run, a problem file or a data file."""
+        self.inputs().protect(Path(path))
+
+    def inputs(self, files: Sequence[Path] = ()) -> Inputs:
+        """What a command that reads this run and these files must not replace."""
         from dpcli.runs.protection import Inputs
 
-        Inputs.of_runs([self]).protect(Path(path))
+        return Inputs.of_runs([self], files)
 
     def checked_step(self, step: int, last: bool = False) -> int:
         """`step` as the solution counts it. With `last` the horizon itself is allowed, which has values alone."""
@@ -263,13 +299,13 @@ class Run:
             if rows.ndim == 2:
                 return self._in_batches(rows, read, shape)
             column = checked_states(self.problem, rows)[:, None]
-        with self._lock:
+        with self.lock:
             result = read(column, slice(1))[0]
         return result if shape else float(result)
 
     def _in_batches(self, rows: Array, read: Callable[[Array, slice], Array], shape: tuple[int, ...]) -> Array:
         results = np.empty((len(rows), *shape))
-        with self._lock:
+        with self.lock:
             for first in range(0, len(rows), BATCH):
                 own = slice(first, first + BATCH)
                 results[own] = read(checked_columns(self.problem, rows[own], first), own)

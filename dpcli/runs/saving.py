@@ -14,11 +14,14 @@ from dpcli import __version__
 from dpcli.audit.assessment import Assessment
 from dpcli.iterate.saved import sealed
 from dpcli.methods.driver import HISTORY_COLUMNS, Result
+from dpcli.model.violation import constraint_lines
 from dpcli.runs.checkpoint import Checkpointer
 from dpcli.runs.folders import CHECKPOINT, REPORT, Claim
+from dpcli.runs.identity import fingerprint, machine
 from dpcli.runs.run import HISTORY, Run
 from dpcli.runs.summary import FORMAT, SUMMARY, plain, read_summary, to_json
 from dpcli.spec.load import save_problem
+from dpcli.spec.problem import Problem
 
 RELOADED_STATES = 10_000_000
 """A solution this large is let go once it is saved, since the report maps its files, which would be a second copy."""
@@ -44,7 +47,7 @@ def save_run(
         }
         if result.status == "limit":
             keeper.save(staging / CHECKPOINT)
-        summary: dict[str, Any] = _summary(result, str(claim.shown), facts) | {"solution": stored}
+        summary: dict[str, Any] = summary_of(result, str(claim.shown), facts) | {"solution": stored}
         summary["seconds"]["total"] = time.perf_counter() - began
         if solution and solution.size >= RELOADED_STATES:
             solution = result.solution = result.last = keeper.last = None
@@ -72,7 +75,16 @@ def save_run(
     return run
 
 
-def _summary(result: Result, folder: str, facts: dict[str, Any]) -> dict[str, Any]:
+def facts_of(problem: Problem, threads: int | None) -> dict[str, Any]:
+    return {
+        "machine": machine(threads),
+        "fingerprint": fingerprint(problem),
+        "lines": constraint_lines(problem),
+        "files": [],
+    }
+
+
+def summary_of(result: Result, folder: str, facts: dict[str, Any]) -> dict[str, Any]:
     problem, found = result.problem, result.assessment
     episodes = len(found.episodes.cost) // len(found.value) if found else 1
     head = {"status": result.status, "run": folder, "name": problem.name}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from dpcli.runs.run import Run
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+FEW_STARTS = 1000
+"""More starts are a panel, of one episode each."""
 MOST_EPISODES = 10_000_000
 MOST_STEPS = 10_000_000
 MOST_RECORDED = 200_000_000
@@ -66,6 +69,8 @@ class Simulation:
     episodes: int
     """How many from each start."""
     outcome: Episodes
+    again: Callable[[], Episodes]
+    """The same episodes, with their paths."""
     refined: list[Episodes] | None
     warnings: list[str]
     inputs: Inputs
@@ -90,15 +95,26 @@ class Simulation:
         )
         return path_columns(self.model, found, np.array([column]), self.first_step)
 
+    @cached_property
+    def paths(self) -> dict[str, Array]:
+        """Each column of the CSV file as an array of (starts, episodes, steps + 1), with NaN after an episode's end."""
+        outcomes = self._recorded
+        lengths = np.concatenate([each.steps for each in outcomes]) + 1
+        parts = [path_columns(self.model, each, np.arange(len(each.steps)), self.first_step) for each in outcomes]
+        lived, found = np.arange(lengths.max()) < lengths[:, None], {}
+        for name in parts[0]:
+            column = np.full(lived.shape, np.nan)
+            column[lived] = np.concatenate([part[name] for part in parts])
+            found[name] = column.reshape(len(self.starts), self.episodes, -1)
+        return found
+
     def write_csv(self, file: str | Path) -> None:
         self.inputs.protect(Path(file))
         write_paths(Path(file), self.model, self._recorded, self.episodes, self.first_step)
 
-    @property
+    @cached_property
     def _recorded(self) -> list[Episodes]:
-        if self.outcome.paths is None:
-            raise BadInput("the paths were not kept; simulate with record=True")
-        return self.refined or [self.outcome]
+        return self.refined or [self.outcome if self.outcome.paths else self.again()]
 
     def _trajectory(self, i: int, costs: Array) -> dict[str, Any]:
         problem, outcome, count = self.model.problem, self.outcome, self.episodes
@@ -161,25 +177,21 @@ def simulate(run: Run, starts: ArrayLike | None, request: Request, threads: int 
     record = count == 1 if request.record is None else request.record
     length = min(expected_steps(model) if steps is None else steps, problem.horizon or MOST_STEPS)
     size = count * len(rows) * length * (len(problem.states) + len(problem.actions) + len(model.noises) + 1)
-    if size > MOST_RECORDED and request.record:
-        raise BadInput(
-            f"these paths would hold {size:,} numbers, above {MOST_RECORDED:,}; take fewer episodes or steps"
-        )
-
     controller = _controller(run, request)
     common: dict[str, Any] = {"steps": steps, "first_step": request.first_step, "threads": threads}
-    record = record and size <= MOST_RECORDED
-    outcome = roll_out(
-        model,
-        controller,
-        rows.T,
-        episodes=count,
-        seed=seed,
-        history=history,
-        record=record,
-        keep_going=request.keep_going,
-        **common,
-    )
+    options: dict[str, Any] = common | {"episodes": count, "seed": seed, "history": history}
+    options["keep_going"] = request.keep_going
+
+    def recorded() -> Episodes:
+        if size > MOST_RECORDED:
+            raise BadInput(
+                f"these paths would hold {size:,} numbers, above {MOST_RECORDED:,}; take fewer episodes or steps"
+            )
+        with run.lock:
+            return roll_out(model, controller, rows.T, record=True, **options)
+
+    keeps = request.record or (record and size <= MOST_RECORDED)
+    outcome = recorded() if keeps else roll_out(model, controller, rows.T, **options)
     refined = None
     if request.refine:
         from dpcli.trajectory.refine import refine
@@ -191,12 +203,14 @@ def simulate(run: Run, starts: ArrayLike | None, request: Request, threads: int 
     if request.actions and outcome.violations.any():
         warnings.append("an action outside its range or list is a violation too; bound it with clip(a, low, high)")
     inputs = inputs_of(run, problem, request.noise)
-    return Simulation(model, rows, request.first_step, count, outcome, refined, warnings, inputs, run.constraint_lines)
+    return Simulation(
+        model, rows, request.first_step, count, outcome, recorded, refined, warnings, inputs, run.constraint_lines
+    )
 
 
 def inputs_of(run: Run, plant: Problem, noise: str | Path | Mapping[str, Sequence[float]] | None) -> Inputs:
     history = [Path(noise)] if isinstance(noise, str | Path) else []
-    return Inputs.of_runs([run], [*plant.source.inputs, *history])
+    return run.inputs([*plant.source.inputs, *history])
 
 
 def plant_of(run: Run, overrides: Mapping[str, Any] | None) -> Problem:
@@ -234,7 +248,7 @@ def _controller(run: Run, request: Request) -> Controller:
 
 def _episode_count(run: Run, model: Model, request: Request, starts: int, warnings: list[str]) -> int:
     if request.episodes is None:
-        many = model.noises and request.noise is None and not request.record
+        many = model.noises and request.noise is None and not request.record and starts <= FEW_STARTS
         return max(episode_count(run.solution, starts), FEWEST_EPISODES) if many else 1
     count = whole("episodes", request.episodes, 1, max(1, MOST_EPISODES // starts))
     drawn = len(model.noises) - (0 if request.noise is None else len(model.problem.noises))

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from dpcli.iterate.method import Context, Snapshot
 from dpcli.methods import driver
-from dpcli.model.violation import constraint_lines
 from dpcli.runs.checkpoint import Checkpointer, find_checkpoint, read_checkpoint
 from dpcli.runs.folders import CHECKPOINT, OUTPUTS, Claim, claim_folder, claim_next, numbered, refusal
-from dpcli.runs.identity import differences, fingerprint, machine
+from dpcli.runs.identity import differences, fingerprint
 from dpcli.runs.run import Run
-from dpcli.runs.saving import Reporter, save_run
+from dpcli.runs.saving import Reporter, facts_of, save_run
 from dpcli.runs.summary import SUMMARY
 from dpcli.spec.errors import BadInput
 from dpcli.spec.problem import Problem
@@ -59,13 +58,7 @@ def solve_and_save(
         context.resume, context.scratch = resumed.checkpoint if resumed else None, claim.work / "scratch"
         context.scratch.mkdir(exist_ok=True)
         result = driver.solve(problem, context, _both(keeper.watch, watch), resumed.history if resumed else None)
-        facts = {
-            "machine": machine(context.threads),
-            "fingerprint": identity,
-            "lines": constraint_lines(problem),
-            "files": [],
-        }
-        run = save_run(claim, result, facts, keeper, report, began)
+        run = save_run(claim, result, facts_of(problem, context.threads), keeper, report, began)
     except BaseException as failure:
         _give_up(claim, keeper, failure)
         raise

@@ -218,7 +218,7 @@ class _Settling:
         if not self._random:
             settled |= self._at_rest(taken, states, ledger)
         elif self._endless and taken >= AVERAGED_STEPS:
-            settled |= ledger[WEIGHT] == 1
+            settled |= ledger[WEIGHT] >= 1
         ledger[ENDED, settled & (ledger[ENDED] == RUNNING)] = SETTLED
         self._open_window(taken, states, ledger)
         running = ledger[ENDED] == RUNNING

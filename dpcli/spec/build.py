@@ -16,6 +16,7 @@ from dpcli.spec.noise import read_noise
 from dpcli.spec.options import read_options
 from dpcli.spec.points import checked_column, read_point
 from dpcli.spec.problem import Action, Event, Points, Problem, Source, State, Stop
+from dpcli.spec.ranges import HUGE
 from dpcli.spec.schema import Objective, ProblemFile
 from dpcli.spec.scope import CLOCK, Scope
 from dpcli.spec.variables import read_action, read_points, read_state
@@ -58,7 +59,7 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
         Stop(*(scope.formula(getattr(stop, part), f"{goal}.stop.{i}.{part}", of_choice) for part in ("when", "value")))
         for i, stop in enumerate(objective.stop)
     )
-    discount = ONE if file.discount is None else scope.formula(file.discount, "discount", of_state)
+    discount = ONE if file.discount is None else scope.formula(file.discount, "discount")
     _check_time(file, goal, objective, discount, scope)
     horizon, period = _steps(file.horizon, "horizon", scope), _steps(file.period, "period", scope)
     grid = _grid(file, states | actions, scope)
@@ -166,11 +167,12 @@ def _steps(raw: Any, key: str, scope: Scope) -> int | None:
 def _check_time(file: ProblemFile, goal: str, objective: Objective, discount: Node, scope: Scope) -> None:
     ends, is_average = file.horizon is not None, file.criterion == "average"
     is_fixed = discount.is_constant and not np.isnan(discount.data)
+    most, allowed = (HUGE, "be at least 0") if ends or objective.stop else (1, "lie in [0, 1] with no horizon or stop")
     rules = [
         (ends and file.period is not None, "period", "a period goes with no horizon; use step % n in its place"),
         (not ends and file.system.final, "system.final", "final needs a horizon; without one, use a stop"),
         (not ends and objective.terminal is not None, f"{goal}.terminal", "terminal needs a horizon"),
-        (is_fixed and not 0 <= discount.data <= 1, "discount", f"must lie in [0, 1], not {discount.data}"),
+        (is_fixed and not 0 <= discount.data <= most, "discount", f"must {allowed}, not {discount.data}"),
         (is_average and ends, "horizon", "criterion: average takes no horizon"),
         (is_average and discount is not ONE, "discount", "criterion: average takes no discount"),
         (is_average and objective.stop, f"{goal}.stop", "criterion: average takes no stop"),

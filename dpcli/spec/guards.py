@@ -22,7 +22,7 @@ def guarded(problem: Problem) -> Problem:
     conditions += [each.when for each in problem.stops + problem.events]
     conditions += [end for action in problem.actions for end in (action.low, action.high)]
     roots = [apply("not", condition) for condition in conditions] + [formula.node for formula in problem.formulas]
-    roots += [ZERO, problem.per_step, problem.terminal]
+    roots += [ZERO, problem.per_step, problem.terminal, problem.discount]
     roots += [node for noise in problem.noises for node in noise.parameters.values()]
     acting, landing = _Guard(problem, roots), _Guard(problem, roots, free=problem.state_names, at_end=True)
     flowing, ending = _Guard(problem, roots, free=problem.derivatives), _Guard(problem, roots, at_end=True)
@@ -30,7 +30,6 @@ def guarded(problem: Problem) -> Problem:
     step_doubts = [acting.doubt(always)]
     step_doubts += [acting.doubt(stop.when) for stop in problem.stops]
     step_doubts += [acting.doubt(end) for action in problem.actions for end in (action.low, action.high)]
-    step_doubts += [acting.doubt(problem.discount)]
     is_allowed = apply("ne", (problem.running + problem.per_step) * problem.sign, math.inf)
     end_doubts = [ending.doubt(at_last)]
     end_doubts += [ending.doubt(stop.when) for stop in problem.stops if not stop.when.uses(chosen)]
@@ -43,6 +42,7 @@ def guarded(problem: Problem) -> Problem:
         events=tuple(map(landing.event, problem.events)),
         constraints=tuple((acting if c.uses(chosen) else ending).lenient(c) for c in problem.constraints),
         final=tuple(map(ending.lenient, problem.final)),
+        discount=acting.value(problem.discount),
         running=flowing.value(problem.running),
         per_step=spoilt(acting.value(problem.per_step), both(either(*step_doubts), is_allowed)),
         terminal=spoilt(ending.value(problem.terminal), either(*end_doubts) if problem.horizon else ZERO),

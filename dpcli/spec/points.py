@@ -16,12 +16,18 @@ from dpcli.spec.problem import Action, Problem, State
 from dpcli.spec.scope import CLOCK, Scope
 
 
-def parse_expression(problem: Problem, text: str, key: str, more: Mapping[str, Node] = {}) -> Node:
+def parse_expression(
+    problem: Problem, text: str, key: str, more: Mapping[str, Node] = {}, of_actions: bool = False
+) -> Node:
     """An expression of the states, the parameters, `let` and `step`. `key` names it in a message. `more` maps further
     names, unless the problem has them, to variables."""
     scope = _scope_of(problem)
     scope.names = {**more, **scope.names}
-    node = scope.formula(text, key, (*problem.state_names, *CLOCK, *(each.data for each in more.values())))
+    node = scope.formula(
+        text,
+        key,
+        (*problem.state_names, *problem.action_names * of_actions, *CLOCK, *(each.data for each in more.values())),
+    )
     scope.faults.check()
     return spoilt(node, undecided([node], {}, ())[node])
 

@@ -21,12 +21,20 @@ OUTCOME = "#outcome"
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """One entry of `grid`. `values` is set, increasing, exactly where `spacing` is "values"."""
+    """One entry of `grid`. `values` is set, increasing, exactly where `spacing` is "values". Only dp chooses "sinh",
+    whose points are even in asinh((x - centre) / spread): about even within `spread` of `centre`, and geometric
+    beyond."""
 
     count: int
-    spacing: Literal["uniform", "log", "power", "values"] = "uniform"
+    spacing: Literal["uniform", "log", "power", "values", "sinh"] = "uniform"
     power: float = 1.0
     values: Array | None = None
+    centre: float = 0.0
+    spread: float = 1.0
+
+    def unfolded(self, x: Any) -> Any:
+        """The coordinate in which "sinh" points are even."""
+        return np.arcsinh((x - self.centre) / self.spread)
 
     def between(self, low: float, high: float) -> Array:
         """The points, both ends included."""
@@ -34,6 +42,9 @@ class Points:
             return self.values
         if self.spacing == "log":
             return np.geomspace(low, high, self.count)
+        if self.spacing == "sinh":
+            inner = np.sinh(np.linspace(self.unfolded(low), self.unfolded(high), self.count)[1:-1])
+            return np.concatenate([[low], self.centre + self.spread * inner, [high]])
         if self.spacing == "power":
             return low + (high - low) * np.linspace(0, 1, self.count) ** self.power
         return np.linspace(low, high, self.count)

@@ -26,7 +26,7 @@ class SteadySearch:
         self.model, self.n, self.thorough = model, len(problem.states), thorough
         self.names = (*problem.state_names, *problem.action_names)
         self.discount, self.circles = float(model.discount.data), periods(problem)
-        self.must_be_free = self.discount == 1 and problem.criterion == "total"
+        self.must_be_free = self.discount >= 1 and problem.criterion == "total"
         self.movable = np.array([True] * self.n + [action.kind == "continuous" for action in problem.actions])
         self.roots = [*model.motion.next, model.motion.cost]
         self.actions: list[Node] = []

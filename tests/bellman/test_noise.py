@@ -286,5 +286,5 @@ def test_a_shared_expectation_with_far_apart_outcomes():
     expected = x**2.0
     for _ in range(2):
         expected = 0.25 * expected[np.maximum(x - 1200, 0)] + 0.75 * expected[np.minimum(x + 1500, 2999)]
-    assert "once a sweep along x" in result.choices["expectation"]
+    assert "once a sweep: jump along x" in result.choices["expectation"]
     assert values(result, [np.full(3000, 3), x]) == approx(3 * expected)

@@ -98,7 +98,7 @@ def test_edge_case(case, tmp_path):
         ({"system.states.x.range": [1, 1]}, "below"),
         ({"system.states.x.range": [0, "inf"]}, "finite"),
         ({"discount": 1.01}, r"\[0, 1\]"),
-        ({"discount": "u"}, r"u \(an action\)"),
+        ({"discount": -1, "horizon": 3}, "at least 0"),
         ({"criterion": "average", "discount": 0.9}, "no discount"),
         ({"horizon": 2.5}, "whole"),
         ({"horizon": 10**9}, "at most"),

@@ -157,7 +157,7 @@ def test_threads_and_a_resume_change_no_bit():
     cut = driver.solve(problem, Context(threads=2), lambda snapshot, _: kept.append(snapshot.checkpoint()))
     assert cut.status == "limit"
     resumed = solved("double_integrator", Context(threads=3, resume=kept[-1]), max_states=2500)
-    for name in ("table", "margins", "policy"):
+    for name in ("table", "node_margins", "policy"):
         assert np.array_equal(getattr(resumed.solution, name), getattr(whole.solution, name))
 
 

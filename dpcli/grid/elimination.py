@@ -1,0 +1,252 @@
+"""Variable elimination: finding the stages of `post_decision` in the expression graph of a step.
+
+A noise can be taken out if all that it enters can be written in it and as many quantities as the states that it moves.
+Stages are found from the end of the step backward, until no noise is left that allows one.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dpcli.bellman.expectation import MOST_ROWS
+from dpcli.bellman.quadrature import Outcomes, exact, finely
+from dpcli.expr.graph import ONE, ZERO, Node, apply, combine, evaluate, fold, ordered, variable
+from dpcli.expr.interval import bounds, is_integer
+from dpcli.expr.linear import inputs, slope, summed, terms
+from dpcli.expr.operations import JUMPS, Array
+from dpcli.grid.grid import Grid
+from dpcli.grid.post_decision import (
+    FEW_OUTCOMES,
+    MOST_ENTRIES,
+    ROUGH_OUTCOMES,
+    SMOOTH_OUTCOMES,
+    PostDecision,
+    reach,
+    slot,
+)
+from dpcli.model.edges import edge_margin, inside
+from dpcli.model.margins import DOUBLE_SLACK, SLACK, worst_of
+from dpcli.model.sampling import is_discrete
+from dpcli.model.step import Model, Motion
+from dpcli.spec.problem import OUTCOME, Noise
+
+WIDEST, WIDEST_MATRIX = 8, 4
+"""How many times its state's range a quantity may span."""
+SMALL_TABLE = 20_000
+
+
+def eliminated(
+    model: Model, grid: Grid, noises: Sequence[Noise], continuous: bool
+) -> tuple[Motion, tuple[PostDecision, ...]]:
+    """The motion with those of `noises` taken out that can be. `continuous` allows axes that need interpolating."""
+    search = _Search(model, grid, continuous)
+
+    def moving(position: int) -> list[Noise]:
+        own = [noise for noise in model.noises if noise.name in search.motion.moved[position].names]
+        return own if all(noise in noises for noise in own) else []
+
+    positions = range(len(model.problem.states))
+    for position in positions:
+        search.take_out(moving(position), only_matrix=True)
+    while model.rigour.reads_expressions and any(
+        map(search.take_out, [*([noise] for noise in reversed(noises)), *map(moving, positions)])
+    ):
+        pass
+    return search.motion, tuple(search.stages)
+
+
+class _Search:
+    def __init__(self, model: Model, grid: Grid, continuous: bool) -> None:
+        self.model, self.grid, self.continuous = model, grid, continuous
+        self.motion, self.stages = model.motion, list[PostDecision]()
+
+    def take_out(self, noises: Sequence[Noise], only_matrix: bool = False) -> bool:
+        """Add the stage that sums over these noises, if there is one."""
+        model, motion, names = self.model, self.motion, [noise.name for noise in noises]
+        positions = [k for k, x in enumerate(motion.moved) if x.uses(names)]
+        if not positions or model.action_margin.uses(names):
+            return False
+        costs, factors = terms(motion.cost), _factors(motion.discount)
+        cost = summed({part: weight for part, weight in costs.items() if part.uses(names)})
+        factor = combine("mul", [part for part in factors if part.uses(names)], 1)
+        fixed = model.discount.is_constant and model.discount.data
+        if (cost is not ZERO and not fixed) or ((cost is not ZERO or factor is not ONE) and model.stopped is not ZERO):
+            return False
+        outcomes = self._outcomes(noises, positions, cost, only_matrix)
+        graphs = _regrouped([cost, factor, *(motion.moved[k] for k in positions)], names)
+        drawn = [node for each in outcomes for node in (each.value, each.probability, each.binding)]
+        quantities = self._quantities(dict(zip(positions, graphs[2:], strict=True)), graphs[:2] + drawn, names)
+        if not quantities or not all(self._fits(k, quantity) for k, quantity in quantities.items()):
+            return False
+        stage = self._stage(quantities, dict(zip(positions, graphs[2:], strict=True)), graphs[0], graphs[1], outcomes)
+        stage = replace(stage, is_matrix=self._is_matrix(stage))
+        if not stage.is_matrix and (only_matrix or not self._is_sound(stage)):
+            return False
+        moved, following = ([quantities.get(k, x) for k, x in enumerate(each)] for each in (motion.moved, motion.next))
+        self.stages.append(stage)
+        self.motion = replace(
+            motion,
+            moved=tuple(moved),
+            next=tuple(following),
+            cost=summed({part: weight for part, weight in costs.items() if not part.uses(names)}),
+            discount=combine("mul", [part for part in factors if not part.uses(names)], 1),
+            landing_margin=model.landing_margin(moved, motion.arrives, self._replaced),
+            overstep=ZERO,
+        )
+        return True
+
+    @property
+    def _replaced(self) -> list[int]:
+        return [position for stage in self.stages for position in stage.positions]
+
+    def _outcomes(
+        self, noises: Sequence[Noise], positions: Sequence[int], cost: Node, for_matrix: bool
+    ) -> list[Outcomes]:
+        model, moved = self.model, [self.model.problem.state_names[k] for k in positions]
+        rough = len(noises) == 1 and any(node.op in JUMPS and node.uses(moved) for node in ordered([self.motion.cost]))
+        count = ROUGH_OUTCOMES if rough else SMOOTH_OUTCOMES
+        if not for_matrix and (self.grid.size > SMALL_TABLE or len(noises) > 1):
+            count = FEW_OUTCOMES
+        uses = [*(self.motion.moved[k] for k in positions), cost]
+        return [exact(model, n) if is_discrete(n) else finely(n, uses, count, model.rigour.outcomes) for n in noises]
+
+    def _quantities(self, moved: Mapping[int, Node], others: Sequence[Node], names: Sequence[str]) -> dict[int, Node]:
+        """For each axis of the stage, the quantity that takes its place; or nothing, if there are too many or too few.
+        A state that the noises only depend on joins in, if it moves by itself."""
+        problem, free = self.model.problem, [*names, OUTCOME]
+
+        def needed(graphs: Sequence[Node]) -> list[Node]:
+            found = inputs(graphs, free)
+            return [node for node in ordered(graphs) if node in found and node.names - {"step", SLACK.data}]
+
+        left, chosen = needed([*moved.values(), *others]), dict[int, Node]()
+        for k, name in enumerate(problem.state_names):
+            own = [node for node in left if node.names <= {name, "step"}]
+            alone = len(moved) == 1 and k in moved and len(own) == len(left)
+            if alone or (own and k not in moved and self.motion.moved[k].names <= {name, "step", SLACK.data}):
+                chosen[k], left = variable(name), [node for node in left if node not in own]
+        for k in sorted(set(moved) - set(chosen), key=lambda k: len(needed([moved[k]]))):
+            options = [node for node in needed([moved[k]]) if node in left]
+            if not options:
+                return {}
+            chosen[k] = max(options, key=lambda node: problem.state_names[k] in node.names)
+            left.remove(chosen[k])
+        return {} if left else dict(sorted(chosen.items()))
+
+    def _fits(self, position: int, quantity: Node) -> bool:
+        """Whether nothing needs the state itself after the step, and its axis suits the quantity."""
+        model, axis = self.model, self.grid.axes[position]
+        state, tested = axis.state, [model.stopped, model.stop_cost, model.state_margin, model.final_margin]
+        jumps = state.kind == "continuous" and any(node.op in JUMPS for node in ordered([model.terminal]))
+        tested += [model.terminal] * (jumps or bounds([model.terminal], model.ranges)[0][1] == math.inf)
+        if any(state.name in node.names for node in tested) or (axis.points and (state.wraps or not self.continuous)):
+            return False
+        if quantity is variable(state.name):
+            return True
+        whole = [*model.problem.names_of("integer"), *(n.name for n in model.noises if n.distribution == "poisson")]
+        even = (
+            axis.points.spacing in ("uniform", "sinh")
+            if axis.points
+            else state.kind == "integer" and is_integer(quantity, whole)
+        )
+        low, high = reach(model, quantity, not axis.points) if even else (0, math.nan)
+        return low <= high < low + WIDEST * (state.high - state.low) and (high > low or not axis.points)
+
+    def _stage(
+        self,
+        quantities: Mapping[int, Node],
+        moved: Mapping[int, Node],
+        cost: Node,
+        factor: Node,
+        outcomes: Sequence[Outcomes],
+    ) -> PostDecision:
+        slots = {quantity: variable(slot(k)) for k, quantity in quantities.items()}
+
+        def cut(graphs: Sequence[Node]) -> list[Node]:
+            return fold(graphs, lambda n, args: slots.get(n) or (apply(n.op, *args, data=n.data) if args else n))
+
+        states, ends = self.model.problem.states, cut([moved.get(k, self.motion.moved[k]) for k in quantities])
+        ruled = [(None if k in self._replaced else states[k], x) for k, x in zip(quantities, ends, strict=True)]
+        return PostDecision(
+            self.model,
+            tuple(quantities),
+            tuple(quantities.values()),
+            tuple(inside(state, x) if state else x for state, x in ruled),
+            cut([cost])[0],
+            cut([factor])[0],
+            worst_of(edge_margin(state, x) for state, x in ruled if state),
+            tuple(
+                Outcomes(each.name, each.count, *cut([each.value, each.probability, each.binding])) for each in outcomes
+            ),
+        )
+
+    def _is_matrix(self, stage: PostDecision) -> bool:
+        model, problem, quantity, state = self.model, self.model.problem, stage.quantities[0], stage.states[0]
+        if len(stage.positions) > 1 or stage.factor is not ONE or quantity.uses(model.noise_names):
+            return False
+        axis = stage.after(self.grid, self.grid).axes[stage.positions[0]]
+        straight = all(slope(quantity, name) is not None for name in problem.action_names)
+        narrow = quantity is variable(state.name) or np.ptp(reach(model, quantity, not axis.points)) < WIDEST_MATRIX * (
+            state.high - state.low
+        )
+        # A matrix that changes with the step is dearer to make than a kernel is to run.
+        worthwhile = stage.timeless or not axis.points if model.rigour.reads_expressions else straight and narrow
+        steps = 1 if stage.timeless else problem.horizon or problem.period or 1
+        if not worthwhile or axis.count * stage.outcome_count * steps > MOST_ENTRIES:
+            return False
+        for step in range(steps):
+            following, chance, binds, charge, margin = stage.landings(axis, step)
+            if not _are_numbers(following + charge, chance) or (binds & (margin > DOUBLE_SLACK)).any():
+                return False
+        return True
+
+    def _is_sound(self, stage: PostDecision) -> bool:
+        """Whether it gives numbers all over its grid, as far as a sample shows. If not, the general backup knows how
+        to forbid or report the step. With no actions there is nothing to share."""
+        axes, samples = stage.after(self.grid, self.grid).axes, self.model.samples
+        count = len(samples["step"])
+        values: dict[str, Any] = {"step": samples["step"][:, None], SLACK.data: DOUBLE_SLACK}
+        for k in stage.positions:
+            shares = np.append([0, 1], np.arange(count - 2) * math.sqrt(k + 2.5) % 1)
+            values[slot(k)] = axes[k].nodes[np.rint(shares * (axes[k].count - 1)).astype(int), None]
+        noises = {}
+        for each in stage.outcomes:
+            drawn, chance = evaluate([each.value, each.probability], values | {OUTCOME: np.arange(each.count)})
+            noises[each.name] = drawn if len(stage.outcomes) == 1 else drawn[:, [0, -1]]
+            if not _are_numbers(drawn, chance):
+                return False
+        results = evaluate([*stage.moved, stage.cost, stage.factor], values | noises)
+        return (
+            bool(self.model.problem.actions)
+            and stage.outcome_count <= MOST_ROWS / 100
+            and bool(np.isfinite(results).all())
+        )
+
+
+def _are_numbers(results: Array, chance: Array) -> bool:
+    return bool(np.isfinite(results).all() and (abs(chance.sum(axis=1) - 1) < 1e-3).all() and chance.min() >= 0)
+
+
+def _factors(product: Node) -> list[Node]:
+    return [part for arg in product.args for part in _factors(arg)] if product.op == "mul" else [product]
+
+
+def _regrouped(roots: Sequence[Node], names: Sequence[str]) -> list[Node]:
+    """Each sum that uses the noises `names`, with all its other terms gathered into one, always in the same order."""
+
+    def visit(node: Node, args: list[Node]) -> Node:
+        if not node.uses(names) or not args:
+            return node
+        node = apply(node.op, *args, data=node.data)
+        if node.op not in ("add", "sub"):
+            return node
+        parts = terms(node)
+        free = sorted((p for p in parts if p is not ONE and not p.uses(names)), key=lambda part: sorted(part.names))
+        sign = math.copysign(1, parts[free[0]]) if free else 1
+        gathered = summed({part: sign * parts[part] for part in free})
+        return gathered * sign + summed({part: weight for part, weight in parts.items() if part not in free})
+
+    return fold(roots, visit)

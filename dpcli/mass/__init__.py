@@ -1,0 +1,1 @@
+"""Where a policy takes a mass of states, computed without sampling."""

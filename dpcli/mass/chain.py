@@ -1,0 +1,139 @@
+"""A policy as a Markov chain over the nodes of a grid.
+
+From each node the policy's action is taken under every outcome of the noise. The mass that lands between nodes is
+shared among the corners of its cell by multilinear weights, which keep its mean; cubic ones could go negative.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dpcli.audit.solution import Solution
+from dpcli.bellman.lattice_rule import lattice_rule
+from dpcli.bellman.quadrature import evenly, gauss
+from dpcli.bellman.stepper import discrete_outcomes, joint_outcomes
+from dpcli.expr.graph import evaluate, variable
+from dpcli.expr.operations import Array
+from dpcli.grid.grid import Grid
+from dpcli.grid.levels import first_grid
+from dpcli.model.numpy_step import named
+from dpcli.model.sampling import continuous_value, is_discrete, is_gaussian
+from dpcli.model.step import Model
+from dpcli.spec.errors import BadInput
+
+DRAWS = (1, 65, 21, 11, 7, 5)
+"""Of each continuous noise, by how many there are. Beyond these they share LATTICE points."""
+LATTICE = 4096
+AT_ONCE = 1 << 20
+MOST_ENTRIES = 100_000_000
+
+
+class Flows(NamedTuple):
+    """The entries of a transition matrix. One pair of nodes may stand more than once."""
+
+    source: Array
+    target: Array
+    share: Array
+
+
+class PolicyChain:
+    is_one_of_many = False
+    """Whether it is solved in a loop, so that an import is soon repaid."""
+
+    def __init__(self, solution: Solution, lock: AbstractContextManager[Any]) -> None:
+        self.solution, self.model, self._lock, own = solution, solution.model, lock, solution.tabulated()
+        self.grid = Grid.of(self.model.problem, own.points) if own else first_grid(self.model)
+        self._stored = own.tables.policy if own and own.tables.boxes is None else None
+        self._draws, self._weights = _standard_draws(self.model)
+        self.entries_a_node = joint_outcomes(self.model) * len(self._weights) * 2 ** len(self.grid.continuous)
+
+    def actions(self, states: Array, step: int, nodes: Array | None = None) -> Array:
+        """At these states, which may be known to be `nodes`."""
+        problem = self.model.problem
+        if step == problem.horizon:
+            return np.full((len(problem.actions), states.shape[1]), np.nan)
+        if nodes is not None and self._stored is not None:
+            return self._stored[step][: len(problem.actions), nodes].astype(float)
+        with self._lock:
+            return self.solution.controller()(states, step).copy()
+
+    def corners(self, states: Array) -> tuple[Array, Array]:
+        """For each column of `states`, a row of nodes and a row of their weights."""
+        nodes, weights = np.zeros((states.shape[1], 1), np.intp), np.ones((states.shape[1], 1))
+        for axis, x in zip(self.grid.axes, states, strict=True):
+            digits, shares = (np.stack(part, axis=1)[:, None] for part in zip(*axis.stencil(x), strict=True))
+            shape = len(x), nodes.shape[1] * digits.shape[2]
+            nodes, weights = (
+                (nodes[..., None] * axis.count + digits).reshape(shape),
+                (weights[..., None] * shares).reshape(shape),
+            )
+        return nodes, weights
+
+    def flows(self, states: Array, step: int, nodes: Array | None = None) -> Iterator[Flows]:
+        """From the columns of `states`, by their position, some at a time."""
+        actions, count = self.actions(states, step, nodes), max(AT_ONCE // self.entries_a_node, 1)
+        for first in range(0, states.shape[1], count):
+            found = self._flows(states[:, first : first + count], actions[:, first : first + count], step)
+            yield found._replace(source=found.source + first)
+
+    def _flows(self, states: Array, actions: Array, step: int) -> Flows:
+        model, motion = self.model, self.model.motion
+        values = named(model, states[:, :, None, None], actions[:, :, None, None], step)
+        noises, chance, _ = discrete_outcomes(model, values)
+        for noise, draw in zip((each for each in model.noises if not is_discrete(each)), self._draws, strict=True):
+            noises[noise.name] = evaluate(
+                [continuous_value(noise, variable("#draw"))], values | {"#draw": draw[:, None]}
+            )[0]
+        shape = states.shape[1], len(self._weights), chance.shape[-1]
+        graphs = [model.stopped, model.quits, motion.arrives, *motion.next]
+        stopped, quits, arrives, *following = (np.broadcast_to(x, shape) for x in evaluate(graphs, values | noises))
+        chance = np.broadcast_to(chance * self._weights[:, None], shape)
+        chance = chance / chance.sum(axis=(1, 2), keepdims=True)
+        going = np.flatnonzero((chance > 0) & (stopped + quits + arrives == 0) & np.isfinite(sum(following)))
+        nodes, weights = self.corners(np.array([x.ravel()[going] for x in following]))
+        sources = (going // (shape[1] * shape[2])).repeat(nodes.shape[1])
+        return Flows(sources, nodes.ravel(), (weights * chance.ravel()[going, None]).ravel())
+
+    def moved(self, states: Array, mass: Array, step: int, nodes: Array | None = None) -> Array:
+        """The mass at every node, one step after it lay at these states."""
+        parts = (
+            np.bincount(f.target, f.share * mass[f.source], self.grid.size) for f in self.flows(states, step, nodes)
+        )
+        return sum(parts, np.zeros(self.grid.size))
+
+    def node_flows(self, step: int) -> Iterator[Flows]:
+        if (entries := self.grid.size * min(self.entries_a_node, self.grid.size)) > MOST_ENTRIES:
+            raise BadInput(
+                f"this chain may have {entries:,} transitions, above {MOST_ENTRIES:,}; solve on a coarser grid"
+            )
+        nodes = np.arange(self.grid.size)
+        return self.flows(self.grid.states(nodes), step, nodes)
+
+    def matrix(self, step: int) -> Any:
+        from scipy import sparse
+
+        parts = [
+            sparse.csr_array((f.share, (f.source, f.target)), shape=(self.grid.size,) * 2).tocoo()
+            for f in self.node_flows(step)
+        ]
+        shares, sources, targets = (
+            np.concatenate([getattr(part, name) for part in parts]) for name in ("data", "row", "col")
+        )
+        return sparse.csr_matrix((shares[shares > 0], (sources[shares > 0], targets[shares > 0])), shape=parts[0].shape)
+
+
+def _standard_draws(model: Model) -> tuple[Array, Array]:
+    """One row a continuous noise, and the weights. Even nodes fill the cells more smoothly than Gauss's would."""
+    gaussian = [is_gaussian(noise) for noise in model.noises if not is_discrete(noise)]
+    if len(gaussian) >= len(DRAWS):
+        draws, weights = lattice_rule(gaussian, LATTICE, np.full((len(gaussian), 1), 0.3))
+        return draws[:, 0], weights[0]
+    count = DRAWS[len(gaussian)]
+    rules = [evenly(each, count) if count > 20 else gauss(each, count) for each in gaussian]
+    digits = np.indices([count] * len(rules)).reshape(len(rules), count ** len(rules))
+    draws = np.reshape([nodes[digit] for (nodes, _), digit in zip(rules, digits, strict=True)], digits.shape)
+    return draws, np.prod(
+        [np.ones(digits.shape[1]), *(own[digit] for (_, own), digit in zip(rules, digits, strict=True))], axis=0
+    )
