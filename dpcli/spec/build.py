@@ -1,6 +1,7 @@
 """From the validated keys of a file to a `Problem`: compiling each expression under the scope rules of its place."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from dpcli.spec.errors import BadRow
 from dpcli.spec.noise import read_noise
 from dpcli.spec.options import read_options
 from dpcli.spec.points import checked_column, read_point
+from dpcli.spec.preferences import as_noise, read_risk, with_last_states
 from dpcli.spec.problem import Action, Event, Points, Problem, Source, State, Stop
 from dpcli.spec.ranges import HUGE
 from dpcli.spec.schema import Objective, ProblemFile
@@ -30,13 +32,14 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
     if not system.states:
         faults.add("system.states", "a problem needs at least one state")
         faults.check()
-    if len(system.states) + len(system.actions) + len(system.noise) > limits.VARIABLES:
+    if len(system.states) + len(system.actions) + len(system.disturbances) + len(system.noise) > limits.VARIABLES:
         faults.add("system", f"a problem has at most {limits.VARIABLES} states, actions and noises")
         faults.check()
     define_names(file, scope)
     of_state = scope.named(STATE).union(CLOCK)
     states = _each(system.states, "states", read_state, scope)
     actions = _each(system.actions, "actions", read_action, scope)
+    opposed = _each(system.disturbances, "disturbances", partial(read_action, section="disturbances"), scope)
     noises = _each(system.noise, "noise", read_noise, scope)
     _check_motion(file, states, scope)
     moves = {
@@ -62,17 +65,24 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
     discount = ONE if file.discount is None else scope.formula(file.discount, "discount")
     _check_time(file, goal, objective, discount, scope)
     horizon, period = _steps(file.horizon, "horizon", scope), _steps(file.period, "period", scope)
-    grid = _grid(file, states | actions, scope)
+    grid, disturbances = _grid(file, states | actions | opposed, scope), []
+    for name, choice in opposed.items():
+        with faults.at(f"system.disturbances.{name}"):
+            disturbances.append(as_noise(choice, grid.pop(name, None), states, horizon or period or 1))
+    with faults.at("risk"):
+        risk = read_risk(file.risk, scope)
+    with faults.at("taste_shock"):
+        taste_shock = None if file.taste_shock is None else scope.positive(file.taste_shock, "taste_shock")
     starts = _starts(file, states, scope)
     options = read_options(file.solver, scope, dropped)
     faults.check()
-    return Problem(
+    problem = Problem(
         name=file.name,
         description=file.description,
         dt=as_number(scope.lookup("dt")).data,
         states=tuple(states.values()),
         actions=tuple(actions.values()),
-        noises=tuple(noises.values()),
+        noises=(*disturbances, *noises.values()),
         lets={name: node for name in system.let if isinstance(node := scope.names[name], Node)},
         next=_in_state_order(moves["next"], states),
         derivatives=_in_state_order(moves["derivatives"], states),
@@ -89,6 +99,8 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
         period=period,
         discount=discount,
         criterion=file.criterion,
+        risk=risk,
+        taste_shock=taste_shock,
         grid=grid,
         starts=starts,
         options=options,
@@ -96,6 +108,7 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
         source=source,
         names=scope.names,
     )
+    return with_last_states(problem, objective.terminal is not None)
 
 
 def _each(entries: Mapping[str, Any], section: str, read: Callable[[str, Any, Scope], T], scope: Scope) -> dict[str, T]:
@@ -188,7 +201,7 @@ def _grid(file: ProblemFile, variables: Mapping[str, State | Action], scope: Sco
         with scope.faults.at(f"grid.{name}"):
             if name in variables:
                 grid[name] = read_points(variables[name], entry, scope)
-            elif name not in file.system.states and name not in file.system.actions:
+            elif name not in (*file.system.states, *file.system.actions, *file.system.disturbances):
                 hint = did_you_mean(name, variables)
                 scope.faults.add(f"grid.{name}", f"{shown(name)} is not a state or an action{hint}")
     return grid

@@ -9,6 +9,7 @@ from dpcli.expr.graph import Node, ordered
 from dpcli.expr.interval import bounds
 from dpcli.spec.faults import Faults
 from dpcli.spec.indices import check_indices
+from dpcli.spec.preferences import check_preferences
 from dpcli.spec.problem import Problem
 from dpcli.spec.ranges import Ranges, variable_ranges
 from dpcli.spec.scope import CLOCK
@@ -20,6 +21,7 @@ def check_problem(problem: Problem, with_edge: Collection[str], faults: Faults) 
     _check_edges(problem, with_edge, ranges, faults)
     check_indices(problem, ranges, faults)
     _check_series(problem, faults)
+    check_preferences(problem, faults)
 
 
 def _check_edges(problem: Problem, with_edge: Collection[str], ranges: Ranges, faults: Faults) -> None:

@@ -20,6 +20,9 @@ from dpcli.spec.scope import BUILT_IN, CLOCK, Scope
 STATE, ACTION, NOISE, PARAMETER, LET, WORD = "a state", "an action", "a noise", "a parameter", "a let", "a word"
 
 
+DISTURBANCE = "a disturbance"
+
+
 def define_names(file: ProblemFile, scope: Scope) -> None:
     system = file.system
     scope.names |= {"pi": constant(math.pi), "inf": constant(math.inf)}
@@ -33,6 +36,7 @@ def define_names(file: ProblemFile, scope: Scope) -> None:
     sections: dict[str, tuple[str, Mapping[str, Any]]] = {
         "states": (STATE, system.states),
         "actions": (ACTION, system.actions),
+        "disturbances": (DISTURBANCE, system.disturbances),
         "noise": (NOISE, system.noise),
     }
     for section, (kind, entries) in sections.items():

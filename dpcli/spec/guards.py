@@ -22,7 +22,7 @@ def guarded(problem: Problem) -> Problem:
     conditions += [each.when for each in problem.stops + problem.events]
     conditions += [end for action in problem.actions for end in (action.low, action.high)]
     roots = [apply("not", condition) for condition in conditions] + [formula.node for formula in problem.formulas]
-    roots += [ZERO, problem.per_step, problem.terminal, problem.discount]
+    roots += [ZERO, problem.per_step, problem.terminal, problem.discount, *(stop.value for stop in problem.stops)]
     roots += [node for noise in problem.noises for node in noise.parameters.values()]
     acting, landing = _Guard(problem, roots), _Guard(problem, roots, free=problem.state_names, at_end=True)
     flowing, ending = _Guard(problem, roots, free=problem.derivatives), _Guard(problem, roots, at_end=True)

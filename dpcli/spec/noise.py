@@ -9,7 +9,7 @@ from dpcli.expr.graph import Node, apply, constant, element, variable, where
 from dpcli.expr.operations import Array, Data
 from dpcli.expr.parse import Listing
 from dpcli.spec import limits
-from dpcli.spec.definitions import ACTION, STATE, WORD, without_words, words_of
+from dpcli.spec.definitions import ACTION, DISTURBANCE, STATE, WORD, without_words, words_of
 from dpcli.spec.faults import AlreadyReported, Refusal
 from dpcli.spec.problem import OUTCOME, Noise
 from dpcli.spec.schema import NoiseEntry
@@ -27,7 +27,7 @@ _KEYS = {
 
 def read_noise(name: str, entry: NoiseEntry, scope: Scope) -> Noise:
     key, kind = f"system.noise.{name}", entry.distribution
-    allowed = scope.named(STATE, ACTION).union(CLOCK)
+    allowed = scope.named(STATE, ACTION, DISTURBANCE).union(CLOCK)
     if kind is None and entry.values is None and entry.probabilities is None:
         raise Refusal(key, "give a distribution, or values and probabilities")
     for extra in sorted(entry.model_fields_set - {"distribution", *_KEYS[kind]}):

@@ -32,6 +32,7 @@ METHOD_OPTIONS: Mapping[str, Mapping[str, tuple[str, ...]]] = {
     | {"policy": ("nearest", "linear"), "interpolation": ("simplex",), "segment": ("cell",)},
     "random-states": dict.fromkeys(("max_states", "samples", "keep"), _ANY),
     "lqr": {},
+    "sddp": dict.fromkeys(("samples", "max_states"), _ANY),
 }
 """The options of each method beyond those that all take, each with the values allowed where not all are."""
 
@@ -111,7 +112,7 @@ def _initial_policy(raw: Any, key: str, scope: Scope) -> dict[str, Node]:
 def idle_options(problem: Problem) -> dict[str, str]:
     """The stated options that do nothing for this problem and method, each with a message that says so."""
     method, reasons = problem.options.method, dict[str, str]()
-    if problem.is_random:
+    if problem.is_random or problem.noises:
         reasons["schedule"] = "under noise"
     else:
         reasons |= dict.fromkeys(("expectation", "samples"), "with no noise")

@@ -92,6 +92,19 @@ class Noise:
     count: int = 0
     words: tuple[str, ...] = ()
     """For each outcome its word, or an empty text, where any has one."""
+    is_disturbance: bool = False
+    """Whether an opponent picks it, among the values that this uniform or listed noise can take."""
+
+
+@dataclass(frozen=True)
+class Risk:
+    """What takes the place of the mean over noise, at every step."""
+
+    measure: Literal["worst", "cvar", "entropic", "epstein-zin"]
+    tail: float = 1.0
+    weight: float = 1.0
+    aversion: float = 0.0
+    elasticity: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -169,6 +182,7 @@ class Problem:
     states: tuple[State, ...]
     actions: tuple[Action, ...]
     noises: tuple[Noise, ...]
+    """The disturbances come first."""
     lets: Mapping[str, Node]
     next: Mapping[str, Node]
     derivatives: Mapping[str, Node]
@@ -185,7 +199,10 @@ class Problem:
     horizon: int | None
     period: int | None
     discount: Node
-    criterion: Literal["total", "average"]
+    criterion: Literal["total", "average", "worst-step"]
+    """Under worst-step, `terminal` and each stop's value already count the running cost of the last state."""
+    risk: Risk | None
+    taste_shock: float | None
     grid: Mapping[str, Points]
     starts: Array
     """One row a start, in the order of `states`, wrapped into range."""
@@ -207,6 +224,21 @@ class Problem:
     @property
     def noise_names(self) -> tuple[str, ...]:
         return tuple(noise.name for noise in self.noises)
+
+    @property
+    def disturbances(self) -> tuple[Noise, ...]:
+        return tuple(noise for noise in self.noises if noise.is_disturbance)
+
+    @property
+    def beyond_the_mean(self) -> str | None:
+        """The first key that makes the objective more than the mean of a sum."""
+        stated = {
+            "system.disturbances": self.disturbances,
+            "criterion": self.criterion == "worst-step",
+            "risk": self.risk,
+            "taste_shock": self.taste_shock,
+        }
+        return next((key for key, given in stated.items() if given), None)
 
     @property
     def dimensions(self) -> int:
@@ -233,7 +265,9 @@ class Problem:
 
     @property
     def is_random(self) -> bool:
-        return bool(self.noises) or any(state.transition is not None for state in self.states)
+        """Whether there is noise, a Markov chain or a taste shock."""
+        chains = any(state.transition is not None for state in self.states)
+        return len(self.noises) > len(self.disturbances) or chains or bool(self.taste_shock)
 
     def states_option(self, name: str) -> bool:
         """Whether the `solver` section has it, even at its default."""

@@ -20,7 +20,9 @@ def variable_ranges(problem: Problem, at_end: bool, states: Mapping[str, tuple[f
     for action in problem.actions:
         low, high = bounds([action.low, action.high], ranges)
         ranges[action.name] = low[0], max(low[0], high[1])
-    return ranges | {noise.name: _support(noise, ranges) for noise in problem.noises}
+    for noise in problem.noises:
+        ranges[noise.name] = _support(noise, ranges)
+    return ranges
 
 
 def _support(noise: Noise, ranges: Ranges) -> tuple[float, float]:

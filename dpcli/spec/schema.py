@@ -82,6 +82,7 @@ class System(Section):
     dt: Expression = None
     states: dict[str, StateEntry] = {}
     actions: dict[str, ActionEntry] = {}
+    disturbances: dict[str, ActionEntry] = {}
     noise: dict[str, NoiseEntry] = {}
     let: dict[str, Expression] = {}
     next: dict[str, Expression] = {}
@@ -104,6 +105,14 @@ class Objective(Section):
     stop: list[StopEntry] = []
 
 
+class RiskEntry(Section):
+    measure: Literal["worst", "cvar", "entropic", "epstein-zin"] | None = None
+    tail: Expression = None
+    weight: Expression = None
+    aversion: Expression = None
+    elasticity: Expression = None
+
+
 class GridEntry(Section):
     points: Expression = None
     spacing: Literal["uniform", "log", "power"] | None = None
@@ -121,6 +130,7 @@ class Solver(Section):
         "adaptive-grid",
         "random-states",
         "lqr",
+        "sddp",
     ] = "auto"
     tolerance: Expression = None
     accuracy: Expression = None
@@ -162,7 +172,9 @@ class ProblemFile(Section):
     horizon: Expression = None
     period: Expression = None
     discount: Expression = None
-    criterion: Literal["total", "average"] = "total"
+    criterion: Literal["total", "average", "worst-step"] = "total"
+    risk: RiskEntry | None = None
+    taste_shock: Expression = None
     grid: Annotated[dict[str, GridEntry], Field(json_schema_extra=_with_short_forms)] = {}
     solver: Solver | None = None
     starts: list[dict[str, Expression]] = []
@@ -184,7 +196,15 @@ def json_schema() -> dict[str, Any]:
     return {"$schema": _AsWritten.schema_dialect, **ProblemFile.model_json_schema(schema_generator=_AsWritten)}
 
 
-_HOLDS_NAMES = ("system", "parameters", "system.states", "system.actions", "system.noise", "system.let")
+_HOLDS_NAMES: tuple[str, ...] = (
+    "system",
+    "parameters",
+    "system.states",
+    "system.actions",
+    "system.noise",
+    "system.let",
+)
+_HOLDS_NAMES += ("system.disturbances",)
 _WANTED = {"model": "a mapping", "dict": "a mapping", "list": "a list", "bool": "true or false", "string": "text"}
 
 

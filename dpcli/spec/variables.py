@@ -43,8 +43,8 @@ def read_state(name: str, entry: StateEntry, scope: Scope) -> State:
     return State(name, "listed", low, high, values=values, words=words_of(entry.values, scope), transition=transition)
 
 
-def read_action(name: str, entry: ActionEntry, scope: Scope) -> Action:
-    key = f"system.actions.{name}"
+def read_action(name: str, entry: ActionEntry, scope: Scope, section: str = "actions") -> Action:
+    key = f"system.{section}.{name}"
     _one_form(entry, key, {"range": ("integer",), "values": ()})
     if entry.range is None:
         values = _listed(entry.values, f"{key}.values", scope)
