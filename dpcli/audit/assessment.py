@@ -11,6 +11,7 @@ import numpy as np
 
 from dpcli.audit.accuracy import allowed_errors, watched_states
 from dpcli.audit.backup_errors import VISITS, BackupErrors
+from dpcli.audit.choices import players_of
 from dpcli.audit.solution import Solution
 from dpcli.audit.visits import Sample, Visits
 from dpcli.audit.warnings import disagreement, path_warnings
@@ -73,17 +74,17 @@ class Assessment:
 
 
 def episode_count(solution: Solution, starts: int) -> int:
-    if not solution.model.noises:
+    if not solution.model.problem.is_random:
         return 1
     affordable = LOOK_UP_BUDGET / (solution.look_ups * expected_steps(solution.model) * max(starts, 1))
     return int(np.clip(affordable // 16 * 16, FEWEST_EPISODES, MOST_EPISODES))
 
 
 def _residual_episodes(solution: Solution, starts: int) -> int:
-    """Paths that break a constraint are counted one by one, and so need more."""
+    """Paths that break a constraint are counted one by one, and so need more. So does a plain mean under risk."""
     model, plain = solution.model, episode_count(solution, starts)
     fewest = min(plain, 16) if plain <= FEWEST_EPISODES else FEWEST_EPISODES
-    return max(plain // (4 if model.can_fail else RESIDUAL_SHARE), fewest)
+    return max(plain // (4 if model.can_fail or model.problem.risk else RESIDUAL_SHARE), fewest)
 
 
 def assess(solution: Solution, draws: tuple[int, int] | None = None) -> Assessment:
@@ -93,7 +94,7 @@ def assess(solution: Solution, draws: tuple[int, int] | None = None) -> Assessme
     if draws:
         return _assess_on(solution, *draws)
     seed, most = model.problem.options.seed, _residual_episodes(solution, watched_states(model).shape[1])
-    if most > FEWEST_EPISODES and not (model.can_fail and model.problem.dimensions):
+    if most > FEWEST_EPISODES and not ((model.can_fail and model.problem.dimensions) or model.problem.risk):
         found = _assess_on(solution, seed, FEWEST_EPISODES)
         if np.all(np.asarray(found.simulated_error) <= CLOSE_ENOUGH * found.allowed) and not found.violation_rate.any():
             return found
@@ -103,7 +104,7 @@ def assess(solution: Solution, draws: tuple[int, int] | None = None) -> Assessme
 def sampled_visits(solution: Solution) -> Sample | None:
     """Those of an assessment, without its cost."""
     model, starts = solution.model, watched_states(solution.model)
-    count, seed = FEWEST_EPISODES // 2 if model.noises else 1, model.problem.options.seed
+    count, seed = FEWEST_EPISODES // 2 if model.problem.is_random else 1, model.problem.options.seed
     visits = Visits(
         solution,
         starts.shape[1],
@@ -112,12 +113,13 @@ def sampled_visits(solution: Solution) -> Sample | None:
         np.random.default_rng(seed),
         sums=False,
     )
-    roll_out(model, solution.controller(), starts, episodes=count, seed=seed, threads=solution.threads, visit=visits)
+    options: dict[str, Any] = {"episodes": count, "seed": seed, "threads": solution.threads, "visit": visits}
+    roll_out(model, solution.controller(), starts, players=players_of(solution), **options)
     return visits.sample()
 
 
 def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
-    model, problem, random = solution.model, solution.model.problem, bool(solution.model.noises)
+    model, problem, random = solution.model, solution.model.problem, solution.model.problem.is_random
     starts, controller = watched_states(model), solution.controller()
     generator = np.random.default_rng([seed, 1])
     value, action = solution.values(starts).copy(), controller(starts, 0).copy()
@@ -131,6 +133,7 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
         record=not random,
         threads=solution.threads,
         visit=visits,
+        players=players_of(solution),
         shared_draws=True,
     )
     spends = random & (runs.cost != 0).reshape(-1, count).any(axis=1)
@@ -145,7 +148,11 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
     )
     # The optimum lies below the real cost. So if the value does too, a better search errs on the gap's other side.
     gap = np.where(simulated > value, np.maximum(gap - errors.search, 0), gap)
-    simulated, chance = simulated + errors.shift, np.hypot(chance, errors.chance)
+    if problem.risk:  # what the residuals measure is the nested measure, and no path's cost
+        plain = runs.cost.reshape(-1, count)
+        simulated, chance = plain.mean(axis=1), plain.std(axis=1, ddof=int(random)) / np.sqrt(count)
+    elif random:
+        simulated, chance = simulated + errors.shift, np.hypot(chance, errors.chance)
     ended = runs.ended.reshape(-1, count)
     violation_rate, warnings = (ended == VIOLATION).mean(axis=1), path_warnings(model, runs, cut)
     for i, start in enumerate(starts.T):
@@ -158,7 +165,7 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
             action[:, i], simulated[i], gap[i] = np.nan, np.inf, 0
         elif fails:
             simulated[i] = gap[i] = np.inf
-        else:
+        elif not problem.risk:
             warnings += disagreement(solution, start, value[i], simulated[i], chance[i])
     if not len(problem.starts):  # these states are not the user's, so only the mechanisms are judged by them
         gap[:], warnings = 0, thin_regions(model) + too_long_steps(model)
@@ -170,14 +177,16 @@ def _real_costs(solution: Solution, runs: Episodes, visits: Visits, starts: Arra
     """By start and episode, and whether any was cut with all still to come. The table prices the rest of a run that
     was cut short; but one that has spent nothing may be idling for ever by choice, and gets nothing."""
     problem, running = solution.model.problem, runs.ended == RUNNING
-    costs = visits.residuals() if solution.model.noises else runs.cost
+    costs = visits.residuals() if visits.sums_residuals else runs.cost
+    if problem.criterion == "worst-step" and visits.sums_residuals:
+        costs = costs + solution.continuation(starts, 0).repeat(count)
     if problem.criterion != "total":
         return costs.reshape(-1, count), False
     cut = running & (runs.weight == 1)
     idle = (runs.cost == 0) & (runs.weight == 1) & (running | (runs.ended == SETTLED)) & bool(problem.actions)
     step = int(runs.steps.max()) % (problem.period or 1)
     left = runs.weight * solution.values(runs.final, step) if (running | idle).any() else 0
-    if solution.model.noises:
+    if visits.sums_residuals:
         costs = costs + solution.continuation(starts, 0).repeat(count) - np.where(idle, left, 0)
     else:
         costs = costs + np.where(running & ~idle, left, 0)

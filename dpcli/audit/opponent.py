@@ -11,11 +11,10 @@ import numpy as np
 from dpcli.audit.solution import Solution
 from dpcli.bellman.expectation import MOST_GUARDED
 from dpcli.bellman.quadrature import extreme_draws
-from dpcli.bellman.stepper import discrete_outcomes, joint_outcomes, take_steps
-from dpcli.expr.graph import evaluate, variable
+from dpcli.bellman.stepper import joint_outcomes, noise_outcomes, take_steps
 from dpcli.expr.operations import Array
 from dpcli.model.numpy_step import following_step, named
-from dpcli.model.sampling import continuous_value, is_discrete
+from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import Episodes, roll_out
 
@@ -63,12 +62,8 @@ def worst_outcomes(solution: Solution, states: Array, actions: Array, step: int,
         ]
         return Worst(*(np.concatenate(each, axis=-1) for each in zip(*found, strict=True)))
     values = named(model, states[:, :, None, None], actions[:, :, None, None], step)
-    noises, _, binds = discrete_outcomes(model, values)
     draws = _extreme_draws(model)
-    for noise, draw in zip((noise for noise in model.noises if not is_discrete(noise)), draws, strict=True):
-        noises[noise.name] = evaluate([continuous_value(noise, variable("#draw"))], values | {"#draw": draw[:, None]})[
-            0
-        ]
+    noises, _, binds = noise_outcomes(model, values, draws[..., None])
     columns = [(values | noises)[name] for name in (*problem.state_names, *problem.action_names, *model.noise_names)]
     shape = count, draws.shape[1], binds.shape[-1]
     rows = np.array([np.broadcast_to(column, shape).ravel() for column in columns])

@@ -1,22 +1,27 @@
 """Searching the actions for safety, with the exact step: the nearest safe action, and any feasible path at all."""
 
 import math
+from functools import lru_cache, partial
 
 import numpy as np
 
-from dpcli.audit.opponent import Worst, outcome_count, worst_outcomes
+from dpcli.audit.opponent import Worst, outcome_count, tested_steps, worst_outcomes
 from dpcli.audit.solution import Solution
 from dpcli.bellman.action_values import is_continuous
 from dpcli.bellman.segment import SHORT_WEIGHT
+from dpcli.bellman.stepper import noise_outcomes, take_steps
+from dpcli.expr.graph import ZERO, evaluate
 from dpcli.expr.operations import Array
-from dpcli.model.margins import DOUBLE_SLACK
-from dpcli.model.numpy_step import action_limits, following_step, unless_ended
+from dpcli.model.margins import DOUBLE_SLACK, sample_points
+from dpcli.model.numpy_step import action_limits, following_step, named, unless_ended
 from dpcli.model.step import Model
+from dpcli.simulate.rollout import roll_out
 
 CANDIDATES, ROUNDS, MOVES = 64, 24, 8
 """For a safe action: the first plans, and then rounds of moves for each continuous action."""
 PATH_STEPS, LEAST_BEAM, MOST_BEAM = 3e6, 8, 512
 """The search for a path takes about so many steps, of so many states at a time."""
+CLEARANCE_STARTS = 1024
 ENDLESS = 2000
 """A path with no end that lasts this many steps counts as feasible."""
 
@@ -56,10 +61,54 @@ def _judged(solution: Solution, states: Array, plans: Array, step: int) -> Worst
 
 def _breaches(solution: Solution, states: Array, plans: Array, step: int) -> Array:
     """By state and plan: 0 where it is safe. As in a backup, falling short of the back-off counts for little."""
+    if solution.model.problem.criterion == "worst-step":
+        flat = plans.reshape(len(plans), states.shape[1] * plans.shape[2])
+        ahead = solution.q_values(states.repeat(plans.shape[2], axis=1), flat, step).reshape(plans.shape[1:])
+        # No action can do better than the state itself allows.
+        here = evaluate([solution.model.first_value or ZERO], named(solution.model, states, None, step))[0]
+        return np.maximum(ahead - np.maximum(here, -clearance(solution))[:, None], 0)
     worst = _judged(solution, states, plans, step)
     back_off = solution.back_off * (step + 1 != solution.model.problem.horizon)
     margin = np.maximum(np.maximum(worst.now, worst.ahead), SHORT_WEIGHT * (worst.ahead + back_off))
     return np.maximum(margin - DOUBLE_SLACK, 0).reshape(plans.shape[1:])
+
+
+@lru_cache(maxsize=8)
+def clearance(solution: Solution) -> float:
+    """Under worst-step, how far on the good side of 0 a filter keeps the value. The table errs a little, and an
+    opponent adds that up, so it is twice the most that one gains on the policy from the states nearest to 0."""
+    problem = solution.model.problem
+    if not problem.dimensions:
+        return 0.0
+    points = sample_points(problem, 16 * CLEARANCE_STARTS)
+    states = np.array([points[name] for name in problem.state_names])
+    values = solution.values(states).copy()
+    near = np.argsort(np.abs(values))[:CLEARANCE_STARTS]
+    near = near[np.isfinite(values[near])]
+    runs = roll_out(
+        solution.model,
+        solution.controller(),
+        states[:, near],
+        steps=tested_steps(solution),
+        threads=solution.threads,
+        opponent=partial(_worst_for_the_value, solution) if solution.model.noises else None,
+    )
+    return 2 * float((runs.cost - values[near]).max(initial=0))
+
+
+def _worst_for_the_value(solution: Solution, states: Array, actions: Array, step: int) -> Array:
+    model, count = solution.model, states.shape[1]
+    values = named(model, states[..., None], np.nan_to_num(actions)[..., None], step)
+    if model.opposed:
+        replies = solution.replies(states, np.nan_to_num(actions), step)[..., None]
+        values |= {noise.name: row for noise, row in zip(model.opposed, replies, strict=True)}
+    noises, _, binds = noise_outcomes(model, values, ())
+    names = (*model.problem.state_names, *model.problem.action_names, *model.noise_names)
+    rows = np.array(np.broadcast_arrays(*((values | noises)[name] for name in names)))
+    taken = take_steps(model, rows.reshape(len(rows), -1), step, solution.threads)
+    ahead = solution.continuation(taken.next, following_step(model.problem, step))
+    picks = np.where(binds, np.where(taken.weight > 0, ahead, taken.cost).reshape(count, -1), -np.inf).argmax(axis=1)
+    return rows[-len(model.noises) :, np.arange(count), picks]
 
 
 def safe_actions(solution: Solution, states: Array, wanted: Array, step: int) -> Array:

@@ -28,6 +28,12 @@ def search_regrets(solution: IteratedSolution, visits: Sample, generator: np.ran
     def regrets(some: Sample, step: int) -> Array:
         own = np.minimum(solution.least_q(some.states, step), priced(solution, some.states, some.actions.copy(), step))
         tried = random_actions(model, some, step, count, generator)
+        if model.problem.taste_shock:  # each choice is searched by itself
+            discrete = [action.kind != "continuous" for action in model.problem.actions]
+            own, tried[discrete] = (
+                solution.best_within(some.states, some.actions, step)[1],
+                some.actions[discrete, :, None],
+            )
         costs, spread = priced(solution, some.states, tried, step), np.ptp(tried, axis=2, keepdims=True)
         picks = np.argpartition(costs, LEADERS, axis=1)[:, :LEADERS]
         best, least = np.take_along_axis(tried, picks[None], 2), np.take_along_axis(costs, picks, 1)

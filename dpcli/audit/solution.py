@@ -75,6 +75,15 @@ class Solution(ABC):
         """One step, and then the `continuation`."""
         return self.q_values(states, actions, step)
 
+    def replies(self, states: Array, actions: Array, step: int) -> Array:
+        """The worst values of `Model.opposed`. Only the methods that take an opponent give them."""
+        raise NotImplementedError
+
+    def best_within(self, states: Array, actions: Array, step: int) -> tuple[Array, Array]:
+        """The best actions among those with these listed and integer ones, and their Q. Only the methods that take a
+        taste shock give them."""
+        raise NotImplementedError
+
     def typical_value(self, known: Array) -> float:
         """The size of its values, of which some are `known`."""
         return float(np.abs(known[np.isfinite(known)]).max(initial=0))

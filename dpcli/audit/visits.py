@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.audit.solution import Solution
+from dpcli.audit.solution import IteratedSolution, Solution
 from dpcli.expr.operations import Array
 from dpcli.simulate.rollout import warm_up_steps
 
@@ -67,7 +67,7 @@ class Visits:
     ) -> None:
         self._solution, self._episodes, self._kept, self._generator = solution, episodes, kept, generator
         problem = solution.model.problem
-        self._sums_residuals = sums and bool(solution.model.noises)
+        self.sums_residuals = sums and (problem.is_random or problem.risk is not None)
         self._average = problem.criterion == "average"
         self._first = warm_up_steps(problem) if self._average else 0
         self._sums, self._counts = np.zeros((2, starts * episodes))
@@ -93,7 +93,7 @@ class Visits:
         )
         if not len(visits):
             return
-        if self._sums_residuals:
+        if self.sums_residuals:
             residuals = by_step(visits, self._residuals)
             self._sums += np.bincount(paths, residuals * weights[live], count)
         self._counts += np.bincount(paths, minlength=count)
@@ -101,10 +101,12 @@ class Visits:
 
     def _residuals(self, visits: Sample, step: int) -> Array:
         solution = self._solution
+        if isinstance(solution, IteratedSolution) and solution.model.problem.taste_shock:
+            q = solution.least_q(visits.states, step)  # whichever choice is drawn, its mean shock makes up the rest
+        else:
+            q = solution.relative_q(visits.states, visits.actions, step)
         with np.errstate(invalid="ignore"):
-            found = solution.relative_q(visits.states, visits.actions, step) - solution.continuation(
-                visits.states, step
-            )
+            found = q - solution.continuation(visits.states, step)
         return np.where(np.isfinite(found), found, 0)
 
     def residuals(self) -> Array:

@@ -8,6 +8,7 @@ from dpcli.jit.graph import last_at_or_below, on_lanes
 from dpcli.jit.lanes import Lane, clamp, floor, maximum, minimum, number, select
 from dpcli.jit.memory import constant_buffer, parameter
 from dpcli.jit.trace import I32
+from dpcli.model.properties import is_bang_bang
 from dpcli.model.rigour import SEARCH_GROWTH
 from dpcli.model.step import Model
 from dpcli.model.transition import slack
@@ -28,6 +29,11 @@ def continuous_actions(model: Model) -> int:
     return sum(is_continuous(model, action) for action in model.problem.actions)
 
 
+def keeps_to_ends(model: Model, action: Action) -> bool:
+    """Whether the search tries only its ends and its middle."""
+    return not model.rigour.search and is_bang_bang(model, action.name)
+
+
 def scanned_at_rigour(model: Model, count: int, pieces: int = 1) -> int:
     """The values that a scan tries of each continuous action, given the `count` at the lowest level."""
     growth = SEARCH_GROWTH ** (model.rigour.search / max(continuous_actions(model) * pieces, 1))
@@ -41,13 +47,14 @@ class ActionValues:
         self.action = action = model.problem.actions[position]
         self.points: Points | None = model.problem.grid.get(action.name)
         self.continuous, self.is_even = is_continuous(model, action), is_even(model, action)
+        self.is_polished = self.continuous and not keeps_to_ends(model, action)
         self.low, self.high = on_lanes(model.action_bounds[position], values)
         self.listed: Array | None = action.values
         self.empty = ~(self.low <= self.high + slack() * abs(self.high))
         if action.kind == "integer":
             self.low, self.high = -floor(1e-6 - self.low), floor(self.high + 1e-6)
             self.empty = ~(self.low <= self.high)
-        self.first = number(0, I32)
+        self.first, self.pinned = number(0, I32), list[Lane]()
         if self.continuous:
             self.count = Effort.scan
         elif self.points and self.points.values is not None:
@@ -73,6 +80,10 @@ class ActionValues:
         self.empty = self.empty | (first > last) | (points[last] > high)
         self.first, self.count = minimum(first, last), maximum(last - first + 1, 1)
 
+    def pin(self, value: Lane) -> None:
+        """Leave it this one value."""
+        self.pinned, self.count, self.is_even = [value], number(1, I32), False
+
     def position(self, value: Lane) -> Lane:
         """Among evenly spaced values."""
         return (value - self.low) / (self.high - self.low) * number(self.count - 1)
@@ -86,6 +97,8 @@ class ActionValues:
         return clamp(self.position(kept) + (0.5 - number(near)), 0, number(self.count - count)).to(I32), count
 
     def at(self, digit: Lane) -> Lane:
+        if self.pinned:
+            return self.pinned[0]
         if self.listed is not None:
             return constant_buffer(self.listed)[self.first + digit]
         if self.action.kind == "integer" and not self.points:
@@ -108,6 +121,8 @@ class ActionValues:
         return maths.rint(value) if self.action.kind == "integer" else value
 
     def inside(self, value: Lane) -> Lane:
+        if self.pinned:
+            return self.pinned[0]
         if self.action.kind == "listed":
             return value
         return clamp(maths.rint(value) if self.action.kind == "integer" else value, self.low, self.high)

@@ -18,6 +18,8 @@ class Effort(Arguments):
     """The optimizer's first step as a share of the action's range; by default half the scan's spacing."""
     near: Int = Int(default=0)
     """If positive, the scan of an evenly spaced action keeps to this many values either side of the kept one."""
+    pinned: Flag = Flag(default=False)
+    """Under a taste shock: whether the listed and integer actions stay as they are kept."""
 
 
 KEEP = Effort(keep=True)
@@ -63,10 +65,12 @@ class Batch(Arguments):
 
 
 class Plans(Arguments):
-    """Each state's actions and the length of its segment. The kept plan is read, and the best one written."""
+    """Each state's actions and the length of its segment. The kept plan is read, and the best one written. `replies`
+    takes the opponent's to the plan that was tried last."""
 
     policy: Reals = Reals()
     lengths: Bytes = Bytes(default=None)
+    replies: Reals = Reals(default=None)
 
 
 class Written(Arguments):

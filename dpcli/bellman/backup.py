@@ -4,6 +4,7 @@ Sweeps of every representation, and a policy's own decisions, are this one piece
 """
 
 import math
+from dataclasses import replace
 
 from dpcli.bellman.action_constraints import repaired
 from dpcli.bellman.action_values import ActionValues
@@ -11,9 +12,11 @@ from dpcli.bellman.arguments import Ahead, Batch, Clock, Effort, Legs, Plans, Re
 from dpcli.bellman.expectation import Draws
 from dpcli.bellman.faults import FaultReport
 from dpcli.bellman.points import row_of
+from dpcli.bellman.random_choice import over_choices
+from dpcli.bellman.ranking import QValue
 from dpcli.bellman.regulators import Regulators
 from dpcli.bellman.search import Found, search
-from dpcli.bellman.segment import Continuation, QValue, Segment, q_value
+from dpcli.bellman.segment import Continuation, Segment, joined, joins_each_plan, q_value
 from dpcli.bellman.singular_ends import barely_failing, on_a_singular_end
 from dpcli.bellman.switches import switches
 from dpcli.expr.graph import ZERO
@@ -75,17 +78,28 @@ def _minimise(
         pieces = (dict(zip(names, plan[first:], strict=False)) for first in range(0, len(plan), count))
         return [action for piece in pieces for action in on_lanes(repairs, with_slack(values | piece))]
 
-    found = search(
-        choices * segment.pieces,
-        lambda plan, length: q_value(segment, continuation, values, plan, length, checked),
-        repair,
-        [plane.load(block) for plane in planes],
-        number(lengths.load(block)) if lengths else number(0),
-        key,
-        switches(model, segment.length == "step"),
-        values,
-        parameter(ROUNDS_A_LEVEL * model.rigour.search, I32),
-    )
+    def note_reply(reply: list[Lane]) -> None:
+        with branch(Plans.replies.is_given):
+            for k, lane in enumerate(reply):
+                row_of(Plans.replies, k).store(block, lane)
+
+    def search_among(allowed: list[ActionValues]) -> Found:
+        return search(
+            allowed * segment.pieces,
+            lambda plan, length: q_value(segment, continuation, values, plan, length, checked, note_reply),
+            repair,
+            kept,
+            number(lengths.load(block)) if lengths else number(0),
+            key,
+            switches(model, segment.length == "step"),
+            values,
+            parameter(ROUNDS_A_LEVEL * model.rigour.search, I32),
+        )
+
+    kept, scale = [plane.load(block) for plane in planes], model.problem.taste_shock
+    found = over_choices(scale, choices, kept, search_among) if scale else search_among(choices)
+    if not joins_each_plan(model):
+        found = replace(found, q=joined(model, values, found.q))
     for plane, action in zip(planes, found.plan, strict=True):
         plane.store(block, action)
     if lengths:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dpcli.bellman.expectation import MOST_ROWS, Expectation, Paths, quadrature
+from dpcli.bellman.opponent import reply_search
+from dpcli.bellman.risk import MOST_RANKED
 from dpcli.expr.graph import Node, evaluate
 from dpcli.model.rigour import OUTCOME_GROWTH
 from dpcli.model.sampling import as_listed, is_discrete
@@ -20,8 +22,8 @@ def summed_noises(model: Model, rule: str, one_step: bool) -> list[Noise]:
     """Those whose expectation is a sum over their outcomes. Beside drawn noises these are the Markov chains and, the
     rarest outcomes first, as many of the other discrete noises as can be afforded: draws can miss a rare outcome."""
     if rule not in ("monte-carlo", "gaussian"):
-        return list(model.noises)
-    discrete = [noise for noise in model.noises if one_step and is_discrete(noise)]
+        return list(model.averaged)
+    discrete = [noise for noise in model.averaged if one_step and is_discrete(noise)]
     if rule == "gaussian":
         return discrete
     own, rows = [noise for noise in discrete if noise.name in model.problem.noise_names], 1
@@ -53,7 +55,7 @@ def expectation_for(
         model.rigour.outcomes,
     )
     needed = [noise for noise in summed if any(noise.name in node.names for node in (*uses, model.action_margin))]
-    drawn = tuple(noise for noise in model.noises if noise not in summed)
+    drawn = tuple(noise for noise in model.averaged if noise not in summed)
     expectation: Expectation
     if rule not in ("monte-carlo", "gaussian"):
         drawn = tuple(noise for noise in needed if level and not is_discrete(noise))
@@ -66,10 +68,14 @@ def expectation_for(
         if drawn:
             count = samples and samples * OUTCOME_GROWTH**level if rule == "monte-carlo" else None
             expectation = Paths(model, drawn, product, legs, count)
-    if expectation.rows > MOST_ROWS:
+    risk, replies = model.problem.risk, reply_search(model).tries
+    if replies > MOST_ROWS:
+        message = f"the opponent has {replies:,} combinations, and the limit is {MOST_ROWS:,}"
+        raise model.problem.refuse("system.disturbances" if model.problem.disturbances else "risk", message)
+    if expectation.rows > (most := MOST_RANKED if risk and risk.measure == "cvar" else MOST_ROWS):
         raise model.problem.refuse(
             "system.noise",
-            f"the noises have {expectation.rows:,} joint outcomes, and the limit is {MOST_ROWS:,}; "
+            f"the noises have {expectation.rows:,} joint outcomes, and the limit is {most:,}; "
             "set solver.expectation to monte-carlo",
         )
     return expectation

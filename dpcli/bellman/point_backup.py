@@ -18,7 +18,7 @@ class PointBackup:
         model = segment.model
         self.kernel, self._threads, self._faults = kernel, threads, Faults(model, kernel)
         self._actions, self._pieces = len(model.problem.actions), segment.pieces
-        self._states = np.zeros((0, 0))
+        self._states, self._opposed = np.zeros((0, 0)), len(model.opposed)
         kernel.bind(Sweep(margins_move=True, deciding=True), segment.expectation.arguments(model.problem.options.seed))
 
     def _resize(self, shape: tuple[int, ...]) -> None:
@@ -27,9 +27,9 @@ class PointBackup:
         self._lengths = np.zeros(count, np.int8)
         zeros, self._q, self._margins = np.zeros((3, count))
         written = Written(before=zeros, after=self._q, margin_before=zeros, margin_after=self._margins)
-        self.kernel.bind(
-            Batch(count=count, states=self._states), Plans(policy=self._plans, lengths=self._lengths), written
-        )
+        self._replies = np.zeros((self._opposed, count))
+        plans = Plans(policy=self._plans, lengths=self._lengths, replies=self._replies)
+        self.kernel.bind(Batch(count=count, states=self._states), plans, written)
 
     def actions(self, states: Array, kept: Array | None = None) -> Array:
         """The best of those that the effort tries. The next call reuses the array."""
@@ -40,6 +40,11 @@ class PointBackup:
         run_shared(self.kernel, states.shape[1], self._threads)
         self._faults.check()
         return self._plans[: self._actions]
+
+    def replies(self, states: Array, actions: Array) -> Array:
+        """The opponent's, where the effort is to keep the actions. The next call reuses the array."""
+        self.actions(states, actions)
+        return self._replies
 
     @property
     def q(self) -> Array:

@@ -1,9 +1,11 @@
 """A local optimizer along each continuous action in turn. A round tries a step either way, then the vertex of the
 parabola through the three costs, or the point where the margin reaches zero or is least."""
 
-from dpcli.bellman.action_values import ActionValues
+from collections.abc import Sequence
+from typing import Protocol
+
 from dpcli.bellman.arguments import Effort
-from dpcli.bellman.segment import QValue
+from dpcli.bellman.ranking import QValue
 from dpcli.jit.flow import Variable, branch
 from dpcli.jit.lanes import Lane, clamp, maximum, minimum, number, select
 from dpcli.model.transition import slack
@@ -13,10 +15,19 @@ def first_reach() -> Lane:
     return select(Effort.reach > 0, Effort.reach, 0.5 / number(maximum(Effort.scan - 1, 1)))
 
 
+class Bounded(Protocol):
+    """Its bounds, and the part between them that is scanned."""
+
+    low: Lane
+    high: Lane
+    least: Lane
+    most: Lane
+
+
 class Polisher:
-    def __init__(self, choices: list[ActionValues], smooth: list[int]) -> None:
+    def __init__(self, choices: Sequence[Bounded], smooth: list[int], reach: Lane) -> None:
         self.choices, self.smooth = choices, smooth
-        self.steps = {k: Variable(first_reach() * (choices[k].most - choices[k].least)) for k in smooth}
+        self.steps = {k: Variable(reach * (choices[k].most - choices[k].least)) for k in smooth}
         self.places, self.values, self.margins = ([Variable(0) for _ in range(3)] for _ in range(3))
 
     def propose(self, count: Lane, trial: list[Variable], plan: list[Variable], best: QValue) -> None:

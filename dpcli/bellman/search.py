@@ -16,8 +16,8 @@ from dataclasses import dataclass
 
 from dpcli.bellman.action_values import ActionValues
 from dpcli.bellman.arguments import Effort
-from dpcli.bellman.polish import Polisher
-from dpcli.bellman.segment import Best, QValue
+from dpcli.bellman.polish import Polisher, first_reach
+from dpcli.bellman.ranking import Best, QValue
 from dpcli.bellman.simplex import Simplex
 from dpcli.bellman.switches import Switch, propose
 from dpcli.jit import maths
@@ -61,7 +61,7 @@ def search(
     keep, scanning = Effort.keep.to(I32), Effort.scan > 0
     windows = [each.window(value) for each, value in zip(choices, kept, strict=True)]
     combinations = across("smax", math.prod((count for _, count in windows), start=number(1, I32)))
-    smooth = [k for k, each in enumerate(choices) if each.continuous]
+    smooth = [k for k, each in enumerate(choices) if each.is_polished]
     scanned = keep + select(scanning, combinations, 0)
     switched = scanned
     if switches:
@@ -74,7 +74,7 @@ def search(
     plan = [Variable(each.inside(value)) for each, value in zip(choices, kept, strict=True)]
     trial = [Variable(value.get()) for value in plan]
     digits = [Variable(0, I32, any(each.count.varying for each in choices)) for _ in choices]
-    polisher = Polisher(choices, smooth) if smooth else None
+    polisher = Polisher(choices, smooth, first_reach()) if smooth else None
     simplex = None
     if 1 < len(smooth) <= MOST_IN_A_SIMPLEX:
         simplex = Simplex([choices[k].most - choices[k].least for k in smooth])

@@ -12,20 +12,27 @@ Its margin is the worst along the segment and at its end, over every binding out
   segment that really arrives therefore has a bonus of less than one step's cost.
 
 Every one of them is a policy that the real system could follow, so each converges to the same answer.
+
+An `opponent`, a measure of `risk` and an aggregator take the place of the mean and the sum, in segments of one step.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 from dpcli.bellman.arguments import Clock, Legs, Reading
 from dpcli.bellman.expectation import Expectation, Product
 from dpcli.bellman.faults import report_fault
+from dpcli.bellman.opponent import best_reply, reply_search
+from dpcli.bellman.ranking import Best, QValue
+from dpcli.bellman.risk import measure_of
 from dpcli.expr.graph import ZERO
 from dpcli.jit.flow import Variable, branch, loop, repeat
 from dpcli.jit.graph import on_lanes
-from dpcli.jit.lanes import Lane, maximum, minimum, number, select
+from dpcli.jit.lanes import Lane, is_finite, maximum, minimum, number, select
 from dpcli.jit.memory import parameter
-from dpcli.jit.trace import ACTIVE, BOOL, F64, I32
+from dpcli.jit.trace import BOOL, I32
+from dpcli.model.aggregators import LATER
 from dpcli.model.step import Model, Motion
 from dpcli.model.transition import Transition, slack, transition, with_slack
 
@@ -33,9 +40,6 @@ MOST_OVERSTEP = 0.25
 SHORT_WEIGHT = 1e-4
 STRIDE = "#stride"
 """The variable for how many of the problem's steps one leg covers, where a motion has been lengthened."""
-
-TIE = 1e-14
-"""In double precision, costs that differ by a smaller share are equal."""
 
 
 class Continuation(Protocol):
@@ -60,6 +64,11 @@ class Segment:
     """Whether staying put at no cost is worth exactly 0. Without a discount, value iteration cannot find that out."""
 
     @property
+    def reads(self) -> int:
+        """Of the continuation value, in one Q."""
+        return self.expectation.rows * reply_search(self.model).tries
+
+    @property
     def tie_discount(self) -> float:
         """Where a reward lies ahead and waiting is free, never going there ties with going. A discount far too slight
         to show in the values breaks that tie."""
@@ -67,56 +76,56 @@ class Segment:
         return 1 - 1e-6 * (free and self.model.cost_range[0] < 0)
 
 
-@dataclass(frozen=True)
-class QValue:
-    value: Lane
-    margin: Lane
-    length: Lane
-
-
-def violation(margin: Lane) -> Lane:
-    return maximum(margin - slack(), 0)
-
-
-def improves(new: QValue, old: QValue) -> Lane:
-    """Feasibility first, then cost. What came first wins a tie, so that tied actions cannot cycle."""
-    cheaper = new.value + (TIE * abs(new.value) if ACTIVE.get().target.real == F64 else 0) < old.value
-    if new.margin.literal is not None:
-        return cheaper
-    return select(
-        violation(new.margin) == violation(old.margin), cheaper, violation(new.margin) < violation(old.margin)
-    )
-
-
-class Best:
-    """The best Q so far."""
-
-    def __init__(self) -> None:
-        self._parts = Variable(float("inf")), Variable(float("inf")), Variable(1)
-
-    def get(self) -> QValue:
-        return QValue(*(part.get() for part in self._parts))
-
-    def offer(self, new: QValue, allowed: Lane | bool = True) -> Lane:
-        wins = improves(new, self.get()) & allowed
-        for part, value in zip(self._parts, (new.value, new.margin, new.length), strict=True):
-            part.set(value, where=wins)
-        return wins
-
-
 def q_value(
-    segment: Segment, continuation: Continuation, start: dict[str, Lane], plan: list[Lane], length: Lane, checked: Lane
+    segment: Segment,
+    continuation: Continuation,
+    start: dict[str, Lane],
+    plan: list[Lane],
+    length: Lane,
+    checked: Lane,
+    note_reply: Callable[[list[Lane]], None] = lambda _: None,
 ) -> tuple[QValue, Lane]:
     """Q, and the least margin met on the way. `start` holds the state, `step` and STRIDE. A positive `length` fixes a
     ladder's. A step that is not a number is reported in the lanes that are `checked`."""
+    model = segment.model
+    values = start | dict(zip(model.problem.action_names, plan, strict=False))
+
+    def under(reply: dict[str, Lane]) -> tuple[QValue, Lane]:
+        return over_noise(segment, continuation, start | reply, plan, length, checked)
+
+    if model.opposed:
+        found, reply = best_reply(model, values, lambda each: under(each)[0])
+        safest = found.margin
+        note_reply(reply)
+    else:
+        found, safest = under({})
+    return joined(model, values, found) if joins_each_plan(model) else found, safest
+
+
+def joins_each_plan(model: Model) -> bool:
+    """If not, an aggregator is applied after the search, where it cannot make the plans tie."""
+    return model.aggregator is not None and model.aggregator.uses(model.problem.action_names)
+
+
+def joined(model: Model, values: dict[str, Lane], later: QValue) -> QValue:
+    if model.aggregator is None:
+        return later
+    value = number(on_lanes([model.aggregator], with_slack(values | {LATER.data: later.value}))[0])
+    return replace(later, value=select(is_finite(value), value, 0))
+
+
+def over_noise(
+    segment: Segment, continuation: Continuation, start: dict[str, Lane], plan: list[Lane], length: Lane, checked: Lane
+) -> tuple[QValue, Lane]:
     expectation = segment.expectation
     if expectation == Product():
         return _Path(segment, continuation, start, plan, checked, number(0, I32)).follow(length)
-    mean, mass, margin, still = Variable(0), Variable(0), Variable(-1), Variable(True, BOOL)
+    mass, margin, still = Variable(0), Variable(-1), Variable(True, BOOL)
+    measure = measure_of(segment.model.problem.risk if expectation.rows > 1 else None, expectation.rows)
     with loop(parameter(expectation.rows, I32)) as row:
         path = _Path(segment, continuation, start, plan, checked, row)
         ahead, _ = path.follow(length)
-        mean.add(path.weight.get() * ahead.value)
+        measure.add(row, path.weight.get(), ahead.value)
         mass.add(path.weight.get())
         still.set(still.get() & (path.still.get() | (path.weight.get() == 0)))
         margin.set(maximum(ahead.margin, margin.get()), where=path.binding.get())
@@ -127,9 +136,8 @@ def q_value(
         worst = select(unsound, 1, worst)
         checked = checked & (on_lanes([segment.model.quit_margin], with_slack(values))[0] <= slack())
     report_fault(segment.model, values | dict.fromkeys(segment.model.noise_names, number(0)), unsound & checked)
-    return QValue(
-        select(unsound | still.get() if segment.may_idle else unsound, 0, mean.get() / mass.get()), worst, number(1)
-    ), worst
+    value = select(unsound | still.get() if segment.may_idle else unsound, 0, measure.result(mass.get()))
+    return QValue(value, worst, number(1)), worst
 
 
 class _Path:

@@ -5,7 +5,7 @@ It starts small, around the best plan so far, so that it is over in a few tries 
 Its vertices may leave the bounds; they are judged at the nearest plan inside. It ends when the vertices' costs agree.
 """
 
-from dpcli.bellman.segment import QValue, improves, violation
+from dpcli.bellman.ranking import QValue, improves, violation
 from dpcli.jit.flow import Variable, branch
 from dpcli.jit.lanes import Lane, number, select
 from dpcli.jit.trace import ACTIVE, BOOL, F32, I32

@@ -1,7 +1,7 @@
 """One step of the stated problem from many states at once, under given actions and noises."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -10,22 +10,22 @@ import numpy as np
 from dpcli.bellman.arguments import Batch, Clock
 from dpcli.bellman.points import Out, Reader, row_of
 from dpcli.bellman.quadrature import exact
-from dpcli.expr.graph import evaluate
+from dpcli.expr.graph import evaluate, variable
 from dpcli.expr.operations import Array
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.lanes import select
 from dpcli.jit.memory import Block
-from dpcli.model.sampling import as_listed, is_discrete
+from dpcli.model.sampling import as_listed, continuous_value, is_discrete
 from dpcli.model.step import Model
 from dpcli.model.transition import transition
-from dpcli.spec.problem import OUTCOME
+from dpcli.spec.problem import OUTCOME, Noise
 
 
 def _step(model: Model, block: Block) -> None:
     problem = model.problem
     names = (*problem.state_names, *problem.action_names, *model.noise_names)
     values = {name: row_of(Batch.states, k).load(block) for k, name in enumerate(names)} | {"step": Clock.step}
-    taken = transition(model, model.motion, values)
+    taken = transition(model, model.backed_up, values)
     cost = select(taken.broken, math.nan, taken.cost)
     for k, lane in enumerate([cost, select(taken.ends, 0, taken.discount), taken.margin, *taken.next]):
         row_of(Out.rows, k).store(block, lane)
@@ -52,18 +52,28 @@ def take_steps(model: Model, rows: Array, step: int, threads: int | None = None)
     return Steps(found[0], found[1], found[2], found[3:])
 
 
-def discrete_outcomes(model: Model, values: Mapping[str, Any]) -> tuple[dict[str, Array], Array, Array]:
-    """Every combination of the discrete noises, along a last axis that `values` broadcast against: their values, its
-    probability, and whether constraints must hold there."""
-    lists = [exact(model, noise) for noise in model.noises if is_discrete(noise)]
-    digits = np.indices([each.count for each in lists]).reshape(len(lists), -1) if lists else np.zeros((0, 1))
+def noise_outcomes(
+    model: Model, values: Mapping[str, Any], draws: Iterable[Array]
+) -> tuple[dict[str, Array], Array, Array]:
+    """The noises that `values` lack: every combination of the discrete ones along a last axis, and each continuous one
+    at its standard `draws`. With them, the combination's probability and whether constraints must hold there."""
+    wanted, drawn = [noise for noise in model.noises if noise.name not in values], iter(draws)
+    lists = {noise: exact(model, noise) for noise in wanted if is_discrete(noise)}
+    counts = [each.count for each in lists.values()]
+    digits = dict(zip(lists, np.indices(counts).reshape(len(lists), math.prod(counts)), strict=True))
     noises, chance, binds = dict[str, Array](), np.ones(1), np.ones(1)
-    for each, digit in zip(lists, digits, strict=True):
-        graphs = [each.value, each.probability, each.binding]
-        noises[each.name], own, binding = evaluate(graphs, {**values, **noises, OUTCOME: digit})
-        chance, binds = chance * own, binds * binding
+    for noise in wanted:
+        if each := lists.get(noise):
+            graphs = [each.value, each.probability, each.binding]
+            noises[noise.name], own, binding = evaluate(graphs, {**values, **noises, OUTCOME: digits[noise]})
+            chance, binds = chance * own, binds * binding
+        else:
+            graph = continuous_value(noise, variable(OUTCOME))
+            noises[noise.name] = evaluate([graph], {**values, **noises, OUTCOME: next(drawn)})[0]
     return noises, chance, binds > 0
 
 
-def joint_outcomes(model: Model) -> int:
-    return math.prod(as_listed(model, noise).count for noise in model.noises if is_discrete(noise))
+def joint_outcomes(model: Model, noises: Sequence[Noise] | None = None) -> int:
+    """Of the discrete ones among these, by default all."""
+    among = model.noises if noises is None else noises
+    return math.prod(as_listed(model, noise).count for noise in among if is_discrete(noise))

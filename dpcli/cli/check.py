@@ -23,7 +23,7 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     yield f"{found['name']}: valid. {found['description']}".rstrip()
     rows = [
         (label, f"{name}: {text}")
-        for label, key in (("state", "states"), ("action", "actions"), ("noise", "noise"))
+        for label, key in (("state", "states"), ("action", "actions"), ("opponent", "disturbances"), ("noise", "noise"))
         for name, text in found["variables"][key].items()
     ]
     aim = "minimise" if found["objective"] == "cost" else "maximise"
@@ -34,6 +34,8 @@ def _lines(found: dict[str, Any]) -> Iterator[str]:
     period = f", in periods of {found['period']} steps" if found["period"] else ""
     rows += [
         ("aim", f"{aim} the {found['criterion']} {found['objective']} {span}{period}, discount {found['discount']}"),
+        ("risk", output.fact(found["risk"] or {})),
+        ("taste shock", f"{found['taste_shock']:.6g}" if found["taste_shock"] else ""),
         ("step", f"dt = {found['dt']:.6g}; running is {running}"),
         ("has", output.fact({key: count for key, count in found["counts"].items() if count})),
         ("method", found["method"]),

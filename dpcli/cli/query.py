@@ -50,11 +50,14 @@ def query(
         measures["q"] = run.q(states, parse_point(problem.actions, ",".join(action), problem), step)
     at_horizon = step == problem.horizon
     best = np.full((len(states), len(problem.actions)), np.nan) if at_horizon else run.action(states, step, policy)
-    columns = [*states.T, *measures.values(), *best.T]
+    columns, labels = [*states.T, *measures.values(), *best.T], list[str]()
+    if problem.taste_shock and not at_horizon:
+        labels = [f"P({output.point(choice, problem.actions)})" for choice in run.choices]
+        columns += list(run.probabilities(states, step).T)
     pieces = (
         _json(problem, measures, columns, run.summary["run"], run.cautions)
         if as_json
-        else _table(problem, measures, columns)
+        else _table(problem, measures, columns, labels)
     )
     for piece in pieces:
         output.write(piece)
@@ -76,7 +79,9 @@ def _json(
         return ", ".join(f"{json.dumps(name)}: %s" for name in names)
 
     state, action = blanks(problem.state_names), blanks(problem.action_names)
-    point = f'{{"state": {{{state}}}, {blanks(measures)}, "action": {{{action}}}}}'
+    choices = len(columns) - len(problem.states) - len(measures) - len(problem.actions)
+    chances = f', "probabilities": [{", ".join(["%s"] * choices)}]' * bool(choices)
+    point = f'{{"state": {{{state}}}, {blanks(measures)}, "action": {{{action}}}{chances}}}'
     yield f'{{"run": {json.dumps(run)}, "warnings": {json.dumps(warnings)}, "points": ['
     left = len(columns[0])
     for batch in _batches(columns):
@@ -85,9 +90,12 @@ def _json(
     yield "]}"
 
 
-def _table(problem: Problem, measures: Mapping[str, Array], columns: Sequence[Array]) -> Iterator[str]:
-    headings = [*problem.state_names, *measures, *problem.action_names]
+def _table(
+    problem: Problem, measures: Mapping[str, Array], columns: Sequence[Array], choices: list[str]
+) -> Iterator[str]:
+    headings = [*problem.state_names, *measures, *problem.action_names, *choices]
     variables: list[State | Action | None] = [*problem.states, *[None] * len(measures), *problem.actions]
+    variables += [None] * len(choices)
     widths = [max(len(heading), WIDEST_NUMBER * (len(columns[0]) > ROWS_AT_ONCE)) for heading in headings]
     for number, batch in enumerate(_batches(columns)):
         cells = [output.cells(column.tolist(), variable) for column, variable in zip(batch, variables, strict=True)]

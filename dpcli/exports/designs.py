@@ -51,7 +51,12 @@ def with_regulators(run: Run, name: str, actions: list[Node], single: bool) -> I
     """A table's design, with each equilibrium's regulator taking over in ever smaller regions around it. A table
     alone circles an equilibrium that lies between its nodes."""
     model, problem = run.model, run.problem
-    if run.solution.formulas() or isinstance(run.solution, PlanSolution) or problem.criterion != "total":
+    if (
+        run.solution.formulas()
+        or isinstance(run.solution, PlanSolution)
+        or problem.criterion != "total"
+        or problem.beyond_the_mean
+    ):
         return
     found = [each.local for each in distinct_equilibria(model) if each.local]
     found = [local for local in found if math.isclose(local.value, found[0].value, rel_tol=1e-6, abs_tol=1e-12)]

@@ -1,12 +1,13 @@
 """What a controller really costs: closed-loop runs on the stated problem, under the same noise as the run's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, cast
 
 import numpy as np
 
 from dpcli.audit.assessment import episode_count
+from dpcli.audit.choices import players_of
 from dpcli.audit.opponent import has_bounded_noise
 from dpcli.audit.warnings import DISAGREEMENT
 from dpcli.exports.sampling import on_listed_values
@@ -54,6 +55,7 @@ class Trial:
             self.starts = spread[:, np.isfinite(run.solution.values(spread))][:, :STAND_INS]
             warnings.append("the file lists no starts, so the costs are from states spread over the ranges")
         self._episodes = episode_count(run.solution, self.starts.shape[1])
+        self._opponent = replace(players_of(run.solution), choose=None)  # a controller takes the likeliest choice
         self._patience: int | None = None
         self.reference = self.outcome(run.controller())
         self._judged = np.isfinite(self.reference.means)
@@ -74,7 +76,13 @@ class Trial:
         shape = self.starts.shape[1], self._episodes
         try:
             found = roll_out(
-                model, patient, self.starts, episodes=self._episodes, seed=problem.options.seed, shared_draws=True
+                model,
+                patient,
+                self.starts,
+                episodes=self._episodes,
+                seed=problem.options.seed,
+                shared_draws=True,
+                players=self._opponent,
             )
         except NotANumber:
             return Outcome(np.full(shape, np.inf), np.full(shape, VIOLATION))

@@ -11,8 +11,10 @@ from dpcli.grid.operator import GridOperator
 from dpcli.grid.representation import Grids
 from dpcli.grid.solution import GridSolution
 from dpcli.iterate.method import Context, Snapshot
+from dpcli.iterate.operator import Operator
 from dpcli.iterate.refinement import Refinement
 from dpcli.iterate.stopping import Stop
+from dpcli.iterate.tolerance import Tolerance
 from dpcli.iterate.traits import Recipe
 from dpcli.model.step import Model
 from dpcli.spec.problem import Problem
@@ -26,7 +28,8 @@ class SameGrid(Grids):
 
     def first(self) -> GridOperator:
         operator, stored = self._operator(self._lowest, warm=True), self._earlier.stored
-        if self.model.problem.horizon or operator.policy.shape != stored.policy.shape:
+        begins_anew = self.model.problem.horizon or not self.model.preserves.one_fixed_point
+        if begins_anew or operator.policy.shape != stored.policy.shape:
             first_guess(operator, self._earlier)
         else:
             operator.values[0], operator.policy[:] = (
@@ -44,6 +47,11 @@ class Again(Refinement):
             lambda each: SameGrid(each, context, recipe, earlier), Model(model.problem, earlier.model.rigour), context
         )
         self._is_strict, self._decision = True, earlier.decision
+
+    def _tolerance(self, operator: Operator, recipe: Recipe, final: bool) -> Tolerance:
+        """Finite differences take steps of 1e-8, so a backup that can settle to rounding is left to do so."""
+        tolerance = super()._tolerance(operator, recipe, final)
+        return replace(tolerance, mean_share=None, finest=0) if operator.traits.is_exact(recipe) else tolerance
 
     def _reviewed(self, snapshot: Snapshot, stop: Stop) -> Snapshot:
         self._answer = self._solution_of(self._iteration)

@@ -108,7 +108,7 @@ def seconds_a_try(scheme: Scheme, grid: Grid, legs: int) -> float:
     )
     operations = len(ordered([*motion.next, motion.cost]))
     nanoseconds = (2 + 0.5 * reads + 0.05 * operations * legs) * (2 if settings.real == "double" else 1)
-    return 1e-9 * nanoseconds * grid.size * scheme.segment.expectation.rows
+    return 1e-9 * nanoseconds * grid.size * scheme.segment.reads
 
 
 def seconds_on_one_core(scheme: Scheme, grid: Grid, recipe: Recipe, legs: int) -> float:

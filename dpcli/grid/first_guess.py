@@ -42,7 +42,7 @@ def first_guess(operator: GridOperator, earlier: Solution | None) -> None:
         for step, layer in enumerate(operator.policy):
             operator.fill(layer[slot], action, step)
     values = operator.values[0]
-    if earlier:
+    if earlier and model.preserves.one_fixed_point:
         same_actions = earlier.model.problem.action_names == problem.action_names
         smooth = [k for k, action in enumerate(problem.actions) if is_continuous(model, action)]
         policy = earlier.controller("nearest" if earlier.tabulated() else None)
@@ -54,6 +54,8 @@ def first_guess(operator: GridOperator, earlier: Solution | None) -> None:
                 operator.policy[:, smooth, first : first + SLAB] = xp.asarray(np.nan_to_num(policy(states, 0)[smooth]))
     elif options.initial_value is not None:
         operator.fill(values, model.timed(options.initial_value) * problem.sign)
+    elif model.first_value:
+        operator.fill(values, model.first_value)
     else:
         if not operator.scheme.settings.textbook and (level := np.clip(0, *value_bounds(model))):
             values[:] = level
@@ -66,6 +68,9 @@ def first_guess(operator: GridOperator, earlier: Solution | None) -> None:
 
 def inherit(operator: GridOperator, coarse: Grid, values: Any, policy: Any) -> None:
     """Interpolate the values; take each action from the nearest node, since a blend may be no action at all."""
+    if not operator.model.preserves.one_fixed_point:
+        first_guess(operator, None)
+        return
     _resample(operator, operator.values[0], values, coarse, nearest=False)
     for step, slot in np.ndindex(policy.shape[:2]):
         _resample(operator, operator.policy[step, slot], policy[step, slot], coarse, nearest=True)

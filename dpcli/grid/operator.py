@@ -49,7 +49,7 @@ def grid_traits(scheme: Scheme, grid: Grid) -> Traits:
         settings,
         grid.size,
         sum(grid.shape),
-        outcomes=scheme.segment.expectation.rows,
+        outcomes=scheme.segment.reads,
         evaluation_cost=1 + sum(each.band_width(grid) for each in scheme.post_decision) / 30,
         steps_back=max(settings.longest, 1),
         epsilon=float(np.finfo(NUMPY_TYPES[settings.real]).eps),

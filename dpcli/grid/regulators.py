@@ -27,7 +27,7 @@ def with_regulators(model: Model, settings: Settings) -> tuple[list["Equilibrium
     """The equilibria at which a step costs the least that any can, so that their value is the least too. Without a
     discount nothing else fixes the table's value there, unless a node happens to be one."""
     problem = model.problem
-    open_ended = not (problem.horizon or problem.period or problem.stops or model.noises)
+    open_ended = not (problem.horizon or problem.period or problem.stops or model.noises or problem.beyond_the_mean)
     anchors = not settings.textbook or (settings.length != "step" and model.discount is ONE)
     if (
         not (open_ended and anchors)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from dpcli.bellman.expectation import Expectation
 from dpcli.bellman.noise_rules import expectation_for, rule_name, summed_noises
+from dpcli.bellman.opponent import reply_search
 from dpcli.bellman.segment import STRIDE, Segment
 from dpcli.expr.graph import ONE, Node, ordered, substitute, variable
 from dpcli.expr.operations import JUMPS
@@ -60,10 +61,10 @@ class Scheme:
     def __init__(self, model: Model, settings: Settings, grid: Grid) -> None:
         self.model, self.settings, self.grid = model, settings, grid
         self.index = I64 if settings.wide else I32
-        motion: Motion = model.motion_over(variable(STRIDE)) if settings.strides else model.motion
+        motion: Motion = model.motion_over(variable(STRIDE)) if settings.strides else model.backed_up
         self.post_decision: tuple[PostDecision, ...] = ()
         summed = summed_noises(model, settings.expectation, settings.length == "step")
-        if summed:
+        if summed and model.preserves.mean:
             smooth = settings.expectation == "auto" and not settings.textbook and settings.samples is None
             exact = [noise for noise in summed if smooth or is_discrete(noise)]
             motion, self.post_decision = eliminated(model, grid, exact, continuous=not settings.textbook)
@@ -72,7 +73,7 @@ class Scheme:
         if model.problem.horizon and self.exact_terminal and jumps:
             later = substitute([model.terminal], dict(zip(model.problem.state_names, motion.moved, strict=True)))
         expectation = settings.expectation_of(model, motion, later)
-        undiscounted = model.discount is ONE and model.problem.criterion == "total"
+        undiscounted = model.discount is ONE and model.problem.criterion == "total" and model.preserves.affinity
         may_idle = undiscounted and not (model.problem.horizon or model.problem.period or self.post_decision)
         self.segment = Segment(model, motion, expectation, settings.length, settings.pieces, may_idle)
 
@@ -99,7 +100,9 @@ class Scheme:
         chosen = {"interpolation": settings.interpolation} if self.grid.continuous else {}
         chosen |= {"segment": segment[settings.length], "precision": "single" if settings.real == F32 else "double"}
         chosen["schedule"] = "in-place" if self.in_place else "synchronous"
-        if self.model.noises:
+        if self.model.opposed:
+            chosen["opponent"] = f"{reply_search(self.model).tries} tries"
+        if self.model.averaged:
             rule = rule_name(expectation)
             once = ", then ".join(each.describe() for each in self.post_decision)
             parts = [f"{rule}, {expectation.rows} outcomes"] * (expectation.rows > 1 or not once)

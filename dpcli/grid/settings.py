@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.bellman.action_values import continuous_actions, scanned_at_rigour
+from dpcli.bellman.action_values import continuous_actions, is_continuous, keeps_to_ends, scanned_at_rigour
 from dpcli.expr.graph import ONE, ZERO, evaluate
 from dpcli.grid.levels import MOST_REFINED, first_grid, free_axes
 from dpcli.grid.scheme import Settings
@@ -22,7 +22,9 @@ MOST_SCANNED = 10_000_000
 @lru_cache(maxsize=8)
 def scan_points(model: Model, pieces: int = 1) -> int:
     """For each continuous action."""
-    nodes = first_grid(model).size
+    nodes, smooth = first_grid(model).size, [each for each in model.problem.actions if is_continuous(model, each)]
+    if smooth and all(keeps_to_ends(model, action) for action in smooth):
+        return 3
     cheap = not model.noises and nodes <= 3000 and nodes * (model.problem.horizon or 1) <= 100_000
     if continuous_actions(model) * pieces == 1 and cheap:
         return scanned_at_rigour(model, 49)  # where it costs next to nothing, tell apart minima that lie close together
@@ -72,7 +74,9 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
         interpolation, textbook = "nearest", True
 
     length, longest, strides = "step", 0, False
-    if isinstance(options.segment, int):
+    if problem.beyond_the_mean:
+        pass
+    elif isinstance(options.segment, int):
         length, longest = "fixed" if options.segment > 1 else "step", options.segment
     elif options.segment == "cell" and not timed and not average:
         length, longest = "cell", LONGEST_CELL_SEGMENT
@@ -94,7 +98,7 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
             )
             raise problem.refuse("solver.segment", message)
         expectation = "monte-carlo" if expectation == "auto" else expectation
-    elif expectation == "auto" and sum(not is_discrete(noise) for noise in model.noises) > 6:
+    elif expectation == "auto" and sum(not is_discrete(noise) for noise in model.averaged) > 6:
         expectation = "auto" if model.rigour.outcomes else "monte-carlo"
     samples = options.samples or (64 if expectation == "monte-carlo" else None)
 
@@ -110,7 +114,10 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
     benign = benign and (
         model.discount is ONE or abs(costs[128]) <= 30 * (costs[230] - costs[25]) or bool(problem.stops)
     )
-    benign = benign and all(noise.distribution != "uniform" for noise in model.noises)  # draws come very near an end
+    benign = benign and all(noise.distribution != "uniform" for noise in model.averaged)  # draws come very near an end
+    benign = benign and not (problem.risk or problem.taste_shock)  # exponents magnify rounding
+    if options.precision == "single" and problem.risk and problem.risk.measure == "epstein-zin":
+        raise problem.refuse("solver.precision", "the powers of epstein-zin need double precision")
     single = size >= LARGE and benign and forgiving and bool(grid.continuous) and max(grid.shape) < 20_000
     in_place = options.schedule != "synchronous" and not (timed or average) and in_order
     in_place = in_place and (options.schedule != "auto" or not model.noises)

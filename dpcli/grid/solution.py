@@ -59,8 +59,8 @@ class GridSolution(IteratedSolution):
         if grid.continuous:
             tries = scanned_plans(self.model) + 12 * continuous_actions(self.model)
             legs = calibration.for_decisions(1)[0].longest
-            self.look_ups = int(tries * scheme.segment.expectation.rows * max(legs // 2, 1))
-        self.q_cost = scheme.segment.expectation.rows
+            self.look_ups = int(tries * scheme.segment.reads * max(legs // 2, 1))
+        self.q_cost = scheme.segment.reads
         self._readers: dict[str, Controller] = {}
         self._read_at: tuple[int, bool] | None = None
         self._axes = lru_cache(maxsize=4096)(self._axes_within)
@@ -169,11 +169,22 @@ class GridSolution(IteratedSolution):
     def decide_by(self, decision: Decision) -> None:
         super().decide_by(decision)
         self._read_at = None
-        for name in ("_decider", "_polisher", "_searcher", "_backed_off_pricer", "_value_reader"):
+        for name in ("_decider", "_polisher", "_pinned", "_searcher", "_backed_off_pricer", "_value_reader"):
             vars(self).pop(name, None)
 
     def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
         return self._pricer(step).costs(states, actions)
+
+    def replies(self, states: Array, actions: Array, step: int) -> Array:
+        return self._pricer(step).replies(states, actions)
+
+    def best_within(self, states: Array, actions: Array, step: int) -> tuple[Array, Array]:
+        backup = self._pinned(step)
+        return backup.actions(states, actions).copy(), np.where(backup.is_barred, np.inf, backup.q)
+
+    @cached_property
+    def _pinned(self) -> Callable[[int], PointBackup]:
+        return self._backup(self._search.changed(pinned=True), Legs(), Strides(), self.decision)
 
     def controller(self, policy: str | None = None) -> Controller:
         how = (policy or self.model.problem.options.policy).replace("plan", "auto")

@@ -108,6 +108,6 @@ class DriftTest:
     def _can_multiply(self) -> bool:
         """Whether the drift is free enough of noise."""
         traits, tolerance = self._layers.operator.traits, self._tolerance
-        if traits.average or not traits.double:
+        if traits.average or not (traits.double and traits.model.preserves.one_fixed_point):
             return traits.average
         return tolerance.mean_share is None or (traits.is_exact(self._recipe) and tolerance.final)

@@ -84,6 +84,7 @@ class FixedPoint(Iteration):
             lambda: self._trial(self.tables()),
         )
         plain = model.cost_range[0] >= 0 and model.discount is ONE and not (model.noises or model.problem.period)
+        plain = plain and not model.problem.beyond_the_mean
         hurried = (self._schedule.adaptive or traits.nodes >= LARGE) and tolerance.mean_share is not None
         self._focuses = plain and hurried and not traits.average and len(model.problem.starts) > 0
 

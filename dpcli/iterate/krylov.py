@@ -146,7 +146,8 @@ class _PolicyEquation:
         self._unknown = self._start == self._start
         if operator.margins_active:
             self._unknown = operator.whole(("margins", layers.layer)) <= operator.slack
-        self._affine = self._traits.monotone and not (operator.margins_active and self._traits.continuous)
+        has_ghosts = operator.margins_active and self._traits.continuous
+        self._affine = self._traits.monotone and operator.model.preserves.affinity and not has_ghosts
 
     def _swept(self, values: Any) -> Any:
         layers = self._layers

@@ -96,8 +96,9 @@ class Operator(ABC):
         """Give each node the best plan that `effort` finds, and that plan's Q."""
 
     def evaluate(self, move: Move, sweep: Sweep) -> Change:
-        """Give each node the Q of the plan that it has."""
-        return self.improve(move, KEEP, sweep)
+        """Give each node the Q of the plan that it has. Under a taste shock every choice counts, and none is kept."""
+        effort = Effort(scan=self.traits.scan, polish=3) if self.model.problem.taste_shock else KEEP
+        return self.improve(move, effort, sweep)
 
     @abstractmethod
     def nearest(self, states: Array) -> Array:

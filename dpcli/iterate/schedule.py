@@ -119,6 +119,8 @@ class Schedule:
     def evaluations(self) -> int:
         """The most between two improvements."""
         model, traits = self._model, self._traits
+        if not model.preserves.one_fixed_point:
+            return 0
         if not traits.continuous and has_free_cycles(model) and traits.plans > 1 and model.cost_range[1] > 0:
             return 0  # around a cycle that costs nothing, a policy's own values can pass for the best ones
         if not self._recipe.balanced:
@@ -132,6 +134,7 @@ class Schedule:
         """Near improvements can stall at a local minimum, so full ones must be dear even beside the evaluations."""
         model, traits = self._model, self._traits
         even = all(is_even(model, action) for action in model.problem.actions) and traits.pieces == 1
+        even = even and not model.problem.taste_shock
         dear = traits.plans > 4 * traits.near_plans + 16 * max(traits.evaluation_cost - 1, 0)
         return (
             self._options.method == "auto" and even and dear and self._work * traits.plans > 1e6 and traits.discount < 1

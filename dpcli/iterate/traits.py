@@ -97,12 +97,13 @@ class Traits:
         model = self.model
         endless = self.one_step and not (model.problem.stops or self.regulated)
         synchronous = not self.in_place and model.problem.options.schedule != "adaptive"
-        return endless and synchronous and model.discount.is_constant and self.discount < 1
+        return endless and synchronous and model.preserves.shifts and model.discount.is_constant and self.discount < 1
 
     @cached_property
     def must_not_overshoot(self) -> bool:
         """Whether values that pass the optimum would stay there, as a fixed point of a cycle that costs nothing."""
-        return not self.continuous and self.model.cost_range[0] < 0 and has_free_cycles(self.model)
+        cycles = not self.continuous and self.model.cost_range[0] < 0 and has_free_cycles(self.model)
+        return cycles or not self.model.preserves.one_fixed_point
 
     @property
     def costliness(self) -> float:

@@ -32,6 +32,24 @@ class Variable:
         self.set(self.get() + value)
 
 
+class Local:
+    """`count` real lanes on the stack, read and written at a shared index."""
+
+    def __init__(self, count: int) -> None:
+        self._kind = ACTIVE.get().target.real
+        self._type = type_name(self._kind, True)
+        self._slots = ACTIVE.get().emit_first(f"alloca {self._type}, i32 {count}", pure=False)
+
+    def _address(self, index: Lane) -> str:
+        return ACTIVE.get().emit(f"getelementptr {self._type}, ptr {self._slots}, {index.typed}")
+
+    def __getitem__(self, index: Lane) -> Lane:
+        return Lane(ACTIVE.get().emit(f"load {self._type}, ptr {self._address(index)}", pure=False), self._kind, True)
+
+    def put(self, index: Lane, value: Lane) -> None:
+        ACTIVE.get().body.append(f"store {value.spread().typed}, ptr {self._address(index)}")
+
+
 @contextmanager
 def branch(condition: Lane | bool) -> Iterator[None]:
     """Run the body if `condition` holds in any lane. The body itself masks what it assigns."""

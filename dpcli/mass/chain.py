@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dpcli.audit.choices import choices_at
 from dpcli.audit.solution import Solution
 from dpcli.bellman.lattice_rule import lattice_rule
 from dpcli.bellman.quadrature import evenly, gauss
-from dpcli.bellman.stepper import discrete_outcomes, joint_outcomes
-from dpcli.expr.graph import evaluate, variable
+from dpcli.bellman.stepper import joint_outcomes, noise_outcomes
+from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Grid
 from dpcli.grid.levels import first_grid
 from dpcli.model.numpy_step import named
-from dpcli.model.sampling import continuous_value, is_discrete, is_gaussian
+from dpcli.model.sampling import is_discrete, is_gaussian
 from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
 
@@ -71,21 +72,31 @@ class PolicyChain:
             )
         return nodes, weights
 
+    def choices(self, states: Array, step: int, nodes: Array | None = None) -> tuple[Array, Array, Array]:
+        """Each action that the policy may take: the position of its state, the action, and its chance there."""
+        problem, count = self.model.problem, states.shape[1]
+        if not problem.taste_shock or step == problem.horizon:
+            return np.arange(count), self.actions(states, step, nodes), np.ones(count)
+        with self._lock:
+            actions, log_chances = choices_at(self.solution, states, step)
+        which, choice = np.nonzero(log_chances > -np.inf)
+        return which, actions[:, which, choice], np.exp(log_chances[which, choice])
+
     def flows(self, states: Array, step: int, nodes: Array | None = None) -> Iterator[Flows]:
         """From the columns of `states`, by their position, some at a time."""
-        actions, count = self.actions(states, step, nodes), max(AT_ONCE // self.entries_a_node, 1)
-        for first in range(0, states.shape[1], count):
-            found = self._flows(states[:, first : first + count], actions[:, first : first + count], step)
-            yield found._replace(source=found.source + first)
+        (which, actions, chances), count = self.choices(states, step, nodes), max(AT_ONCE // self.entries_a_node, 1)
+        for part in (slice(first, first + count) for first in range(0, len(which), count)):
+            source, target, share = self._flows(states[:, which[part]], actions[:, part], step)
+            yield Flows(which[part][source], target, share * chances[part][source])
 
     def _flows(self, states: Array, actions: Array, step: int) -> Flows:
         model, motion = self.model, self.model.motion
         values = named(model, states[:, :, None, None], actions[:, :, None, None], step)
-        noises, chance, _ = discrete_outcomes(model, values)
-        for noise, draw in zip((each for each in model.noises if not is_discrete(each)), self._draws, strict=True):
-            noises[noise.name] = evaluate(
-                [continuous_value(noise, variable("#draw"))], values | {"#draw": draw[:, None]}
-            )[0]
+        if disturbances := model.problem.disturbances:
+            with self._lock:
+                replies = self.solution.replies(states, actions, step).copy()
+            values |= {each.name: row[:, None, None] for each, row in zip(disturbances, replies, strict=False)}
+        noises, chance, _ = noise_outcomes(model, values, self._draws[..., None])
         shape = states.shape[1], len(self._weights), chance.shape[-1]
         graphs = [model.stopped, model.quits, motion.arrives, *motion.next]
         stopped, quits, arrives, *following = (np.broadcast_to(x, shape) for x in evaluate(graphs, values | noises))
@@ -126,7 +137,7 @@ class PolicyChain:
 
 def _standard_draws(model: Model) -> tuple[Array, Array]:
     """One row a continuous noise, and the weights. Even nodes fill the cells more smoothly than Gauss's would."""
-    gaussian = [is_gaussian(noise) for noise in model.noises if not is_discrete(noise)]
+    gaussian = [is_gaussian(noise) for noise in model.noises if not (is_discrete(noise) or noise.is_disturbance)]
     if len(gaussian) >= len(DRAWS):
         draws, weights = lattice_rule(gaussian, LATTICE, np.full((len(gaussian), 1), 0.3))
         return draws[:, 0], weights[0]

@@ -75,14 +75,11 @@ class Distribution:
             nodes = np.flatnonzero(self.rows[row])
             states, mass = chain.grid.states(nodes), self.rows[row, nodes]
         step = row if problem.horizon else row % (problem.period or 1)
-        acts = any(graph.uses(problem.action_names) for graph in graphs) and len(mass)
-        return (
-            states,
-            mass,
-            evaluate(graphs, named(chain.model, states, chain.actions(states, step, nodes) if acts else None, step))
-            if len(mass)
-            else [],
-        )
+        actions = None
+        if any(graph.uses(problem.action_names) for graph in graphs) and len(mass):
+            which, actions, chances = chain.choices(states, step, nodes)
+            states, mass = states[:, which], mass[which] * chances
+        return states, mass, evaluate(graphs, named(chain.model, states, actions, step)) if len(mass) else []
 
     def _of_each_step(self, expression: str, measure: Callable[[Array, Array, bool], float]) -> Any:
         graph, found = self._parsed(expression), np.full(len(self.rows), np.nan)

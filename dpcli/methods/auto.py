@@ -28,6 +28,8 @@ def _choose(model: Model) -> Recipe | str:
     problem, able = model.problem, methods_for(model.problem.options)
     stated = any(name in problem.grid for name in problem.state_names)
     smooth = 0 < continuous_actions(model) == len(problem.actions)
+    if problem.beyond_the_mean:
+        able = [method for method in able if method not in ("lqr", "random-states")] or able
     if "lqr" in able and smooth and not stated and method_module("lqr").exact_plan(model):
         return "lqr"
     if "random-actions" not in able:
@@ -37,7 +39,7 @@ def _choose(model: Model) -> Recipe | str:
             method_module("random-states").plan(model)
             return "random-states"
     large = first_grid(model).size >= LARGE or len(free_axes(model)) >= 4
-    many_actions = continuous_actions(model) > (0 if large else 2) and not model.noises
+    many_actions = continuous_actions(model) > (0 if large else 2) and not (model.noises or problem.beyond_the_mean)
     if "value-iteration" not in able or (many_actions and not problem.horizon and problem.options.tolerance is None):
         return random_actions.RECIPE
     if problem.horizon:
@@ -56,6 +58,7 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
         context.choices["method"] = chosen
         return method_module(chosen).solve(model, context)
     free = len(free_axes(model)) == model.problem.dimensions and not continuous_actions(model)
+    free = free and not model.problem.beyond_the_mean
     if free and not context.keeps_resolution and not any(map(model.problem.states_option, SCHEME_OPTIONS)):
         from dpcli.reachable.search import exact_layers, suits
 

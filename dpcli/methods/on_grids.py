@@ -19,6 +19,7 @@ def why_no_plans(model: Model) -> str | None:
     problem = model.problem
     obstacles = {
         "a start": not len(problem.starts),
+        f"a problem with no {problem.beyond_the_mean}": bool(problem.beyond_the_mean),
         "a problem with no noise": bool(model.noises),
         "a continuous state": not problem.dimensions,
         "a continuous action that is not in grid": not continuous_actions(model),

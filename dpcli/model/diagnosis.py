@@ -33,6 +33,7 @@ def diagnose(model: Model, point: Values) -> BadInput | NotANumber:
         or _bad_chances(model, values, at)
         or _blame(problem, (*of_step, f"{aim}.running", f"{aim}.per_step", f"{aim}.stop"), values, at)
         or _blame(problem, ("system.events",), before_events, after)
+        or _negative_utility(model, values, at)
         or _lost_state(problem, values, landed, place)
         or _blame(problem, (f"{aim}.stop",), landed | _clock(problem, point["step"] + 1), after)
         or NotANumber(f"the {aim} is not a finite number for the step from {place}")
@@ -74,6 +75,13 @@ def _bad_chances(model: Model, values: Values, place: str) -> BadInput | None:
                 )
         elif noise.distribution == "poisson" and not evaluate([noise.parameters["mean"]], values)[0] >= 0:
             return model.problem.refuse(key, f"the mean of {noise.name} is negative {place}")
+    return None
+
+
+def _negative_utility(model: Model, values: Values, place: str) -> BadInput | None:
+    risk = model.problem.risk
+    if risk and risk.measure == "epstein-zin" and (cost := evaluate([model.motion.cost], values)[0]) > 0:
+        return model.problem.refuse("reward", f"epstein-zin needs a positive reward, but it is {-cost:.6g} {place}")
     return None
 
 

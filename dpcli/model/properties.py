@@ -7,6 +7,7 @@ import numpy as np
 
 from dpcli.expr.graph import evaluate, ordered
 from dpcli.expr.interval import bounds
+from dpcli.expr.linear import slope
 from dpcli.expr.operations import JUMPS
 from dpcli.model.step import Model
 from dpcli.spec.ranges import HUGE
@@ -30,7 +31,8 @@ def value_bounds(model: Model) -> tuple[float, float]:
     """What every value lies between. Where each step costs about the same, so does the total."""
     problem, discount = model.problem, model.discount
     least, most = (math.copysign(math.inf, end) if end else 0.0 for end in model.cost_range)
-    if problem.stops or problem.horizon or not discount.is_constant or discount.data >= 1:
+    is_a_sum = not (model.aggregator or problem.taste_shock)
+    if problem.stops or problem.horizon or not (is_a_sum and discount.is_constant) or discount.data >= 1:
         return least, most
     low, high = bounds([model.motion.cost], model.ranges | _beyond_the_ranges(model))[0]
     return max(low / (1 - discount.data), least), min(high / (1 - discount.data), most)
@@ -54,3 +56,16 @@ def has_jumps(model: Model) -> bool:
     # Under noise a run overshoots a stop's boundary, so the value just inside it is not the stop's.
     stops = bool(model.noises) and model.stopped.uses(continuous)
     return stops or any(node.op in JUMPS and node.uses(continuous) for node in costs)
+
+
+@lru_cache(maxsize=64)
+def is_bang_bang(model: Model, name: str) -> bool:
+    """Whether, in a game or a worst-step problem, this action or disturbance is free and moves the derivatives along
+    straight lines. As dt shrinks, its best value is then at an end. The audit finds out where that is not enough."""
+    problem = model.problem
+    others = [problem.running, problem.per_step, problem.discount, *problem.next.values(), *problem.constraints]
+    others += [node for noise in problem.noises for node in noise.parameters.values()]
+    opposes = bool(problem.disturbances) or problem.criterion == "worst-step"
+    rates = [rate for rate in problem.derivatives.values() if name in rate.names]
+    straight = bool(rates) and all(slope(rate, name) is not None for rate in rates)
+    return opposes and straight and not any(name in node.names for node in others)

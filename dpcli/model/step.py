@@ -6,7 +6,7 @@ SLACK, and for a Markov chain `z` a noise `#z` that is its next value.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 
@@ -22,6 +22,7 @@ from dpcli.expr.graph import (
     combine,
     constant,
     element,
+    evaluate,
     fold,
     substitute,
     variable,
@@ -29,8 +30,10 @@ from dpcli.expr.graph import (
 )
 from dpcli.expr.interval import bounds, is_integer
 from dpcli.expr.operations import Array
+from dpcli.model.aggregators import aggregator
 from dpcli.model.edges import edge_margin, inside, position_in_list, snapped, wrapped
-from dpcli.model.margins import DOUBLE_SLACK, SLACK, margin_of, sample_points, worst_of
+from dpcli.model.margins import DOUBLE_SLACK, SLACK, margin_of, median, sample_points, worst_of
+from dpcli.model.preserves import preserved_by
 from dpcli.model.rigour import Rigour
 from dpcli.spec.problem import OUTCOME, Action, Noise, Problem, State, Stop
 from dpcli.spec.ranges import HUGE, Ranges, variable_ranges
@@ -66,12 +69,16 @@ class Model:
             *(_chain_noise(state) for state in problem.states if state.transition is not None),
         )
         self.noises = tuple(
-            Noise(n.name, n.distribution, {key: self.timed(node) for key, node in n.parameters.items()}, n.count)
-            for n in self.noises
+            replace(n, parameters={key: self.timed(node) for key, node in n.parameters.items()}) for n in self.noises
         )
         self.noise_names = tuple(noise.name for noise in self.noises)
+        is_worst = problem.risk is not None and problem.risk.measure == "worst"
+        self.opposed = tuple(n for n in self.noises if n.is_disturbance or (is_worst and n.distribution == "uniform"))
+        """The noises whose worst value is searched for. The others are `averaged`, by the measure of risk."""
+        self.averaged = tuple(noise for noise in self.noises if noise not in self.opposed)
+        self.preserves = preserved_by(problem)
         self.action_bounds = tuple((self.timed(action.low), self.timed(action.high)) for action in problem.actions)
-        self.terminal = self.timed(problem.terminal * problem.sign)
+        self.terminal = self._best_over_actions(self.timed(problem.terminal * problem.sign))
         self.discount = self.timed(problem.discount)
 
         chosen = (*problem.action_names, *problem.noise_names)
@@ -155,7 +162,7 @@ class Model:
         problem = self.problem
         costs = [problem.running, problem.per_step, problem.terminal, *(stop.value for stop in problem.stops)]
         ends = [0.0, *(problem.sign * end for pair in bounds(costs, self.ranges) for end in pair)]
-        return min(ends), max(ends)
+        return min(ends) - (problem.taste_shock or 0), max(ends)
 
     @cached_property
     def can_fail(self) -> bool:
@@ -167,6 +174,30 @@ class Model:
     @cached_property
     def motion(self) -> Motion:
         return self.motion_over(ONE)
+
+    @cached_property
+    def aggregator(self) -> Node | None:
+        return aggregator(self.problem, self.motion.cost, self.discount, self.quits)
+
+    @cached_property
+    def backed_up(self) -> Motion:
+        """The motion whose outcomes a backup combines. What an `aggregator` joins to them afterwards is left out."""
+        if not self.aggregator:
+            return self.motion
+        cost = self.motion.cost
+        is_sound = apply("lt", apply("abs", cost), math.inf)
+        if self.problem.criterion == "worst-step":
+            return replace(self.motion, cost=where(is_sound, 0, cost))
+        return replace(self.motion, cost=where(apply("le", cost, 0), 0, math.nan), discount=ONE)
+
+    @cached_property
+    def first_value(self) -> Node | None:
+        """Where iteration must begin, if not anywhere: below the least fixed point, or at a positive utility."""
+        if not self.aggregator:
+            return None
+        if self.problem.criterion == "worst-step":
+            return self._best_over_actions(self.motion.cost)
+        return constant(min(median(evaluate([self.motion.cost], self.samples)[0]), -1e-6))
 
     @property
     def before_events(self) -> list[Node]:
@@ -239,6 +270,8 @@ class Model:
         new |= {name: self.timed(node) for name, node in problem.next.items()}
         moved = [wrapped(state, new.get(state.name, variable(f"#{state.name}"))) for state in problem.states]
         cost = changes[-1] + self.timed(problem.per_step)
+        if problem.criterion == "worst-step":  # a level, not a rate
+            cost = self.timed(problem.running)
         return moved, cost if problem.sign > 0 else -cost
 
 

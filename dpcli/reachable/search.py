@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dpcli.bellman.action_values import continuous_actions
-from dpcli.bellman.stepper import discrete_outcomes, joint_outcomes, take_steps
+from dpcli.bellman.stepper import joint_outcomes, noise_outcomes, take_steps
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK
@@ -96,7 +96,7 @@ def _expand(model: Model, states: Array, step: int, most: float, threads: int | 
         return None
     plans, allowed = found
     values = named(model, states[:, :, None, None], plans[..., None], step)
-    noises, chance, binds = discrete_outcomes(model, values)
+    noises, chance, binds = noise_outcomes(model, values, ())
     values |= noises
     columns = [values[name] for name in (*problem.state_names, *problem.action_names, *model.noise_names)]
     shape = (*allowed.shape, chance.shape[-1])

@@ -7,8 +7,9 @@ import numpy as np
 from dpcli.expr.graph import Node, constant, evaluate, variable
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import did_you_mean, shown
+from dpcli.model.numpy_step import named
 from dpcli.model.step import Model
-from dpcli.simulate.rollout import Controller
+from dpcli.simulate.rollout import Controller, Opponent
 from dpcli.spec.errors import BadInput
 from dpcli.spec.points import on_listed, parse_expression, word_values
 from dpcli.spec.problem import Action, Problem
@@ -69,3 +70,20 @@ def written_controller(model: Model, formulas: Mapping[str, str | float], others
         return actions
 
     return controller
+
+
+def written_opponent(model: Model, formulas: Mapping[str, str | float], others: Opponent) -> Opponent:
+    """One that takes the disturbances in `formulas` from their expressions, which may use the actions."""
+    problem, nodes = model.problem, dict[int, Node]()
+    for row, noise in enumerate(problem.disturbances):
+        if (text := str(formulas.get(noise.name)).strip()) in noise.words:
+            nodes[row] = constant(noise.words.index(text))
+        elif noise.name in formulas:
+            nodes[row] = model.timed(parse_expression(problem, text, noise.name, of_actions=True))
+
+    def opponent(states: Array, actions: Array, step: int) -> Array:
+        replies = others(states, actions, step).copy()
+        replies[list(nodes)] = evaluate(list(nodes.values()), named(model, states, actions, step))
+        return replies
+
+    return opponent

@@ -16,17 +16,20 @@ def meaning(problem: Problem, plan: Plan) -> dict[str, Any]:
         "name": problem.name,
         "description": problem.description,
         "objective": problem.objective,
-        "running": "rate" if problem.derivatives else "per step",
+        "running": "rate" if problem.derivatives and problem.criterion != "worst-step" else "per step",
         "dt": problem.dt,
         "integrator": problem.integrator if problem.derivatives else None,
         "horizon": problem.horizon,
         "period": problem.period,
         "criterion": problem.criterion,
+        "risk": problem.source.document.get("risk"),
+        "taste_shock": problem.taste_shock,
         "discount": _text(problem.discount),
         "variables": {
             "states": {state.name: _state(problem, state) for state in problem.states},
             "actions": {action.name: _action(problem, action) for action in problem.actions},
-            "noise": {noise.name: _noise(noise) for noise in problem.noises},
+            "disturbances": {each.name: _disturbance(each) for each in problem.disturbances},
+            "noise": {noise.name: _noise(noise) for noise in problem.noises if not noise.is_disturbance},
         },
         "counts": {key: len(getattr(problem, key)) for key in ("constraints", "final", "events", "stops", "starts")},
         "method": choices.pop("method", problem.options.method),
@@ -71,6 +74,10 @@ def _action(problem: Problem, action: Action) -> str:
         return _listed(action)
     points = _points(problem, action.name, action.kind)
     return f"{_text(action.low)} to {_text(action.high)}, {points}"
+
+
+def _disturbance(noise: Noise) -> str:
+    return f"one of {noise.count:,} values" if noise.count else " to ".join(map(_text, noise.parameters.values()))
 
 
 def _noise(noise: Noise) -> str:

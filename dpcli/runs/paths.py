@@ -105,7 +105,7 @@ def read_history(problem: Problem, source: str | Path | Mapping[str, Sequence[fl
     """One row a step and one column a noise."""
     from dpcli.spec.csvfile import read_columns
 
-    names, file = problem.noise_names, None if isinstance(source, Mapping) else str(source)
+    names, file = problem.noise_names[len(problem.disturbances) :], None if isinstance(source, Mapping) else str(source)
     if not names:
         raise BadInput("this problem has no noise to replay")
     if not isinstance(source, Mapping):

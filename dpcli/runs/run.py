@@ -157,6 +157,32 @@ class Run:
 
         return self._at_each(states, decide, (len(self.problem.actions),))
 
+    def probabilities(self, states: ArrayLike, step: int = 0) -> Array:
+        """Under a taste shock, the chance of each of `choices`: a (k,) or (n, k) array. It is NaN where the state is
+        infeasible."""
+        from dpcli.audit.choices import choices_at
+
+        step, among = self.checked_step(step), self._combinations
+        return self._at_each(
+            states,
+            lambda columns, _: np.exp(choices_at(self.solution, columns, step, among).log_chances),
+            among.shape[1:],
+        )
+
+    @property
+    def choices(self) -> list[dict[str, float]]:
+        """Each combination of the listed and integer actions, in file order with the last changing fastest."""
+        discrete = [(k, action.name) for k, action in enumerate(self.problem.actions) if action.kind != "continuous"]
+        return [{name: column[k] for k, name in discrete} for column in self._combinations.T.tolist()]
+
+    @cached_property
+    def _combinations(self) -> Array:
+        from dpcli.audit.choices import combinations
+
+        if not self.problem.taste_shock:
+            raise BadInput("choices have probabilities only under a taste_shock; this policy takes one action")
+        return combinations(self.model)
+
     def has_no_way_on(self, columns: Array, step: int) -> Array:
         """Within its back-off from the boundary, where noise can take it, a policy still acts."""
         solution = self.solution
@@ -167,8 +193,9 @@ class Run:
         return lost
 
     def safe_action(self, states: ArrayLike, actions: ArrayLike, step: int = 0) -> Array:
-        """The action nearest to the given one that keeps the run feasible under every outcome of the noise or, where
-        none does, the one that breaks least. An (m,) or (n, m) array."""
+        """The action nearest to the given one that keeps the run feasible under every outcome and disturbance or,
+        where none does, the one that breaks least. Under worst-step, the value must stay on the good side of 0. An (m,)
+        or (n, m) array."""
         from dpcli.audit.safety import safe_actions
 
         step = self.checked_step(step)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,16 +13,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dpcli.audit.assessment import FEWEST_EPISODES, episode_count
+from dpcli.audit.choices import players_of
 from dpcli.audit.safety import safe_actions
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
 from dpcli.model.step import Model
 from dpcli.model.violation import violation_of
-from dpcli.runs.actions import written_controller
+from dpcli.runs.actions import written_controller, written_opponent
 from dpcli.runs.paths import path_columns, read_history, write_paths
 from dpcli.runs.protection import Inputs
 from dpcli.simulate.plant import VIOLATION
-from dpcli.simulate.rollout import ENDINGS, Controller, Episodes, expected_steps, roll_out
+from dpcli.simulate.rollout import ENDINGS, Controller, Episodes, Players, expected_steps, roll_out
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import reload
 from dpcli.spec.points import checked_states
@@ -171,16 +172,18 @@ def simulate(run: Run, starts: ArrayLike | None, request: Request, threads: int 
     steps = None if request.steps is None else whole("steps", request.steps, 0, MOST_STEPS)
     seed = problem.options.seed if request.seed is None else whole("the seed", request.seed, 0, 2**63 - 1)
     history = None if request.noise is None else read_history(problem, request.noise)
+    if request.refine and problem.beyond_the_mean:
+        raise BadInput(f"--refine lowers one path's total cost, so it cannot take this {problem.beyond_the_mean}")
     if request.refine and model.noises:
         raise BadInput("--refine optimises one path, so it needs a problem without noise")
     count = _episode_count(run, model, request, len(rows), warnings)
     record = count == 1 if request.record is None else request.record
     length = min(expected_steps(model) if steps is None else steps, problem.horizon or MOST_STEPS)
     size = count * len(rows) * length * (len(problem.states) + len(problem.actions) + len(model.noises) + 1)
-    controller = _controller(run, request)
+    controller, players = _players(run, model, request)
     common: dict[str, Any] = {"steps": steps, "first_step": request.first_step, "threads": threads}
     options: dict[str, Any] = common | {"episodes": count, "seed": seed, "history": history}
-    options["keep_going"] = request.keep_going
+    options |= {"keep_going": request.keep_going, "players": players}
 
     def recorded() -> Episodes:
         if size > MOST_RECORDED:
@@ -223,6 +226,8 @@ def plant_of(run: Run, overrides: Mapping[str, Any] | None) -> Problem:
     solved, plant = run.problem, reload(run.problem, overrides)
     if (plant.state_names, plant.action_names) != (solved.state_names, solved.action_names):
         raise BadInput("the simulated plant must have the states and actions that the policy was solved for")
+    if [each.name for each in plant.disturbances] != [each.name for each in solved.disturbances]:
+        raise BadInput("the simulated plant must have the disturbances that the policy was solved for")
     if solved.horizon is not None and (plant.horizon is None or plant.horizon > solved.horizon):
         raise BadInput(f"the policy covers {solved.horizon} steps, so the plant's horizon cannot be longer")
     if plant.period != solved.period:
@@ -230,7 +235,7 @@ def plant_of(run: Run, overrides: Mapping[str, Any] | None) -> Problem:
     return plant
 
 
-def _controller(run: Run, request: Request) -> Controller:
+def _players(run: Run, plant: Model, request: Request) -> tuple[Controller, Players]:
     timeless = run.problem.horizon is None and run.problem.period is None
 
     def solved(states: Array, step: int) -> Array:
@@ -243,15 +248,23 @@ def _controller(run: Run, request: Request) -> Controller:
 
     if request.policy:
         run.controller(request.policy)
-    return written_controller(run.model, request.actions, solved) if request.actions else solved
+    formulas, opposed = dict(request.actions or {}), [each.name for each in run.problem.disturbances]
+    replies = {name: formulas.pop(name) for name in opposed if name in formulas}
+    players = players_of(run.solution) if run.problem.beyond_the_mean else Players()
+    if replies and players.reply:
+        players = replace(players, reply=written_opponent(plant, replies, players.reply))
+    if not formulas:
+        return solved, players
+    return written_controller(run.model, formulas, solved), replace(players, choose=None)
 
 
 def _episode_count(run: Run, model: Model, request: Request, starts: int, warnings: list[str]) -> int:
     if request.episodes is None:
-        many = model.noises and request.noise is None and not request.record and starts <= FEW_STARTS
+        many = model.problem.is_random and request.noise is None and not request.record and starts <= FEW_STARTS
         return max(episode_count(run.solution, starts), FEWEST_EPISODES) if many else 1
     count = whole("episodes", request.episodes, 1, max(1, MOST_EPISODES // starts))
-    drawn = len(model.noises) - (0 if request.noise is None else len(model.problem.noises))
+    given = model.problem.disturbances if request.noise is None else model.problem.noises
+    drawn = len(model.noises) > len(given) or bool(run.problem.taste_shock)
     if count > 1 and not drawn:
         warnings.append("nothing here is random, so one episode from each start tells all")
     return count if drawn else 1

@@ -74,7 +74,12 @@ def _advance(model: Model, block: Block) -> None:
     # A later state was tested when the step landed on it.
     margin = maximum(select(steps == 0, margin, -1), select(at_horizon, final_margin, -1))
     fails, finishes = runs & (margin > 2 * DOUBLE_SLACK), runs & at_horizon
-    cost = cost + select(stops, weight * stop_cost, select(finishes, weight * terminal, 0))
+    is_worst_step = problem.criterion == "worst-step"
+
+    def charged(so_far: Lane, applies: Lane, amount: Lane) -> Lane:
+        return select(applies, maximum(amount, so_far) if is_worst_step else so_far + weight * amount, so_far)
+
+    cost = charged(cost, stops | finishes, select(stops, stop_cost, terminal))
     ended = select(stops, STOP, select(fails & strict, VIOLATION, select(finishes, HORIZON, ended)))
     tested = [values[name] for name in (*problem.state_names, *problem.action_names, *model.noise_names, "step")]
 
@@ -85,7 +90,13 @@ def _advance(model: Model, block: Block) -> None:
         violates, acted = violates | ~((wanted >= low - room) & (wanted <= high + room)), acted & (wanted == wanted)
         values[name] = select(strict, wanted, clamp(wanted, low, high))
         put(Running.actions, i, values[name])
-    live, taken = acts & acted, transition(model, model.motion, values)
+    live, taken = acts & acted, transition(model, model.backed_up if is_worst_step else model.motion, values)
+    step_cost = taken.cost
+    if is_worst_step:
+        here = number(on_lanes([model.motion.cost], values)[0])
+        step_cost = select(taken.ends, maximum(here, taken.cost), here)
+        if not model.motion.cost.uses(problem.action_names):  # so a path that is cut counts its last state too
+            cost = charged(cost, runs, here)
     violates, goes_on = (
         acts & (violates | (taken.margin > 2 * DOUBLE_SLACK) | (taken.broken & Running.explores)),
         acted & ~strict,
@@ -101,11 +112,11 @@ def _advance(model: Model, block: Block) -> None:
     moved, steps_on = on_lanes(model.motion.moved, with_slack(values)), live & ~taken.quits & ~taken.broken
     for i, name in enumerate(problem.state_names):
         put(Running.states, i, select(steps_on, select(ended == RUNNING, taken.next[i], moved[i]), values[name]))
-    put(Running.ledger, COST, cost + select(live, weight * taken.cost, 0))
+    put(Running.ledger, COST, charged(cost, live, step_cost))
     put(Running.ledger, WEIGHT, select(live, weight * taken.discount, weight))
     put(Running.ledger, ENDED, ended)
     put(Running.ledger, STEPS, steps + number(steps_on))
-    put(Running.ledger, STEP_COST, select(live, taken.cost, 0))
+    put(Running.ledger, STEP_COST, select(live, step_cost, 0))
     total("running", "sum", number(block.active & (ended == RUNNING)))
     total("broken", "max", select(block.active & live & taken.broken & ~Running.explores, number(block.index), -1))
 
@@ -128,6 +139,7 @@ class Plant:
         self.ledger, self.actions = np.zeros((6, self.count)), np.zeros((len(model.problem.actions), self.count))
         self.draws, self.noises = np.zeros((2, len(model.noises), self.count))
         self.ledger[WEIGHT] = 1
+        self.ledger[COST] = -np.inf if model.problem.criterion == "worst-step" else 0
         self.breaches = np.zeros((len(states) + len(self.actions) + len(self.noises) + 1, self.count))
         self.least, self.greatest = states.copy(), states.copy()
         self._kernel, self._threads = _kernel(model).copy(), threads or available_threads()

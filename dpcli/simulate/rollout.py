@@ -36,6 +36,17 @@ Visit = Callable[[int, int, Array, Array, Array], None]
 Opponent = Callable[[Array, Array, int], Array]
 """The states, the actions and the step to the value of each noise."""
 
+
+@dataclass(frozen=True)
+class Players:
+    """Who acts beside a controller."""
+
+    reply: Opponent | None = None
+    """Gives the disturbances. Without it they are drawn, as noise is."""
+    choose: Callable[[Array, int, "np.random.Generator"], tuple[Array, Array]] | None = None
+    """Takes the controller's place under a taste shock: the actions drawn, and the mean cost of their shocks."""
+
+
 ENDINGS = ("steps", "stop", "violation", "horizon", "settled")
 
 MOST_STEPS = 20_000
@@ -105,6 +116,7 @@ def roll_out(
     enough: Enough | None = None,
     visit: Visit | None = None,
     opponent: Opponent | None = None,
+    players: Players | None = None,
     keep_going: bool = False,
     explore: bool = False,
     shared_draws: bool = False,
@@ -114,7 +126,9 @@ def roll_out(
     a run takes that many unless it ends first; without, one that has no end is cut when it has settled, or when
     `enough` says so. `visit` sees every step before it is taken."""
     problem, average = model.problem, model.problem.criterion == "average"
-    replayed = len(model.noises) if opponent else 0 if history is None else len(problem.noises)
+    reply, choose = (players.reply, players.choose) if players else (None, None)
+    opposed = len(problem.disturbances)
+    replayed = len(model.noises) if opponent else opposed * bool(reply) if history is None else len(problem.noises)
     plant = Plant(
         model,
         np.repeat(np.asarray(starts, float), episodes, axis=1),
@@ -124,7 +138,8 @@ def roll_out(
         explores=explore,
     )
     drawn = episodes if shared_draws else plant.count
-    states, ledger, generator = plant.states, plant.ledger, np.random.default_rng(seed) if model.noises else None
+    states, ledger = plant.states, plant.ledger
+    generator = np.random.default_rng(seed) if model.noises or choose else None
     limits = [steps, None if history is None else len(history), problem.horizon and problem.horizon - first_step]
     stated = min((limit for limit in limits if limit is not None), default=None)
     cycles = warm_up_steps(problem)
@@ -139,20 +154,27 @@ def roll_out(
     midway: Array | None = None
     while running and taken < limit:
         step, before = clock(taken), states.copy() if record else states
-        if generator and running < plant.count:  # chance can leave a few episodes running long after the rest
-            live = ledger[ENDED] == RUNNING
+        live = ledger[ENDED] == RUNNING
+        if choose and generator:
+            plant.actions[:, live], shocks = choose(states.compress(live, axis=1), step, generator)
+            ledger[COST, live] += ledger[WEIGHT, live] * shocks
+        elif generator and running < plant.count:  # chance can leave a few episodes running long after the rest
             plant.actions[:, live] = controller(states.compress(live, axis=1), step)
         else:
             plant.actions[:] = controller(states, step)
         if visit:
-            visit(taken, step, states, plant.actions, ledger[WEIGHT] * (ledger[ENDED] == RUNNING))
+            visit(taken, step, states, plant.actions, ledger[WEIGHT] * live)
         if opponent:
             plant.draws[:] = opponent(states, plant.actions, step)
-        elif generator:
+        elif generator and model.noises:
             plant.draws.reshape(len(model.noises), -1, drawn)[:] = random_draws(model, generator, drawn)[:, None]
         if history is not None:
-            plant.draws[: len(problem.noises)] = history[taken][:, None]
+            plant.draws[opposed : len(problem.noises)] = history[taken][:, None]
+        if reply:
+            plant.draws[:opposed, live] = reply(states[:, live], plant.actions[:, live], step)[:opposed]
         running, taken = plant.advance(step), taken + 1
+        if choose:
+            ledger[STEP_COST, live] += shocks
         if record:
             log.append((before, plant.actions.copy(), plant.noises.copy(), ledger[STEP_COST].copy()))
         if settling and running and not settling.goes_on(taken, states, ledger):
@@ -191,11 +213,11 @@ class _Settling:
 
     def __init__(self, model: Model, states: Array, enough: Enough | None) -> None:
         self._enough = enough
-        self._random = bool(model.noises)
+        self._random = model.problem.is_random or model.problem.criterion == "worst-step"
         self._cycle = model.problem.period or 1
         self._spans = np.array([[max(state.high - state.low, 1e-300)] for state in model.problem.states])
         self._circles = np.array([[state.wraps] for state in model.problem.states])
-        self._endless = not model.problem.stops
+        self._endless = not model.problem.stops or model.problem.criterion == "worst-step"
         self._still_since, self._still_at = np.zeros(states.shape[1]), states.copy()
         self._rate = np.full(states.shape[1], np.nan)
         self._open_window(0, states, np.array([[0.0], [1.0]]))

@@ -11,7 +11,7 @@ from dpcli.bellman.backup import BACKUP_ARGUMENTS, back_up, store_value
 from dpcli.bellman.expectation import Expectation, NoiseRow, Product
 from dpcli.bellman.points import Out, point_of, row_of
 from dpcli.bellman.regulators import with_regulator
-from dpcli.bellman.segment import Segment, q_value
+from dpcli.bellman.segment import Segment, over_noise, q_value
 from dpcli.bellman.singular_ends import singular
 from dpcli.grid.continuation import beside_singular_ends
 from dpcli.grid.grid import Grid
@@ -127,10 +127,17 @@ def find_chain(scheme: TrieScheme, block: Block) -> None:
     plan = [row_of(Plans.policy, k).load(block) for k in range(len(scheme.model.problem.actions))]
     stops = on_lanes([scheme.model.stopped], with_slack(values))[0].to(BOOL)
     probe = _Probe(scheme, [(Variable(0, I32), Variable(0)) for _ in range(len(scheme.root.continuous) + 1)])
-    chance, mass = Variable(1), Variable(0)
+    chance, mass, reply = Variable(1), Variable(0), dict[str, Lane]()
+    if names := [noise.name for noise in scheme.model.opposed]:
+
+        def note(lanes: list[Lane]) -> None:
+            reply.update(zip(names, lanes, strict=True))
+
+        q_value(segment, TrieContinuation(scheme), values, plan, number(0), number(False, BOOL), note)
     with loop(parameter(segment.expectation.rows, I32)) as row:
-        certain = replace(segment, expectation=_OneRow(whole=segment.expectation, position=row, chance=chance))
-        slope = q_value(certain, probe, values, plan, number(0), number(False, BOOL))[0].value * (1 / HUGE)
+        one_row = _OneRow(whole=segment.expectation, position=row, chance=chance)
+        certain = replace(segment, motion=scheme.model.motion, expectation=one_row)
+        slope = over_noise(certain, probe, values | reply, plan, number(0), number(False, BOOL))[0].value * (1 / HUGE)
         reach = select(~stops & (slope > 1e-30) & (chance.get() > 0), slope * chance.get(), 0)
         mass.add(chance.get())
         for k, (node, weight) in enumerate(probe.vertices):

@@ -29,7 +29,10 @@ EVALUATION_COST = 0.1
 class TrieOperator(ScatteredOperator):
     def __init__(self, cells: Cells, settings: Settings) -> None:
         self.cells, self.trie, scheme = cells, cells.trie, cells.scheme
-        own = {"outcomes": scheme.segment.expectation.rows, "evaluation_cost": EVALUATION_COST}
+        own = {
+            "outcomes": scheme.segment.reads,
+            "evaluation_cost": EVALUATION_COST if scheme.model.preserves.affinity else 1,
+        }
         traits = traits_of(scheme.model, settings, self.trie.size, cells.diameter, **own)
         legs = Legs(longest=cells.calibration.longest)
         super().__init__(traits, self.trie.states, cells.kernel(back_up_states), legs, cells.threads)
@@ -57,6 +60,8 @@ class TrieOperator(ScatteredOperator):
         return change
 
     def evaluate(self, move: Move, sweep: Sweep) -> Change:
+        if not self.model.preserves.affinity:
+            return super().evaluate(move, sweep)
         self._follower, self._resets_ghosts = self._follower or self._chain_of_policy(move), False
         self._follower.bind(Ahead(values=self.values[move.read]), self.written(move), sweep)
         run_shared(self._follower, self.size, self.threads)

@@ -115,8 +115,10 @@ class Tries(Representation[TrieOperator]):
 
     def _guess(self, operator: TrieOperator) -> None:
         table = operator.values[0]
-        if self.context.warm_start:
+        if self.context.warm_start and self.model.preserves.one_fixed_point:
             table[:] = self.context.warm_start.guess(operator.states)
+        elif self.model.first_value and not self._options.initial_value:
+            operator.fill(table, self.model.first_value)
         else:
             operator.fill(table, self.model.timed(self._options.initial_value or ZERO) * self.model.problem.sign)
         finite = np.isfinite(table)
@@ -136,7 +138,8 @@ class Tries(Representation[TrieOperator]):
             inherit(operator.margins[0], coarse.node_margins)
             operator.margins_active = bool((operator.margins[0] > operator.slack).any())
         # With no discount, values that did not settle say only how long they grew.
-        if trie.size <= FEW_STATES and operator.traits.discount == 1 and stop and stop.outcome != "converged":
+        unsettled = trie.size <= FEW_STATES and operator.traits.discount == 1 and stop and stop.outcome != "converged"
+        if unsettled or not self.model.preserves.one_fixed_point:
             self._guess(operator)
         elif stop and stop.drifts:
             np.minimum(operator.values[0], 10 * (np.abs(coarse.guess(watched)).max() or np.inf), out=operator.values[0])

@@ -50,16 +50,15 @@ def refuse_unsuitable(model: Model) -> None:
 def trie_settings(model: Model) -> Settings:
     """Under noise a segment is one step, whose expectation quadrature gets right, unless the file asks for `cell`."""
     settings = settings_for(model, Recipe("adaptive-grid"))
-    length = settings.length if model.noises else "cell"
+    length = settings.length if model.noises or model.problem.beyond_the_mean else "cell"
     longest = LONGEST_SEGMENT if length == "cell" else 1
     return replace(settings, interpolation="simplex", textbook=True, strides=False, length=length, longest=longest)
 
 
 def segment_for(model: Model, settings: Settings) -> Segment:
     expectation = settings.expectation_of(model, model.motion)
-    return Segment(
-        model, model.motion, expectation, settings.length, may_idle=model.discount is ONE and not model.noises
-    )
+    may_idle = model.discount is ONE and not model.noises and model.preserves.affinity
+    return Segment(model, model.backed_up, expectation, settings.length, may_idle=may_idle)
 
 
 def uniform_grid(model: Model, cells: list[int]) -> Grid:
@@ -84,7 +83,7 @@ def root_and_cap(segment: Segment) -> tuple[Grid, int]:
     model = segment.model
     problem, dimensions = model.problem, model.problem.dimensions
     least = uniform_grid(model, [2] * dimensions).size
-    usual = min(USUAL_STATES, MOST_CORNERS >> dimensions + 3, max(USUAL_OUTCOMES // segment.expectation.rows, 5000))
+    usual = min(USUAL_STATES, MOST_CORNERS >> dimensions + 3, max(USUAL_OUTCOMES // segment.reads, 5000))
     cap = problem.options.max_states or max(usual, 8 * least)
     if cap < least:
         raise problem.refuse("solver.max_states", f"the coarsest cells have {least:,} states; allow at least that many")

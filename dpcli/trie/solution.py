@@ -43,8 +43,8 @@ class TrieSolution(IteratedSolution):
         self.node_margins = np.full(self.size, -1.0) if stored.margins is None else stored.margins[0]
         self._ahead = Ahead(values=self.table, margins=None if self.feasible.all() else self.node_margins)
         tries = scanned_plans(self.model) + 15 * continuous_actions(self.model)
-        self.look_ups = int(2 * tries * segment.expectation.rows * (1 if segment.length == "step" else 8))
-        self.q_cost = segment.expectation.rows
+        self.look_ups = int(2 * tries * segment.reads * (1 if segment.length == "step" else 8))
+        self.q_cost = segment.reads
         self.segment_steps = cells.calibration.longest
         if self.segment_steps > 1:  # an action that is held for long can stall short of a goal
             self.look_aheads = 1.0, 0.0
@@ -73,7 +73,7 @@ class TrieSolution(IteratedSolution):
 
     def decide_by(self, decision: Decision) -> None:
         super().decide_by(decision)
-        for name in ("_value_reader", "_judge"):
+        for name in ("_value_reader", "_judge", "_pinned"):
             vars(self).pop(name, None)
 
     def continuation(self, states: Array, step: int) -> Array:
@@ -88,6 +88,17 @@ class TrieSolution(IteratedSolution):
 
     def q_values(self, states: Array, actions: Array, step: int = 0) -> Array:
         return self._pricer.costs(states, actions)
+
+    def replies(self, states: Array, actions: Array, step: int) -> Array:
+        return self._pricer.replies(states, actions)
+
+    def best_within(self, states: Array, actions: Array, step: int) -> tuple[Array, Array]:
+        backup = self._pinned
+        return backup.actions(states, actions).copy(), np.where(backup.is_barred, np.inf, backup.q)
+
+    @cached_property
+    def _pinned(self) -> PointBackup:
+        return self._backup(self.decision, Effort(scan=scan_points(self.model), polish=5, pinned=True))
 
     def _backup(self, decision: Decision, effort: Effort | None = None) -> PointBackup:
         legs = self.cells.calibration.for_decisions(decision.look_ahead)[0]
