@@ -49,9 +49,13 @@ class Again(Refinement):
         self._is_strict, self._decision = True, earlier.decision
 
     def _tolerance(self, operator: Operator, recipe: Recipe, final: bool) -> Tolerance:
-        """Finite differences take steps of 1e-8, so a backup that can settle to rounding is left to do so."""
+        """Finite differences take steps of 1e-8, so a backup that can settle to rounding is left to do so. Elsewhere
+        a policy errs by the root of what it loses, so the values are held to the square of the accuracy."""
         tolerance = super()._tolerance(operator, recipe, final)
-        return replace(tolerance, mean_share=None, finest=0) if operator.traits.is_exact(recipe) else tolerance
+        if operator.traits.is_exact(recipe):
+            return replace(tolerance, mean_share=None, finest=0)
+        finest = max(self._model.problem.options.accuracy**2, 100 * operator.traits.epsilon)
+        return replace(tolerance, mean_share=tolerance.mean_share and min(tolerance.mean_share, finest), finest=finest)
 
     def _reviewed(self, snapshot: Snapshot, stop: Stop) -> Snapshot:
         self._answer = self._solution_of(self._iteration)

@@ -80,7 +80,8 @@ class Schedule:
             return Effort(scan=scan, draws=draws, polish=2)
         # The optimizer's first step cycles through scales, so that it also closes in on a minimum at a kink.
         reach = 0.5 / max(scan - 1, 1) * (1, 0.11, 0.013)[count % 3] if count > 2 else 0.0
-        keep = count > 0 or options.initial_policy is not None
+        inherits = self._warm and continuous_actions(self._model) == len(self._model.problem.actions)
+        keep = count > 0 or inherits or options.initial_policy is not None
         return Effort(keep=keep, scan=scan, draws=draws, local=local, polish=3, reach=reach)
 
     def note(self) -> None:

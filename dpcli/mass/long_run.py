@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from dpcli.expr.operations import Array
+from dpcli.iterate.krylov import bicgstab
 from dpcli.mass.chain import PolicyChain
 from dpcli.spec.errors import BadInput
 
 FORGETTING = 1e-10
 MOST_DENSE, MOST_FACTORED = 1000, 300_000
 """Nodes. A dense solve of the first many is over before SciPy would be imported."""
-SETTLED, MOST_ROUNDS = 1e-11, 200_000
+SETTLED, MOST_KRYLOV_STEPS, MOST_ROUNDS = 1e-11, 1000, 200_000
 
 
 def long_run(chain: PolicyChain, first: Array) -> Array:
@@ -35,25 +36,41 @@ def long_run(chain: PolicyChain, first: Array) -> Array:
                 )
         solve: Callable[[Array], Array] = partial(np.linalg.solve, system)
     else:
-        solve = _sparse_solver(chain, steps)
+        forward = _forward(chain, steps)
+        if (found := _by_krylov(forward, mass)) is not None:
+            return found.reshape(steps, size)
+        solve = _sparse_solver(forward, chain.model.problem.dimensions)
     for _ in range(2):  # the second round removes what is left of the way there
         mass = solve(FORGETTING * mass).clip(0)
     return mass.reshape(steps, size)
 
 
-def _sparse_solver(chain: PolicyChain, steps: int) -> Callable[[Array], Array]:
+def _forward(chain: PolicyChain, steps: int) -> Any:
     from scipy import sparse
-    from scipy.sparse.linalg import splu
-
     matrices = [chain.matrix(step) for step in range(steps)]
     blocks = [
         [matrix if (row + 1) % steps == column else None for column in range(steps)]
         for row, matrix in enumerate(matrices)
     ]
-    forward = (matrices[0] if steps == 1 else sparse.bmat(blocks)).T.tocsc()
-    if chain.model.problem.dimensions > 2 or forward.shape[0] > MOST_FACTORED:
-        return partial(_by_steps, forward.tocsr())
-    return splu(sparse.identity(forward.shape[0], format="csc") - (1 - FORGETTING) * forward).solve
+    return (matrices[0] if steps == 1 else sparse.bmat(blocks)).T.tocsr()
+
+
+def _by_krylov(forward: Any, first: Array) -> Array | None:
+    """Its corrections lie in the range of I - P', so each recurrent class keeps the mass that is due to it."""
+    correction = bicgstab(lambda x: x - forward @ x, forward @ first - first, SETTLED / 100, MOST_KRYLOV_STEPS)
+    if correction is None:
+        return None
+    mass = (first + correction).clip(0)
+    return mass * (mass > SETTLED / len(mass)) if np.abs(forward @ mass - mass).sum() <= 10 * SETTLED else None
+
+
+def _sparse_solver(forward: Any, dimensions: int) -> Callable[[Array], Array]:
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
+    if dimensions > 2 or forward.shape[0] > MOST_FACTORED:
+        return partial(_by_steps, forward)
+    return splu((sparse.identity(forward.shape[0]) - (1 - FORGETTING) * forward).tocsc()).solve
 
 
 def _by_steps(forward: Any, right: Array) -> Array:
