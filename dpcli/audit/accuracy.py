@@ -22,6 +22,8 @@ def error_scales(model: Model, values: Array, typical: float, spends: Array | bo
     )
     cancels = model.cost_range[0] < 0 < model.cost_range[1]
     floors = np.where((may_be_free & np.logical_not(spends)) | cancels, 0.01, 1e-8) * typical
+    if cancels and model.problem.criterion == "worst-step":  # a level passes through 0 just where it matters
+        floors = np.full_like(floors, typical)
     return np.where(np.isfinite(values), np.maximum(sizes, np.maximum(floors, 0.01 * sizes.max())), np.inf)
 
 

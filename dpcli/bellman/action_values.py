@@ -34,6 +34,10 @@ def keeps_to_ends(model: Model, action: Action) -> bool:
     return not model.rigour.search and is_bang_bang(model, action.name)
 
 
+def polished_actions(model: Model) -> int:
+    return sum(is_continuous(model, action) and not keeps_to_ends(model, action) for action in model.problem.actions)
+
+
 def scanned_at_rigour(model: Model, count: int, pieces: int = 1) -> int:
     """The values that a scan tries of each continuous action, given the `count` at the lowest level."""
     growth = SEARCH_GROWTH ** (model.rigour.search / max(continuous_actions(model) * pieces, 1))

@@ -75,7 +75,9 @@ def _lines(run: Run) -> Iterator[str]:
             "start": point(start["state"], problem.states),
             "value": number(start["value"], start.get("sampling_error")),
             "estimated error": "" if start.get("error_estimate") is None else _estimate(start),
-            f"simulated {summary['objective']}": number(start["simulated"], start.get("simulated_error")),
+            f"simulated {summary['objective']}{' (plain mean)' * bool(problem.risk)}": number(
+                start["simulated"], start.get("simulated_error")
+            ),
             "violations": f"{start['violation_rate']:.2%}" if start.get("violation_rate") else "",
             "action": point(start["action"], problem.actions) if problem.actions else "",
         }

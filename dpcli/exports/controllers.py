@@ -8,6 +8,7 @@ import numpy as np
 from dpcli import __version__
 from dpcli.exports.designs import Designs, designs, with_regulators
 from dpcli.exports.programs import CProgram, PythonProgram
+from dpcli.exports.safety_filter import safety_filter
 from dpcli.exports.trial import Outcome, Trial
 from dpcli.expr.graph import Node
 from dpcli.runs.run import Run
@@ -25,7 +26,7 @@ def write_controller(run: Run, to: str, stream: BinaryIO, policy: str | None, dt
 
     def judge(candidates: Designs) -> None:
         for name, actions in candidates.items():
-            outcome = trial.outcome(PythonProgram(problem, actions, real).controller())
+            outcome = trial.outcome(PythonProgram(problem, actions, real=real).controller())
             if not ranked or trial.beats(outcome, ranked[-1][2]):
                 ranked.append((name, actions, outcome))
             if name not in tried or ranked[-1][2] is outcome:
@@ -40,7 +41,7 @@ def write_controller(run: Run, to: str, stream: BinaryIO, policy: str | None, dt
             judge(candidates)
     name, actions, outcome = ranked[-1]
     warnings += trial.doubts(outcome)
-    program = (CProgram if to == "c" else PythonProgram)(problem, actions)
+    program = (CProgram if to == "c" else PythonProgram)(problem, actions, safety_filter(run, actions, dtype, warnings))
     facts: dict[str, Any] = {
         "table_bytes": sum(array.nbytes for array in program.source.arrays.values()),
         "function": program.function,

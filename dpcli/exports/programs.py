@@ -13,6 +13,7 @@ from dpcli.expr.c_source import CSource
 from dpcli.expr.graph import Node
 from dpcli.expr.numpy_source import NumpySource
 from dpcli.expr.operations import Array
+from dpcli.expr.source import Source
 from dpcli.simulate.rollout import Controller
 from dpcli.spec.problem import Problem
 
@@ -47,15 +48,35 @@ def _array(dtype, shape, text):
 '''
 
 
+_PYTHON_FILTER = '''
+
+def safe_action(state, wanted, step=0):
+    """The wanted action if it is safe, and else one nearer to `action`. It takes one state and action, or rows."""
+    x, u = np.asarray(state, real), action(state, step)
+    with np.errstate(all="ignore"):
+        _filter(x.T, np.broadcast_to(np.asarray(wanted, real), u.shape).T, real({clock}), u.T)
+    return u
+
+
+def _filter(x, wanted, step, u):
+{body}
+'''
+
+
 class PythonProgram:
     """With `real` as float32 it does what the C does, operation for operation."""
 
     function = "action"
 
-    def __init__(self, problem: Problem, actions: Sequence[Node], real: type[np.floating] = np.float64) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        actions: Sequence[Node],
+        filtered: Sequence[Node] = (),
+        real: type[np.floating] = np.float64,
+    ) -> None:
         self._problem, self.source = problem, NumpySource(real, "_")
-        results = self.source.results(actions, _variables(problem, "step"))
-        body = [*self.source.lines, *(f"u[{k}] = {result}" for k, result in enumerate(results))]
+        body, self._filter = (_body(self.source, problem, each, "step", "") for each in (actions, filtered))
         self._code = f"{self.source.helpers()}\n\ndef _decide(x, step, u):\n{_indented(body)}\n"
 
     def controller(self) -> Controller:
@@ -76,14 +97,17 @@ class PythonProgram:
     def text(self, notes: Sequence[str]) -> Iterator[str]:
         problem = self._problem
         clock = f"min(max(int(step), 0), {problem.horizon - 1})" if problem.horizon else "0"
+        clock = f"int(step) % {problem.period}" if problem.period else clock
         yield _PYTHON_HEAD.format(
             step=", step" * bool(problem.horizon or problem.period),
             notes="\n".join(f"# {line}".rstrip() for line in _lines(notes)),
             states=problem.state_names,
             actions=problem.action_names,
-            clock=f"int(step) % {problem.period}" if problem.period else clock,
+            clock=clock,
         )
         yield self._code
+        if self._filter:
+            yield _PYTHON_FILTER.format(clock=clock, body=_indented(self._filter))
         for name, array in self.source.arrays.items():
             little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
             text = b64encode(zlib.compress(little.data, 3)).decode()
@@ -93,20 +117,22 @@ class PythonProgram:
 
 
 class CProgram:
-    def __init__(self, problem: Problem, actions: Sequence[Node]) -> None:
+    def __init__(self, problem: Problem, actions: Sequence[Node], filtered: Sequence[Node] = ()) -> None:
         name = re.sub(r"[^A-Za-z0-9_]", "_", problem.name)
         prefix = f"{name}_" if name[:1].isalpha() else f"dp_{name}_"
         self._problem, self.source, self.function = problem, CSource(prefix), f"{prefix}action"
-        self._results = self.source.results(actions, _variables(problem, "(float)step"))
+        self._body, self._filter = (_body(self.source, problem, x, "(float)step", ";") for x in (actions, filtered))
 
     def text(self, notes: Sequence[str]) -> Iterator[str]:
         problem, steps = self._problem, self._problem.horizon or self._problem.period
         plain = f"void {self.function}(const float *x, float *u)"
         timed = f"void {self.function}_at(const float *x, long step, float *u)"
+        filters = f"void {self.source.prefix}safe_action(const float *x, const float *wanted, long step, float *u)"
         # What would end the comment, open another, or join lines, also by a trigraph.
         safe = (re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)|\\", " ", line) for line in _lines(notes))
         yield "/*\n" + "".join(f" * {line}".rstrip() + "\n" for line in safe) + " */\n\n"
         yield f"#include <math.h>\n#include <stdint.h>\n\n{plain};\n" + f"{timed};\n" * bool(steps)
+        yield f"{filters};\n" * bool(self._filter)
         yield from self.source.definitions()
         yield self.source.helpers()
         body = ["(void)x;"]
@@ -114,14 +140,17 @@ class CProgram:
             body.append(f"step = step < 0 ? 0 : step < {steps} ? step : {problem.horizon - 1};")
         elif problem.period:
             body.append(f"step = (step % {steps} + {steps}) % {steps};")
-        body += [*self.source.lines, *(f"u[{k}] = {result};" for k, result in enumerate(self._results))]
-        yield f"\n{timed if steps else plain}\n{{\n{_indented(body)}\n}}\n"
+        yield f"\n{timed if steps else plain}\n{{\n{_indented(body + self._body)}\n}}\n"
+        if self._filter:
+            yield f"\n{filters}\n{{\n{_indented([*body, '(void)step;', *self._filter])}\n}}\n"
         if steps:
             yield f"\n{plain}\n{{\n    {self.function}_at(x, 0, u);\n}}\n"
 
 
-def _variables(problem: Problem, step: str) -> dict[str, str]:
-    return {name: f"x[{k}]" for k, name in enumerate(problem.state_names)} | {"step": step}
+def _body(source: Source, problem: Problem, actions: Sequence[Node], step: str, end: str) -> list[str]:
+    variables = {name: f"x[{k}]" for k, name in enumerate(problem.state_names)} | {"step": step}
+    results = source.results(actions, variables | {name: f"wanted[{k}]" for k, name in enumerate(problem.action_names)})
+    return [*source.take_lines(), *(f"u[{k}] = {result}{end}" for k, result in enumerate(results))]
 
 
 def _indented(lines: Sequence[str]) -> str:

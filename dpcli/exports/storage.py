@@ -34,7 +34,11 @@ def stored_as(problem: Problem, action: Action, table: Array, dtype: str) -> Sto
             return Storage(codes, lambda code: lookup(levels, code + shift))
         if action.kind != "continuous":
             raise BadInput(f"the policy uses {len(levels):,} values of {action.name}, more than {dtype} tells apart")
-    least, greatest = float(table.min()), float(table.max())
+    return evenly_coded(table, dtype)
+
+
+def evenly_coded(table: Array, dtype: str) -> Storage:
+    least, greatest, most = float(table.min()), float(table.max()), np.iinfo(dtype).max
     origin, shift = (0.0, 0) if least < 0 < greatest else (least, most) if least >= 0 else (greatest, -most)
     unit = max(greatest - origin, origin - least) / (most + abs(shift)) or 1.0
     codes = (np.rint((table - origin) / unit) - shift).astype(dtype)

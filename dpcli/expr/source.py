@@ -71,6 +71,11 @@ class Source(ABC):
 
         return fold(fold(roots, _without_tables), visit)
 
+    def take_lines(self) -> list[str]:
+        """Those so far. The next results begin another function, over the same arrays."""
+        lines, self.lines, self._assigned = self.lines, [], {}
+        return lines
+
     def _assign(self, op: str, *parts: object) -> str:
         text = self.TEMPLATES[op].format(*parts, p=self.prefix)
         if text not in self._assigned:

@@ -247,6 +247,7 @@ def _regrouped(roots: Sequence[Node], names: Sequence[str]) -> list[Node]:
         free = sorted((p for p in parts if p is not ONE and not p.uses(names)), key=lambda part: sorted(part.names))
         sign = math.copysign(1, parts[free[0]]) if free else 1
         gathered = summed({part: sign * parts[part] for part in free})
-        return gathered * sign + summed({part: weight for part, weight in parts.items() if part not in free})
+        rest = summed({part: weight for part, weight in parts.items() if part not in free})
+        return gathered + rest if sign > 0 else rest - gathered
 
     return fold(roots, visit)

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from dpcli.audit.solution import Decision, IteratedSolution, NodeTables, Tabulated
-from dpcli.bellman.action_values import continuous_actions
+from dpcli.bellman.action_values import continuous_actions, polished_actions
 from dpcli.bellman.arguments import KEEP, Ahead, Clock, Effort, Legs, timing
 from dpcli.bellman.point_backup import PointBackup
 from dpcli.bellman.points import Reader
@@ -57,7 +57,7 @@ class GridSolution(IteratedSolution):
         if scheme.settings.strides:  # trying them all pays only where solving took long
             self.look_aheads = LOOK_AHEADS if grid.size >= LARGE else LOOK_AHEADS[:1]
         if grid.continuous:
-            tries = scanned_plans(self.model) + 12 * continuous_actions(self.model)
+            tries = scanned_plans(self.model) + 12 * polished_actions(self.model)
             legs = calibration.for_decisions(1)[0].longest
             self.look_ups = int(tries * scheme.segment.reads * max(legs // 2, 1))
         self.q_cost = scheme.segment.reads

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dpcli.bellman.action_values import continuous_actions
+from dpcli.bellman.action_values import continuous_actions, polished_actions
 from dpcli.bellman.arguments import Effort
 from dpcli.model.properties import discount_bound, has_free_cycles
 from dpcli.model.step import Model
@@ -121,4 +121,4 @@ class Traits:
     def plans_tried(self, effort: Effort) -> float:
         """At each node, in one backup."""
         scanned = 0 if not effort.scan else self.near_plans if effort.near else self.plans
-        return effort.keep + scanned + effort.draws + 3 * effort.polish * continuous_actions(self.model)
+        return effort.keep + scanned + effort.draws + 3 * effort.polish * polished_actions(self.model)

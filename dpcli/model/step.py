@@ -187,8 +187,20 @@ class Model:
         cost = self.motion.cost
         is_sound = apply("lt", apply("abs", cost), math.inf)
         if self.problem.criterion == "worst-step":
-            return replace(self.motion, cost=where(is_sound, 0, cost))
+            return replace(self.motion, cost=where(is_sound, self._change_past_the_edges(), cost))
         return replace(self.motion, cost=where(apply("le", cost, 0), 0, math.nan), discount=ONE)
+
+    def _change_past_the_edges(self) -> Node:
+        """A table is read at its nearest edge. Beyond it, the worst step is taken to change as the running cost
+        does."""
+        problem, motion = self.problem, self.motion
+        if motion.cost.uses(problem.action_names) or not any("extend" in state.edges for state in problem.states):
+            return ZERO
+        pairs = zip(problem.states, motion.next, strict=True)
+        at_edge = [clip(x, state.low, state.high) if "extend" in state.edges else x for state, x in pairs]
+        (beyond,), (within,) = (self._at(state, [motion.cost]) for state in (motion.next, at_edge))
+        is_exact = apply("or", motion.arrives, apply("eq", STEP + 1, problem.horizon or 0))
+        return where(is_exact, 0, beyond - within)
 
     @cached_property
     def first_value(self) -> Node | None:

@@ -1,6 +1,10 @@
 """Opponents, risk and random choice, against a plain NumPy solver and closed forms."""
 
+import ctypes
 import math
+import runpy
+import shutil
+import subprocess
 from itertools import product
 
 import numpy as np
@@ -8,7 +12,7 @@ import pytest
 import yaml
 from pytest import approx
 from scipy.special import logsumexp
-from solving import solve, start, values
+from solving import meets, solve, start, values
 
 import dpcli
 
@@ -84,7 +88,7 @@ def test_epstein_zin_against_numpy(aversion, elasticity):
 
 @pytest.mark.parametrize(("seed", "horizon"), list(product(range(3), (None, 2))))
 def test_the_worst_step_with_a_stop_against_numpy(seed, horizon):
-    spec, following, cost, chances = finite_game(seed)
+    spec, following, cost, _ = finite_game(seed)
     spec["system"]["noise"]["w"] = {"probabilities": [0.5, 0.5]}
     level = expected = cost[:, 0, 0, 0]
     stopped = np.arange(STATES) == 3
@@ -193,7 +197,8 @@ def test_a_written_disturbance_replaces_the_opponent():
     assert run.distribution().mean("x")[1] == approx(run.simulate().path()["x"][1], abs=1e-6)
 
 
-def test_the_safe_set_of_a_braking_car_and_its_filter():
+@pytest.fixture(scope="module")
+def braking():
     system = {
         "dt": 0.05,
         "states": {"x": {"range": [-1.5, 1.5], "edge": "clip"}, "v": {"range": [-2, 2], "edge": "clip"}},
@@ -201,21 +206,80 @@ def test_the_safe_set_of_a_braking_car_and_its_filter():
         "disturbances": {"wind": {"range": [-0.3, 0.3]}},
         "derivatives": {"x": "v", "v": "u + wind"},
     }
-    spec = {
-        "system": system,
-        "reward": {"running": "1 - x"},
-        "criterion": "worst-step",
-        "starts": [{"x": -0.5, "v": 1}],
-    }
-    run, generator = dpcli.Model(spec).solve(), np.random.default_rng(0)
-    assert run.status == "converged" and run.value([-0.5, 1]) == approx(1.5 - 1 / 1.4, abs=0.005)
+    aim = {"reward": {"running": "1 - x"}, "criterion": "worst-step"}
+    return dpcli.Model({"name": "car", "system": system, "starts": [{"x": -0.5, "v": 1}]} | aim).solve()
+
+
+def test_the_clearance_of_a_braking_car(braking):
+    assert braking.status == "converged" and braking.value([-0.5, 1]) == approx(1.5 - 1 / 1.4, abs=0.005)
+
+
+def compiled_filter(file):
+    library = file.with_suffix(".so")
+    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", "-o", library, file, "-lm"], check=True)
+    function = ctypes.CDLL(str(library)).car_safe_action
+
+    def filtered(states, wanted):
+        found = np.zeros((len(states), 1), np.float32)
+        for x, w, u in zip(np.float32(states), np.float32(wanted), found, strict=True):
+            function(x.ctypes, w.ctypes, ctypes.c_long(0), u.ctypes)
+        return found
+
+    return filtered
+
+
+@pytest.mark.parametrize("form", ["run", "python", "c"])
+def test_a_filter_lets_a_reckless_driver_near_the_wall_and_no_further(braking, form, tmp_path):
+    if form == "c" and not shutil.which("cc"):
+        pytest.skip("no C compiler")
+    filtered, file, generator = braking.safe_action, tmp_path / f"car.{form}", np.random.default_rng(0)
+    if form != "run":
+        dpcli.export(braking, form, file)
+        filtered = compiled_filter(file) if form == "c" else runpy.run_path(file)["safe_action"]
     states = np.array([[-0.5, 1.0]] * 50)
     for _ in range(80):
-        wanted = generator.uniform(0, 1, (50, 1))
-        push = run.safe_action(states, wanted)[:, 0] + 0.3
+        push = filtered(states, generator.uniform(0, 1, (50, 1)))[:, 0] + 0.3
         states = states + 0.05 * np.column_stack([states[:, 1] + 0.025 * push, push])
         assert states[:, 0].max() < 1
-    assert states[:, 0].min() > 0.8 and run.safe_action([-1, -1], [0.7]) == approx([0.7])
+    assert states[:, 0].min() > 0.8 and filtered([[-1, -1]], [[0.7]])[0] == approx([0.7])
+
+
+def test_the_pursuit_takes_the_distance_over_the_difference_in_speed():
+    meets(solve("pursuit"), math.hypot(3, 1) - 1, 0.002)
+
+
+def test_the_cautious_reservoir_against_a_fine_table():
+    storage, release, value = np.linspace(0, 100, 401), np.linspace(0, 30, 121), np.zeros(401)
+    risk, chances = {"measure": "cvar", "tail": 0.25, "weight": 0.5}, np.array([0.15, 0.35, 0.35, 0.15])
+    for _ in range(250):
+        ahead = measure(risk, np.interp(storage[:, None] + [4, 15, 30, 55], storage, value), chances)
+        left = storage[:, None] - release
+        value = np.where(left < 0, np.inf, (30 - release) ** 2 / 30 + 0.95 * np.interp(left, storage, ahead)).min(
+            axis=1
+        )
+    assert start(solve("cautious_reservoir"))["value"] == approx(value[200], rel=1e-3)
+
+
+def test_the_epstein_zin_saver_against_the_recursion_for_its_slope():
+    nodes, weights = np.polynomial.hermite_e.hermegauss(30)
+    returns = 1.01 + np.linspace(0, 1, 1001)[:, None] * (np.exp(0.05 + 0.15 * nodes) - 1.01)
+    sure, slope = ((returns**-4 @ weights / weights.sum()) ** -0.25).max(), 1.0
+    for _ in range(10):
+        slope = (0.05**1.5 + 0.95**1.5 * (slope * sure) ** 0.5) ** 2
+    assert start(solve("epstein_zin"))["value"] == approx(slope, rel=1e-5)
+
+
+def test_the_bus_engines_keep_small_chances_precise():
+    run = dpcli.Model("bus_engine").solve()
+    assert run.value([0]) == approx(-1276.90726, rel=1e-8)
+    assert run.probabilities([[0], [40], [89]])[:, 1] == approx([4.53979e-5, 0.0110350, 0.0734344], rel=1e-5)
+
+
+@pytest.mark.slow
+def test_the_two_aircraft_against_a_fifth_order_level_set_solver():
+    run = dpcli.Model("air3d").solve()
+    assert run.status == "converged"
+    assert run.value(run.problem.starts) == approx([-0.6535, -2.6367, 1.874], abs=0.05)
 
 
 @pytest.mark.parametrize(
