@@ -8,7 +8,7 @@ import numpy as np
 from dpcli.audit.assessment import Assessment
 from dpcli.audit.opponent import MOST_OUTCOMES, against_opponent, has_bounded_noise, outcome_count
 from dpcli.audit.safety import has_feasible_path
-from dpcli.audit.solution import Solution
+from dpcli.audit.solution import IteratedSolution, Solution
 from dpcli.bellman.action_values import continuous_actions
 from dpcli.expr.operations import Array
 from dpcli.model.numpy_step import unless_ended
@@ -31,7 +31,7 @@ def judge_feasibility(solution: Solution, assessment: Assessment) -> Feasibility
     tried, bounded = [assessment.episodes], has_bounded_noise(model)
     inexact = bool(problem.dimensions or continuous_actions(model))
     searchable = model.can_fail and outcome_count(model) <= MOST_OUTCOMES
-    if model.noises and searchable and (lost.any() or (bounded and inexact)):
+    if model.noises and searchable and (lost.any() or (bounded and inexact and _noise_can_break(solution))):
         tried.append(against_opponent(solution, problem.starts.T)[0])
     violations, warnings, statuses = list[Violation | None](), [], set[str]()
     for i, start in enumerate(problem.starts):
@@ -53,6 +53,15 @@ def judge_feasibility(solution: Solution, assessment: Assessment) -> Feasibility
             statuses.add("inaccurate")
     status = next((each for each in ("infeasible", "violated", "inaccurate") if each in statuses), None)
     return Feasibility(status, violations, warnings)
+
+
+def _noise_can_break(solution: Solution) -> bool:
+    """Not if every node has a way on, and a decision sees exactly whether its step is allowed."""
+    model = solution.model
+    if not isinstance(solution, IteratedSolution) or solution.stored.margins is not None or model.problem.final:
+        return True
+    forbidding = [model.motion.landing_margin, model.action_margin, *[model.motion.cost] * (np.inf in model.cost_range)]
+    return any(graph.uses(model.noise_names) for graph in forbidding) or model.problem.options.policy != "auto"
 
 
 def _is_barred(model: Model, start: Array) -> bool:

@@ -39,7 +39,7 @@ class ReplySearch:
 def reply_search(model: Model) -> ReplySearch:
     level, continuous = model.rigour.outcomes, [k for k, noise in enumerate(model.opposed) if not noise.count]
     polished = [k for k in continuous if level or not is_bang_bang(model, model.opposed[k].name)]
-    cells = 4 if len(continuous) == len(polished) == 1 else 2 if len(continuous) <= 4 else 1
+    cells = 4 if len(continuous) == len(polished) == 1 else 2 if polished and len(continuous) <= 4 else 1
     points = round(cells * OUTCOME_GROWTH ** (level / max(len(continuous), 1))) + 1
     return ReplySearch([noise.count or points for noise in model.opposed], polished, level + 2)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dpcli.audit.solution import NodeTables
-from dpcli.bellman.action_values import continuous_actions
+from dpcli.bellman.action_values import polished_actions
 from dpcli.bellman.arguments import Effort, Sweep
 from dpcli.expr.graph import where
 from dpcli.iterate.iteration import Iteration
@@ -46,7 +46,7 @@ class Backward(Iteration):
     def sweep(self) -> None:
         operator, model, step = self.operator, self.operator.model, self.state.left - 1
         # The next step's action is a good first try, provided that it is sure to be one of this step's.
-        keep = self.state.left < self._horizon and 0 < continuous_actions(model) == len(model.problem.actions)
+        keep = self.state.left < self._horizon and 0 < polished_actions(model) == len(model.problem.actions)
         if keep and not operator.is_mid_sweep:
             operator.copy(("policy", step), ("policy", step + 1))
         read = min(step + operator.traits.steps_back, self._horizon)

@@ -97,8 +97,7 @@ class Operator(ABC):
 
     def evaluate(self, move: Move, sweep: Sweep) -> Change:
         """Give each node the Q of the plan that it has. Under a taste shock every choice counts, and none is kept."""
-        effort = Effort(scan=self.traits.scan, polish=3) if self.model.problem.taste_shock else KEEP
-        return self.improve(move, effort, sweep)
+        return self.improve(move, Effort(scan=1) if self.model.problem.taste_shock else KEEP, sweep)
 
     @abstractmethod
     def nearest(self, states: Array) -> Array:

@@ -76,6 +76,8 @@ class Schedule:
                 keep=True, draws=options.candidates or 1, local=local, polish=bool(options.polish), reach=0.03
             )
         draws = 32 if scan == 1 and continuous_actions(self._model) else 0
+        if self._model.problem.taste_shock:  # only the likeliest choice's plan is kept, so none may profit from it
+            return Effort(scan=scan, draws=draws, polish=5)
         if settling:
             return Effort(scan=scan, draws=draws, polish=2)
         # The optimizer's first step cycles through scales, so that it also closes in on a minimum at a kink.
@@ -120,7 +122,7 @@ class Schedule:
     def evaluations(self) -> int:
         """The most between two improvements."""
         model, traits = self._model, self._traits
-        if not model.preserves.one_fixed_point:
+        if not model.preserves.one_fixed_point or (model.problem.taste_shock and continuous_actions(model)):
             return 0
         if not traits.continuous and has_free_cycles(model) and traits.plans > 1 and model.cost_range[1] > 0:
             return 0  # around a cycle that costs nothing, a policy's own values can pass for the best ones
