@@ -36,7 +36,7 @@ class Worst(NamedTuple):
 
 
 def has_bounded_noise(model: Model) -> bool:
-    return bool(model.noises) and all(noise.distribution in ("listed", "uniform") for noise in model.noises)
+    return bool(model.noises) and all(noise.is_bounded for noise in model.noises)
 
 
 def _extreme_draws(model: Model) -> Array:

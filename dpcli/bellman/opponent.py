@@ -46,6 +46,8 @@ def reply_search(model: Model) -> ReplySearch:
 
 def reply_at(noise: Noise) -> Node:
     """Over OUTCOME: the position in a list, or the share of a range."""
+    if noise.distribution == "beta":
+        return variable(OUTCOME)
     return noise.parameters["value"] if noise.count else continuous_value(noise, variable(OUTCOME))
 
 

@@ -21,7 +21,7 @@ from dpcli.bellman.lattice_rule import RIM, lattice_rule
 from dpcli.expr.graph import ONE, ZERO, Node, apply, clip, constant, element, evaluate, ordered, variable, where
 from dpcli.expr.operations import COMPARISONS, JUMPS, KINKS, Array
 from dpcli.model.rigour import OUTCOME_GROWTH
-from dpcli.model.sampling import as_listed, continuous_value, is_discrete, is_gaussian
+from dpcli.model.sampling import as_listed, continuous_value, is_discrete, is_gaussian, standard_draw
 from dpcli.model.step import Model
 from dpcli.spec.problem import OUTCOME, Noise
 
@@ -130,7 +130,10 @@ def finely(noise: Noise, uses: Sequence[Node], count: int, level: int) -> Outcom
 
 
 def _has_a_tail(noise: Noise, uses: Sequence[Node]) -> bool:
-    """Whether some function of this uniform noise alone has an infinite slope at an end of its range."""
+    """Whether some function of this uniform noise alone has an infinite slope at an end of its range, as a beta
+    noise has by itself."""
+    if noise.distribution == "beta":
+        return True
     if noise.distribution != "uniform" or not all(end.is_constant for end in noise.parameters.values()):
         return False
     own = [node for node in ordered(uses) if node.names == {noise.name} and node.op in STEEP]
@@ -151,15 +154,12 @@ def _crossings(noise: Noise, node: Node) -> list[Node]:
     """The standard draws at which `node` switches, if they can be written down."""
     if node.op not in (*COMPARISONS, "min", "max", "abs", "sign"):
         return []
-    gap, given = node.args[0] - node.args[1] if len(node.args) == 2 else node.args[0], noise.parameters
+    gap = node.args[0] - node.args[1] if len(node.args) == 2 else node.args[0]
     low, high = (-FAR_DEVIATIONS, FAR_DEVIATIONS) if is_gaussian(noise) else (RIM, 1 - RIM)
     draws = []
     for value in solutions(gap, ZERO, noise.name) or []:
-        if noise.distribution == "uniform":
-            draw = (value - given["low"]) / (given["high"] - given["low"])
-        else:
-            normal = apply("log", value) if noise.distribution == "lognormal" else value
-            draw = (normal - given["mean"]) / given["std"]
+        if (draw := standard_draw(noise, value)) is None:
+            return []
         draws.append(where(apply("eq", draw, draw), clip(draw, low, high), low))
     return draws
 

@@ -10,7 +10,7 @@ from dpcli.expr.operations import Array
 from dpcli.expr.source import ARITHMETIC, COMPARISONS, LEAST_TUBE, NEAREST, Source
 
 _TYPES = {"float32": "float", "int16": "int16_t", "int8": "int8_t"}
-_LIBRARY = "sin cos tan asin acos atan sinh cosh tanh exp log log10 sqrt"
+_LIBRARY = "sin cos tan asin acos atan sinh cosh tanh exp log log10 sqrt erfc"
 _NEEDS = {"wrap": ["floor"], "ceil": ["floor"], "round": ["floor"], NEAREST: ["floor", "round"]}
 _NEEDS[LEAST_TUBE] = _NEEDS[NEAREST]
 _ENTRIES_A_LINE = 12

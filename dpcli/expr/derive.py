@@ -57,6 +57,7 @@ _RULES: dict[str, Callable[..., Sequence[Operand]]] = {
     "cosh": lambda y, x: (apply("sinh", x),),
     "tanh": lambda y, x: (1 - y * y,),
     "exp": lambda y, x: (y,),
+    "erfc": lambda y, x: (-2 / math.sqrt(math.pi) * apply("exp", -(x * x)),),
     "log": lambda y, x: (1 / x,),
     "log10": lambda y, x: (1 / math.log(10) / x,),
     "sqrt": lambda y, x: (0.5 / y,),

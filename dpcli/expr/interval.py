@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dpcli.expr.graph import NAN, Node, fold
-from dpcli.expr.operations import CONDITIONS, OPERATIONS
+from dpcli.expr.operations import CONDITIONS, OPERATIONS, Array
 
 INF = math.inf
 
@@ -37,7 +37,7 @@ class _Span(NamedTuple):
 
 _ANY = _Span(-INF, INF, True)
 _MONOTONE = {
-    **dict.fromkeys(("neg", "atan", "sinh", "tanh", "exp", "sign", "floor", "ceil", "round"), (-INF, INF)),
+    **dict.fromkeys(("neg", "atan", "sinh", "tanh", "exp", "erfc", "sign", "floor", "ceil", "round"), (-INF, INF)),
     **dict.fromkeys(("log", "log10", "sqrt"), (0.0, INF)),
     **dict.fromkeys(("asin", "acos"), (-1.0, 1.0)),
 }
@@ -52,6 +52,28 @@ def may_be_nan(nodes: Sequence[Node], ranges: Mapping[str, tuple[float, float]],
     """Those of `nodes` that may be NaN while the variables stay in `ranges` and those named in `whole` are whole."""
     integers = {node for node, is_whole in zip(nodes, _are_integers(nodes, whole), strict=True) if is_whole}
     return {node for node, span in zip(nodes, _spans(nodes, ranges, integers), strict=True) if span.nan}
+
+
+def possible_values(root: Node, most: int) -> tuple[float, ...] | None:
+    """All that it can be, in order, where variables enter only through list indices and conditions, and leave it at
+    most `most` values."""
+
+    def visit(node: Node, args: list[Array | None]) -> Array | None:
+        known = [values for values in args[node.op == "where" :] if values is not None]
+        if node.op in ("const", "index", *CONDITIONS):
+            found = node.data if node.is_constant else node.data.values if node.op == "index" else [0.0, 1.0]
+        elif node.op == "var" or len(known) < len(args) - (node.op == "where") or math.prod(map(len, known)) > most**2:
+            return None
+        elif node.op == "where":
+            found = np.concatenate(known)
+        else:
+            found = OPERATIONS[node.op](*[node.data] * (node.op == "table"), *np.ix_(*known))
+        distinct = np.unique(found)
+        return distinct if len(distinct) <= most else None
+
+    with np.errstate(all="ignore"):
+        values = fold([root], visit)[0]
+    return None if values is None else tuple(values.tolist())
 
 
 def is_integer(node: Node, integer_names: Collection[str]) -> bool:
@@ -86,12 +108,22 @@ def _spans(roots: Sequence[Node], ranges: Mapping[str, tuple[float, float]], int
         if node.op == "index":
             axes = zip(node.args, args, node.data.values.shape, strict=True)
             valid = all(index in integers and not at.nan and 0 <= at.low <= at.high < size for index, at, size in axes)
-            return _Span(node.data.values.min(), node.data.values.max(), not valid)
+            sizes = zip(args, node.data.values.shape, strict=True)
+            read = node.data.values[
+                tuple(int(at.low) if _is_one_place(at, size) else slice(None) for at, size in sizes)
+            ]
+            return _Span(read.min(), read.max(), not valid)
         span = _Span(node.data, node.data) if node.is_constant else _span(node, args)
+        if node.op == "mod" and node in integers and args[1].low >= 1:
+            span = span._replace(high=span.high - 1)
         return span if span.low <= span.high else _ANY
 
     with np.errstate(all="ignore"):
         return fold(roots, visit)
+
+
+def _is_one_place(index: _Span, size: int) -> bool:
+    return index.low == index.high and 0 <= index.low < size
 
 
 def _span(node: Node, args: list[_Span]) -> _Span:

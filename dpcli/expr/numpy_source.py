@@ -20,6 +20,12 @@ def _wrap(x, low, high):
     wrapped = x - (high - low) * np.floor((x - low) / (high - low))
     return np.where((wrapped >= high) | (wrapped < low), low, wrapped)
 """,
+    "erfc": """
+def _erfc(x):
+    import math
+
+    return np.vectorize(math.erfc, otypes=[real])(x)
+""",
     "rank": '''
 def _rank(x, points):
     """Where x lies among increasing points, counted in positions."""
@@ -77,6 +83,7 @@ class NumpySource(Source):
             "not": "real(np.logical_not({}))",
             "where": "np.where({}, {}, {})",
             "wrap": "_wrap({}, {}, {})",
+            "erfc": "_erfc({})",
             "place": "_place({}, {})",
             "index": "np.where(({}) < 0, real(np.nan), real({}[{}]))",
             "rank": "_rank({}, {})",

@@ -3,6 +3,7 @@
 Every value is a float: true is 1 and false is 0. `min` and `max` pass NaN on, and a bad list index gives NaN.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -98,4 +99,5 @@ OPERATIONS: dict[str, Callable[..., Array]] = {
     "ceil": np.ceil,
     "round": np.rint,
     "hypot": np.hypot,
+    "erfc": np.vectorize(math.erfc, otypes=[float]),
 }

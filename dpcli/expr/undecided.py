@@ -34,6 +34,8 @@ def undecided(roots: Sequence[Node], ranges: Ranges, whole: Collection[str]) -> 
             first, second = map(lost, node.args)
             leaves_open = [apply("ne" if node.op == "and" else "eq", side, 0) for side in node.args]
             hides[node] = either(both(first, either(second, leaves_open[1])), both(second, leaves_open[0]))
+        elif node.op not in CONDITIONS and all(hides[arg] is ZERO for arg in node.args):
+            hides[node] = ZERO
         else:
             hides[node] = either(*(lost(arg) if node.op in CONDITIONS else hides[arg] for arg in node.args))
     return hides

@@ -126,7 +126,7 @@ class Scheme:
     def zooms(self) -> bool:
         """Whether the last steps may have grids of their own; see `zoom`."""
         narrowed = self.model.final_margin.uses(axis.state.name for axis in self.grid.axes if axis.is_even)
-        bounded = all(noise.distribution in ("listed", "uniform") for noise in self.model.noises)
+        bounded = all(noise.is_bounded for noise in self.model.noises)
         return narrowed and bounded and not (self.settings.textbook or self.post_decision)
 
     @cached_property

@@ -114,7 +114,8 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
     benign = benign and (
         model.discount is ONE or abs(costs[128]) <= 30 * (costs[230] - costs[25]) or bool(problem.stops)
     )
-    benign = benign and all(noise.distribution != "uniform" for noise in model.averaged)  # draws come very near an end
+    # Draws come very near an end.
+    benign = benign and all(noise.distribution not in ("uniform", "beta") for noise in model.averaged)
     benign = benign and not (problem.risk or problem.taste_shock)  # exponents magnify rounding
     if options.precision == "single" and problem.risk and problem.risk.measure == "epstein-zin":
         raise problem.refuse("solver.precision", "the powers of epstein-zin need double precision")

@@ -23,6 +23,7 @@ ON_REALS: dict[str, Callable[..., Lane]] = {
     "div": operator.truediv,
     "mod": maths.modulo,
     "pow": maths.power,
+    "erfc": maths.erfc,
     "floor": floor,
     "ceil": lambda x: intrinsic("ceil", x),
     "round": maths.rint,

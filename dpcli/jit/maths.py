@@ -20,6 +20,7 @@ FRACTION_BITS = {F32: 23, F64: 52}
 EXPONENT_BIAS = {F32: 127, F64: 1023}
 PI_REMAINDER = 1.2246467991473532e-16
 LN2_REMAINDER = 2.3190468138462996e-17
+ERFC_CENTRE = 3.75
 
 SINE = tuple((-1) ** k / math.factorial(2 * k + 3) for k in range(10))
 COSINE = tuple((-1) ** k / math.factorial(2 * k + 2) for k in range(10))
@@ -181,6 +182,28 @@ def cosh(x: Lane) -> Lane:
 def tanh(x: Lane) -> Lane:
     shrunk = _expm1(-2 * abs(x))
     return intrinsic("copysign", shrunk / (shrunk + 2), x)
+
+
+@cache
+def _scaled_tail(terms: int) -> list[float]:
+    """(1 + 2x) exp(x^2) erfc(x) in powers of t = (x - ERFC_CENTRE) / (x + ERFC_CENTRE), in which it is smooth for all
+    x >= 0 (Shepherd and Laframboise)."""
+    from scipy.special import erfcx
+
+    t = np.cos(np.pi * (np.arange(terms) + 0.5) / terms)
+    x = ERFC_CENTRE * (1 + t) / (1 - t)
+    return np.linalg.solve(np.vander(t, increasing=True), (1 + 2 * x) * erfcx(x)).tolist()
+
+
+def erfc(x: Lane) -> Lane:
+    size = minimum(30, abs(x))
+    t, coefficients = (size - ERFC_CENTRE) / (size + ERFC_CENTRE), _scaled_tail(11 if x.kind == F32 else 24)
+    scaled = number(coefficients[-1], x.kind)
+    for coefficient in coefficients[-2::-1]:
+        scaled = fma(scaled, t, coefficient)
+    square = size * size
+    tail = scaled / fma(size, 2, 1) * (1 - fma(size, size, -square)) * exp(-square)
+    return select(x < 0, 2 - tail, select(x == 0, 1, tail))
 
 
 def hypot(x: Lane, y: Lane) -> Lane:

@@ -14,7 +14,7 @@ import numpy as np
 
 from dpcli.expr.graph import Node, apply, clip, combine, evaluate, ordered, variable, where
 from dpcli.expr.operations import COMPARISONS, Array
-from dpcli.spec.problem import Problem
+from dpcli.spec.problem import Noise, Problem
 
 SLACK = variable("#slack")
 """The rounding slack: a margin up to this passes."""
@@ -43,9 +43,17 @@ def sample_points(problem: Problem, count: int = 256) -> dict[str, Array]:
         points[action.name] = spread(action.kind, low, high, action.values)
     for noise in problem.noises:
         outcomes = {"#outcome": spread("integer", 0, max(noise.count - 1, 0), None)}
-        typical = next(noise.parameters[key] for key in ("mean", "high", "value") if key in noise.parameters)
-        points[noise.name] = evaluate([typical], points | outcomes)[0]
+        points[noise.name] = evaluate([_typical(noise)], points | outcomes)[0]
     return points
+
+
+def _typical(noise: Noise) -> Node:
+    given = noise.parameters
+    if noise.distribution == "gamma":
+        return given["shape"] * given["scale"]
+    if noise.distribution == "beta":
+        return given["a"] / (given["a"] + given["b"])
+    return next(given[key] for key in ("mean", "high", "value") if key in given)
 
 
 def margin_of(

@@ -14,6 +14,7 @@ from dpcli.jit.graph import on_lanes
 from dpcli.jit.lanes import Lane, number
 from dpcli.jit.memory import parameter
 from dpcli.jit.trace import I32
+from dpcli.model.quantiles import beta_draw, beta_value, gamma_draw, gamma_value
 from dpcli.model.step import Model
 from dpcli.spec.problem import OUTCOME, Noise
 
@@ -26,15 +27,32 @@ def is_discrete(noise: Noise) -> bool:
 
 def is_gaussian(noise: Noise) -> bool:
     """Whether the standard draw is normal. Every other noise takes a draw that is uniform on [0, 1)."""
-    return noise.distribution in ("normal", "lognormal")
+    return noise.distribution in ("normal", "lognormal", "gamma")
 
 
 def continuous_value(noise: Noise, draw: Node) -> Node:
     given = noise.parameters
     if noise.distribution == "uniform":
         return given["low"] + (given["high"] - given["low"]) * draw
+    if noise.distribution == "gamma":
+        return given["scale"] * gamma_value(given["shape"], draw)
+    if noise.distribution == "beta":
+        return beta_value(given["a"], given["b"], draw)
     normal = given["mean"] + given["std"] * draw
     return apply("exp", normal) if noise.distribution == "lognormal" else normal
+
+
+def standard_draw(noise: Noise, value: Node) -> Node | None:
+    """The inverse of `continuous_value`, if it is known. It may be NaN where the noise cannot take `value`."""
+    given = noise.parameters
+    if noise.distribution == "uniform":
+        return (value - given["low"]) / (given["high"] - given["low"])
+    if noise.distribution == "gamma":
+        return gamma_draw(given["shape"], value / given["scale"])
+    if noise.distribution == "beta":
+        return beta_draw(given["a"], given["b"], value)
+    normal = apply("log", value) if noise.distribution == "lognormal" else value
+    return (normal - given["mean"]) / given["std"]
 
 
 def as_listed(model: Model, noise: Noise) -> Noise:

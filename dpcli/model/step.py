@@ -12,6 +12,7 @@ from itertools import product
 
 import numpy as np
 
+from dpcli.expr.algebra import by_position
 from dpcli.expr.graph import (
     ONE,
     ZERO,
@@ -30,6 +31,7 @@ from dpcli.expr.graph import (
 )
 from dpcli.expr.interval import bounds, is_integer
 from dpcli.expr.operations import Array
+from dpcli.expr.values import Listing, Vector
 from dpcli.model.aggregators import aggregator
 from dpcli.model.edges import edge_margin, inside, position_in_list, snapped, wrapped
 from dpcli.model.margins import DOUBLE_SLACK, SLACK, margin_of, median, sample_points, worst_of
@@ -73,7 +75,7 @@ class Model:
         )
         self.noise_names = tuple(noise.name for noise in self.noises)
         is_worst = problem.risk is not None and problem.risk.measure == "worst"
-        self.opposed = tuple(n for n in self.noises if n.is_disturbance or (is_worst and n.distribution == "uniform"))
+        self.opposed = tuple(n for n in self.noises if n.is_disturbance or (is_worst and n.is_bounded and not n.count))
         """The noises whose worst value is searched for. The others are `averaged`, by the measure of risk."""
         self.averaged = tuple(noise for noise in self.noises if noise not in self.opposed)
         self.preserves = preserved_by(problem)
@@ -311,5 +313,11 @@ def _first_that_holds(stops: Sequence[Stop]) -> Node:
 def _chain_noise(state: State) -> Noise:
     assert state.values is not None
     outcome, row = variable(OUTCOME), position_in_list(state, variable(state.name))
-    parameters = {"value": element(state.values, outcome), "probability": element(state.transition, row, outcome)}
+    if isinstance(matrix := state.transition, Vector):
+        probability = by_position(row, [by_position(outcome, list(entries)) for entries in matrix.nodes])
+    elif isinstance(matrix, Listing):
+        probability = apply("index", *matrix.indices, row, outcome, data=matrix.data)
+    else:
+        probability = element(matrix, row, outcome)
+    parameters = {"value": element(state.values, outcome), "probability": probability}
     return Noise(f"#{state.name}", "listed", parameters, len(state.values))

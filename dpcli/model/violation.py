@@ -79,7 +79,7 @@ def _forbidding_ranges(problem: Problem) -> list[Formula]:
 
 
 def _range(problem: Problem, section: str, name: str, condition: Node) -> Formula:
-    entry = problem.source.document["system"][section][name]
+    entry = problem.source.document["system"][section][name.partition("[")[0]]
     written = entry.get("range") or entry.get("values")
     text = f"[{', '.join(map(str, written))}]" if isinstance(written, list) and len(written) <= 8 else "its range"
     return Formula(f"system.{section}.{name}", f"{name} in {text}", condition)

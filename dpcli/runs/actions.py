@@ -11,7 +11,7 @@ from dpcli.model.numpy_step import named
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import Controller, Opponent
 from dpcli.spec.errors import BadInput
-from dpcli.spec.points import on_listed, parse_expression, word_values
+from dpcli.spec.points import formulas_by_element, on_listed, parse_expression, word_values
 from dpcli.spec.problem import Action, Problem
 
 
@@ -53,12 +53,14 @@ def written_controller(model: Model, formulas: Mapping[str, str | float], others
     hidden = [f"#policy {name}" for name in problem.action_names]
     own = {f"policy_{name}": variable(each) for name, each in zip(problem.action_names, hidden, strict=True)}
     nodes: dict[int, Node] = {}
-    for name, formula in formulas.items():
+    for name, formula in formulas_by_element(problem, formulas, problem.action_names, own).items():
         if name not in problem.action_names:
             raise BadInput(f"{shown(name)} is not an action{did_you_mean(name, problem.action_names)}")
         row = problem.action_names.index(name)
         words, text = word_values(problem.actions[row]), str(formula).strip()
-        nodes[row] = constant(words[text]) if text in words else model.timed(parse_expression(problem, text, name, own))
+        nodes[row] = (
+            constant(words[text]) if text in words else model.timed(parse_expression(problem, formula, name, own))
+        )
 
     asks = len(nodes) < len(problem.actions) or any(node.uses(hidden) for node in nodes.values())
 
@@ -75,11 +77,12 @@ def written_controller(model: Model, formulas: Mapping[str, str | float], others
 def written_opponent(model: Model, formulas: Mapping[str, str | float], others: Opponent) -> Opponent:
     """One that takes the disturbances in `formulas` from their expressions, which may use the actions."""
     problem, nodes = model.problem, dict[int, Node]()
+    formulas = formulas_by_element(problem, formulas, problem.noise_names, {})
     for row, noise in enumerate(problem.disturbances):
         if (text := str(formulas.get(noise.name)).strip()) in noise.words:
             nodes[row] = constant(noise.words.index(text))
         elif noise.name in formulas:
-            nodes[row] = model.timed(parse_expression(problem, text, noise.name, of_actions=True))
+            nodes[row] = model.timed(parse_expression(problem, formulas[noise.name], noise.name, of_actions=True))
 
     def opponent(states: Array, actions: Array, step: int) -> Array:
         replies = others(states, actions, step).copy()

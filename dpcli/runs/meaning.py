@@ -29,7 +29,7 @@ def meaning(problem: Problem, plan: Plan) -> dict[str, Any]:
             "states": {state.name: _state(problem, state) for state in problem.states},
             "actions": {action.name: _action(problem, action) for action in problem.actions},
             "disturbances": {each.name: _disturbance(each) for each in problem.disturbances},
-            "noise": {noise.name: _noise(noise) for noise in problem.noises if not noise.is_disturbance},
+            "noise": _noises(problem),
         },
         "counts": {key: len(getattr(problem, key)) for key in ("constraints", "final", "events", "stops", "starts")},
         "method": choices.pop("method", problem.options.method),
@@ -78,6 +78,16 @@ def _action(problem: Problem, action: Action) -> str:
 
 def _disturbance(noise: Noise) -> str:
     return f"one of {noise.count:,} values" if noise.count else " to ".join(map(_text, noise.parameters.values()))
+
+
+def _noises(problem: Problem) -> dict[str, str]:
+    found = {}
+    for noise in problem.noises[len(problem.disturbances) :]:
+        name = noise.name.partition(".")[0]
+        together = f"one of {noise.count:,} listed rows" if noise.count else "correlated"
+        elements = problem.joint_noises.get(name)
+        found[name] = f"{len(elements)} elements, {together}" if elements else _noise(noise)
+    return found
 
 
 def _noise(noise: Noise) -> str:

@@ -17,6 +17,7 @@ from dpcli.model.step import Model
 from dpcli.runs.atomic import replacing
 from dpcli.simulate.plant import HORIZON, STOP
 from dpcli.simulate.rollout import Episodes
+from dpcli.spec.elements import vectors_among
 from dpcli.spec.errors import BadInput, Fault
 from dpcli.spec.problem import Problem
 
@@ -55,10 +56,12 @@ def path_columns(model: Model, episodes: Episodes, chosen: Array, first_step: in
     quits = (ended == STOP) & (stopped == 0) & (counts < len(paths.costs))
     actions[:, last[quits]] = paths.actions[counts[quits], :, chosen[quits]].T
     costs[last[quits]] = paths.costs[counts[quits], chosen[quits]]
-    for (name, node), result in zip(problem.lets.items(), evaluate(list(problem.lets.values()), values), strict=True):
+    derived = {**problem.noise_elements, **problem.lets}
+    for (name, node), result in zip(derived.items(), evaluate(list(derived.values()), values), strict=True):
         named[name] = result.copy()
         for used in node.names:
             named[name][np.isnan(values[used])] = np.nan
+    named = {name: named[name] for name in (*problem.state_names, *problem.action_names, *derived)}
     # A variable may itself be called start, episode or cost; it then gives way to the fixed column.
     named = {f"{name}.1" if name in (*LEADING, "cost") else name: value for name, value in named.items()}
     return {"step": steps, "time": steps * problem.dt, **named, "cost": problem.sign * costs + 0.0}
@@ -102,17 +105,21 @@ def write_mass(file: Path, found: "Distribution", expressions: Sequence[str]) ->
 
 
 def read_history(problem: Problem, source: str | Path | Mapping[str, Sequence[float]]) -> Array:
-    """One row a step and one column a noise."""
+    """One row a step and one column a noise, or an element of one."""
     from dpcli.spec.csvfile import read_columns
 
-    names, file = problem.noise_names[len(problem.disturbances) :], None if isinstance(source, Mapping) else str(source)
+    names = list(problem.noise_elements)[len(problem.disturbances) :]
+    file = None if isinstance(source, Mapping) else str(source)
     if not names:
         raise BadInput("this problem has no noise to replay")
     if not isinstance(source, Mapping):
-        words = {noise.name: noise.words for noise in problem.noises}
+        words = dict.fromkeys(names, ()) | {noise.name: noise.words for noise in problem.noises}
         own = _own_columns(Path(source), names)
         source = own or dict(zip(names, read_columns(source, names, words=words).T, strict=True))
     try:
+        for vector, elements in vectors_among(names).items():
+            if vector in source:
+                source = dict(zip(elements, np.array(source[vector], float, ndmin=2).T, strict=True)) | dict(source)
         history = np.array([source[name] for name in names], dtype=float).T
     except (KeyError, TypeError, ValueError):
         history = np.empty(0)

@@ -24,8 +24,9 @@ from dpcli.runs.paths import path_columns, read_history, write_paths
 from dpcli.runs.protection import Inputs
 from dpcli.simulate.plant import VIOLATION
 from dpcli.simulate.rollout import ENDINGS, Controller, Episodes, Players, expected_steps, roll_out
+from dpcli.spec.elements import vectors_among
 from dpcli.spec.errors import BadInput
-from dpcli.spec.load import reload
+from dpcli.spec.load import for_replay, reload
 from dpcli.spec.points import checked_states
 from dpcli.spec.problem import Problem
 
@@ -174,6 +175,8 @@ def simulate(run: Run, starts: ArrayLike | None, request: Request, threads: int 
     history = None if request.noise is None else read_history(problem, request.noise)
     if request.refine and problem.beyond_the_mean:
         raise BadInput(f"--refine lowers one path's total cost, so it cannot take this {problem.beyond_the_mean}")
+    if history is not None and problem.joint_noises:
+        model = Model(for_replay(problem, history))
     if request.refine and model.noises:
         raise BadInput("--refine optimises one path, so it needs a problem without noise")
     count = _episode_count(run, model, request, len(rows), warnings)
@@ -249,7 +252,7 @@ def _players(run: Run, plant: Model, request: Request) -> tuple[Controller, Play
     if request.policy:
         run.controller(request.policy)
     formulas, opposed = dict(request.actions or {}), [each.name for each in run.problem.disturbances]
-    replies = {name: formulas.pop(name) for name in opposed if name in formulas}
+    replies = {name: formulas.pop(name) for name in (*vectors_among(opposed), *opposed) if name in formulas}
     players = players_of(run.solution) if run.problem.beyond_the_mean else Players()
     if replies and players.reply:
         players = replace(players, reply=written_opponent(plant, replies, players.reply))

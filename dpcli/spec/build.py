@@ -1,25 +1,29 @@
 """From the validated keys of a file to a `Problem`: compiling each expression under the scope rules of its place."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from dpcli.expr.graph import ONE, ZERO, Node, combine
+from dpcli.expr.graph import NAN, ONE, ZERO, Node, combine
 from dpcli.expr.operations import Array
-from dpcli.expr.parse import as_number, did_you_mean, shown
+from dpcli.expr.parse import did_you_mean, shown
+from dpcli.expr.values import Listing, Value, Vector, as_number, nodes_of
 from dpcli.spec import limits
+from dpcli.spec.binomial import with_binomials_listed
 from dpcli.spec.conditions import read_conditions
 from dpcli.spec.definitions import ACTION, LET, STATE, define_names
+from dpcli.spec.elements import by_element, count_variables, element_names, grid_entries, scalar_entries, vectors_among
 from dpcli.spec.errors import BadRow
+from dpcli.spec.faults import AlreadyReported
 from dpcli.spec.noise import read_noise
 from dpcli.spec.options import read_options
 from dpcli.spec.points import checked_column, read_point
 from dpcli.spec.preferences import as_noise, read_risk, with_last_states
-from dpcli.spec.problem import Action, Event, Points, Problem, Source, State, Stop
+from dpcli.spec.problem import Action, Event, Noise, Points, Problem, Source, State, Stop
 from dpcli.spec.ranges import HUGE
-from dpcli.spec.schema import Objective, ProblemFile
+from dpcli.spec.schema import NoiseEntry, Objective, ProblemFile
 from dpcli.spec.scope import CLOCK, Scope
 from dpcli.spec.variables import read_action, read_points, read_state
 
@@ -32,20 +36,25 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
     if not system.states:
         faults.add("system.states", "a problem needs at least one state")
         faults.check()
-    if len(system.states) + len(system.actions) + len(system.disturbances) + len(system.noise) > limits.VARIABLES:
-        faults.add("system", f"a problem has at most {limits.VARIABLES} states, actions and noises")
-        faults.check()
-    define_names(file, scope)
+    count = len(system.states) + len(system.actions) + len(system.disturbances) + len(system.noise)
+    count_variables(count, "system", scope)
+    drawn: dict[str, list[Noise]] = {}
+
+    def draw(name: str, entry: NoiseEntry) -> Value:
+        drawn[name], value = read_noise(name, entry, scope)
+        return value
+
+    define_names(file, scope, draw)
     of_state = scope.named(STATE).union(CLOCK)
     states = _each(system.states, "states", read_state, scope)
     actions = _each(system.actions, "actions", read_action, scope)
     opposed = _each(system.disturbances, "disturbances", partial(read_action, section="disturbances"), scope)
-    noises = _each(system.noise, "noise", read_noise, scope)
-    _check_motion(file, states, scope)
+    noises = {noise.name: noise for name in system.noise for noise in drawn.get(name, ())}
     moves = {
-        section: {name: scope.formula(raw, f"system.{section}.{name}") for name, raw in entries.items()}
+        section: _assignments(entries, f"system.{section}", states, scope)
         for section, entries in (("next", system.next), ("derivatives", system.derivatives))
     }
+    _check_motion(file, moves["next"], moves["derivatives"], states, scope)
     events = _events(file, states, scope)
     constraints, charges = read_conditions(system.constraints, "constraints", scope)
     final, last_charges = read_conditions(system.final, "final", scope, of_state)
@@ -59,13 +68,16 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
     per_step, terminal = per_step + sign * combine("add", charges, 0), terminal + sign * combine("add", last_charges, 0)
     of_choice = of_state | scope.named(ACTION)
     stops = tuple(
-        Stop(*(scope.formula(getattr(stop, part), f"{goal}.stop.{i}.{part}", of_choice) for part in ("when", "value")))
+        Stop(
+            scope.condition(stop.when, f"{goal}.stop.{i}.when", of_choice),
+            scope.formula(stop.value, f"{goal}.stop.{i}.value", of_choice),
+        )
         for i, stop in enumerate(objective.stop)
     )
     discount = ONE if file.discount is None else scope.formula(file.discount, "discount")
     _check_time(file, goal, objective, discount, scope)
     horizon, period = _steps(file.horizon, "horizon", scope), _steps(file.period, "period", scope)
-    grid, disturbances = _grid(file, states | actions | opposed, scope), []
+    grid, disturbances = _grid(file, source, states | actions | opposed, scope), []
     for name, choice in opposed.items():
         with faults.at(f"system.disturbances.{name}"):
             disturbances.append(as_noise(choice, grid.pop(name, None), states, horizon or period or 1))
@@ -83,7 +95,7 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
         states=tuple(states.values()),
         actions=tuple(actions.values()),
         noises=(*disturbances, *noises.values()),
-        lets={name: node for name in system.let if isinstance(node := scope.names[name], Node)},
+        lets=_shown_lets(file, scope),
         next=_in_state_order(moves["next"], states),
         derivatives=_in_state_order(moves["derivatives"], states),
         integrator=system.integrator,
@@ -107,16 +119,49 @@ def build_problem(file: ProblemFile, source: Source, scope: Scope, dropped: dict
         formulas=tuple(scope.formulas),
         source=source,
         names=scope.names,
+        joint_noises={name: tuple(nodes_of(scope.lookup(name))) for name in system.noise if "." in drawn[name][0].name},
     )
-    return with_last_states(problem, objective.terminal is not None)
+    return with_last_states(with_binomials_listed(problem), objective.terminal is not None)
 
 
 def _each(entries: Mapping[str, Any], section: str, read: Callable[[str, Any, Scope], T], scope: Scope) -> dict[str, T]:
-    results = {}
+    results: dict[str, T] = {}
     for name, entry in entries.items():
         with scope.faults.at(f"system.{section}.{name}"):
-            results[name] = read(name, entry, scope)
+            known, elements = len(scope.faults.found), {}
+            for element, own in scalar_entries(name, entry, f"system.{section}.{name}", scope):
+                elements[element] = read(element, own, scope)
+                if entry.size is not None and len(scope.faults.found) > known:
+                    raise AlreadyReported  # one element's fault speaks for the rest
+            results |= elements
     return results
+
+
+def _shown_lets(file: ProblemFile, scope: Scope) -> dict[str, Node]:
+    """The numbers, and the elements of the vectors that vary."""
+    lets = {}
+    for name in file.system.let:
+        value = scope.names[name]
+        if isinstance(value, Node):
+            lets[name] = value
+        elif isinstance(value, Vector) or (isinstance(value, Listing) and not value.is_fixed):
+            is_shown = len(value.shape) == 1 and value.shape[0] <= limits.VARIABLES
+            lets |= zip(element_names(name, value.shape[0]), nodes_of(value), strict=True) if is_shown else ()
+    return lets
+
+
+def _assignments(entries: Mapping[str, Any], key: str, states: Mapping[str, State], scope: Scope) -> dict[str, Node]:
+    """The new value or the rate of each state. NaN stands in after a fault."""
+    nodes, vectors = dict[str, Node](), vectors_among(name for name, kind in scope.kinds.items() if kind == STATE)
+    for name in sorted(entries, key=lambda name: name not in vectors):
+        _check_target(vectors.get(name, [name])[0], f"{key}.{name}", states, scope)
+        nodes |= dict.fromkeys(vectors.get(name, [name]), NAN)
+        if scope.kinds.get(name) == STATE and not name.endswith("]") and name not in scope.names:
+            continue  # its size is at fault
+        with scope.faults.at(f"{key}.{name}"):
+            given = by_element({name: entries[name]}, vectors.get(name, ()), key, scope)
+            nodes |= {element: scope.formula(raw, f"{key}.{element}") for element, raw in given.items()}
+    return nodes
 
 
 def _in_state_order(nodes: Mapping[str, Node], states: Mapping[str, State]) -> dict[str, Node]:
@@ -131,18 +176,18 @@ def _check_target(name: str, key: str, states: Mapping[str, State], scope: Scope
         scope.faults.add(key, f"{name} is a Markov chain, which moves by itself; leave it out here")
 
 
-def _check_motion(file: ProblemFile, states: Mapping[str, State], scope: Scope) -> None:
-    system, add = file.system, scope.faults.add
-    for section, entries in (("next", system.next), ("derivatives", system.derivatives)):
-        for name in entries:
-            _check_target(name, f"system.{section}.{name}", states, scope)
+def _check_motion(
+    file: ProblemFile, jumps: Collection[str], flows: Collection[str], states: Mapping[str, State], scope: Scope
+) -> None:
+    system, add, moved_in_part = file.system, scope.faults.add, vectors_among([*jumps, *flows])
     for name, state in states.items():
         if state.transition is not None:
             continue
-        if name not in system.derivatives:
-            if name not in system.next:
+        if name not in flows:
+            if name not in jumps:
+                name = name if (vector := name.partition("[")[0]) in moved_in_part else vector
                 add(f"system.states.{name}", f"{name} stands in neither next nor derivatives")
-        elif name in system.next:
+        elif name in jumps:
             add(f"system.derivatives.{name}", f"{name} stands in both next and derivatives; keep one")
         elif state.kind != "continuous":
             add(f"system.derivatives.{name}", f"{name} is {state.kind}, so it has no derivative; move it to next")
@@ -156,10 +201,9 @@ def _events(file: ProblemFile, states: Mapping[str, State], scope: Scope) -> tup
         key = f"system.events.{i}"
         if not event.set:
             scope.faults.add(key, "an event needs set: {state: expression}")
-        for name in event.set:
-            _check_target(name, f"{key}.set.{name}", states, scope)
-        when = scope.formula(event.when, f"{key}.when")
-        events.append(Event(when, {name: scope.formula(raw, f"{key}.set.{name}") for name, raw in event.set.items()}))
+        events.append(
+            Event(scope.condition(event.when, f"{key}.when"), _assignments(event.set, f"{key}.set", states, scope))
+        )
     return tuple(events)
 
 
@@ -195,12 +239,24 @@ def _check_time(file: ProblemFile, goal: str, objective: Objective, discount: No
             scope.faults.add(key, message)
 
 
-def _grid(file: ProblemFile, variables: Mapping[str, State | Action], scope: Scope) -> dict[str, Points]:
-    grid = {}
+def _grid(
+    file: ProblemFile, source: Source, variables: Mapping[str, State | Action], scope: Scope
+) -> dict[str, Points]:
+    grid, vectors = dict[str, Points](), vectors_among(variables)
     for name, entry in file.grid.items():
         with scope.faults.at(f"grid.{name}"):
-            if name in variables:
+            if name in vectors:
+                entries = grid_entries(
+                    name, entry, source.document.get("grid", {}).get(name), len(vectors[name]), scope
+                )
+                for element, own in zip(vectors[name], entries, strict=True):
+                    if own is not None and element not in file.grid:
+                        grid[element] = read_points(variables[element], own, scope)
+            elif name in variables:
                 grid[name] = read_points(variables[name], entry, scope)
+            elif name.partition("[")[0] in vectors:
+                vector = name.partition("[")[0]
+                scope.faults.add(f"grid.{name}", f"the elements of {vector} are {vector}[0] to {vectors[vector][-1]}")
             elif name not in (*file.system.states, *file.system.actions, *file.system.disturbances):
                 hint = did_you_mean(name, variables)
                 scope.faults.add(f"grid.{name}", f"{shown(name)} is not a state or an action{hint}")
@@ -209,7 +265,8 @@ def _grid(file: ProblemFile, variables: Mapping[str, State | Action], scope: Sco
 
 def _starts(file: ProblemFile, states: Mapping[str, State], scope: Scope) -> Array:
     rows = np.zeros((len(file.starts), len(states)))
-    for i, given in enumerate(file.starts if len(states) == len(file.system.states) else ()):
+    is_whole = all(name in states or f"{name}[0]" in states for name in file.system.states)
+    for i, given in enumerate(file.starts if is_whole else ()):
         with scope.faults.at(f"starts.{i}"):
             point = read_point(list(states.values()), given, f"starts.{i}", scope)
             for j, state in enumerate(states.values()):

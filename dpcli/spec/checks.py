@@ -25,7 +25,7 @@ def check_problem(problem: Problem, with_edge: Collection[str], faults: Faults) 
 
 
 def _check_edges(problem: Problem, with_edge: Collection[str], ranges: Ranges, faults: Faults) -> None:
-    unbounded = [noise.name for noise in problem.noises if noise.distribution in ("normal", "lognormal", "poisson")]
+    unbounded = [noise.name for noise in problem.noises if not noise.is_bounded]
     for state in problem.states:
         if state.kind == "listed" or state.name in with_edge:
             continue

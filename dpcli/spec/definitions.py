@@ -1,7 +1,7 @@
-"""Giving every name its meaning: variables, words, parameters, `dt` and `let`, each after those that it uses."""
+"""Giving every name its meaning: variables, words, parameters, functions, `dt` and `let`, each after those it uses."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -9,13 +9,15 @@ import numpy as np
 
 from dpcli.expr.graph import Node, constant, variable
 from dpcli.expr.operations import Data
-from dpcli.expr.parse import FUNCTIONS, NAME, Listing, Value, closest, did_you_mean, names_in, shown
+from dpcli.expr.parse import FUNCTIONS, NAME, closest, did_you_mean, free_names, shown
+from dpcli.expr.values import UNNAMED, Function, List, Listing, Value, Vector
 from dpcli.spec import limits
 from dpcli.spec.document import FILE_KEYS
+from dpcli.spec.elements import declare_elements
 from dpcli.spec.faults import Refusal
-from dpcli.spec.problem import Formula
-from dpcli.spec.schema import ProblemFile
-from dpcli.spec.scope import BUILT_IN, CLOCK, Scope
+from dpcli.spec.functions import checked, read_function
+from dpcli.spec.schema import ActionEntry, NoiseEntry, ProblemFile
+from dpcli.spec.scope import BUILT_IN, CLOCK, Element, Scope
 
 STATE, ACTION, NOISE, PARAMETER, LET, WORD = "a state", "an action", "a noise", "a parameter", "a let", "a word"
 
@@ -23,16 +25,25 @@ STATE, ACTION, NOISE, PARAMETER, LET, WORD = "a state", "an action", "a noise", 
 DISTURBANCE = "a disturbance"
 
 
-def define_names(file: ProblemFile, scope: Scope) -> None:
+def define_names(file: ProblemFile, scope: Scope, read_noise: Callable[[str, NoiseEntry], Value]) -> None:
+    """Noises are read on the way, since only their entries tell their shapes."""
     system = file.system
     scope.names |= {"pi": constant(math.pi), "inf": constant(math.inf)}
     for name in CLOCK:
         has_clock = file.horizon is not None or file.period is not None
         scope.names[name] = variable(name) if has_clock else f"{name!r} needs a horizon or a period"
-    definitions = {"dt": ("system.dt", 1 if system.dt is None else system.dt)}
+    definitions: dict[str, tuple[str, Any]] = {"dt": ("system.dt", 1 if system.dt is None else system.dt)}
     for name, raw in file.parameters.items():
         if scope.declare(name, PARAMETER, f"parameters.{name}"):
             definitions[name] = f"parameters.{name}", raw
+            if isinstance(raw, dict) and "file" not in raw:
+                scope.callables.add(name)
+    for heading, body in file.functions.items():
+        with scope.faults.at(key := f"functions.{heading}"):
+            function = read_function(heading, body)
+            if scope.declare(function.name, "a function", key):
+                definitions[function.name] = key, function
+                scope.callables.add(function.name)
     sections: dict[str, tuple[str, Mapping[str, Any]]] = {
         "states": (STATE, system.states),
         "actions": (ACTION, system.actions),
@@ -40,8 +51,12 @@ def define_names(file: ProblemFile, scope: Scope) -> None:
         "noise": (NOISE, system.noise),
     }
     for section, (kind, entries) in sections.items():
-        for name in entries:
-            if scope.declare(name, kind, f"system.{section}.{name}"):
+        for name, entry in entries.items():
+            if not scope.declare(name, kind, key := f"system.{section}.{name}"):
+                continue
+            if entry.size is not None or kind == NOISE:
+                definitions[name] = key, entry
+            if entry.size is None and not (kind == NOISE and _may_be_vector(entry)):
                 scope.names[name] = variable(name)
     for name, raw in system.let.items():
         if scope.declare(name, LET, f"system.let.{name}"):
@@ -53,7 +68,15 @@ def define_names(file: ProblemFile, scope: Scope) -> None:
     for name in _in_order(definitions, scope):
         key, raw = definitions[name]
         with scope.faults.at(key):
-            scope.names[name] = _meaning(name, raw, key, scope)
+            is_noise = isinstance(raw, NoiseEntry)
+            scope.names[name] = read_noise(name, raw) if is_noise else _meaning(name, raw, key, scope)
+
+
+def _may_be_vector(entry: NoiseEntry) -> bool:
+    """If not, a fault in the entry does not keep the expressions that use the noise from being checked."""
+    parts = [raw for part, raw in entry if part not in ("distribution", "probabilities", "values")]
+    parts += entry.values if isinstance(entry.values, list) else [entry.values]
+    return any(isinstance(raw, list | dict | str) for raw in parts)
 
 
 def words_of(values: Any, scope: Scope) -> tuple[str, ...]:
@@ -91,6 +114,12 @@ def _define_words(values: Any, key: str, scope: Scope) -> None:
 def _texts(raw: Any) -> Iterator[str]:
     if isinstance(raw, str):
         yield raw
+    elif isinstance(raw, Function):
+        yield "".join(f"{name} := 0; " for name in raw.arguments) + raw.body
+    elif isinstance(raw, ActionEntry):
+        yield from _texts(raw.size)
+    elif isinstance(raw, NoiseEntry):
+        yield from _texts([given for part, given in raw if part != "distribution"])
     elif isinstance(raw, list) or (isinstance(raw, dict) and "file" not in raw):
         for item in raw.values() if isinstance(raw, dict) else raw:
             yield from _texts(item)
@@ -98,13 +127,15 @@ def _texts(raw: Any) -> Iterator[str]:
 
 def _in_order(definitions: Mapping[str, tuple[str, Any]], scope: Scope) -> list[str]:
     needs = {
-        name: [other for text in _texts(raw) for other in names_in(text) if other in definitions]
+        name: [other for text in _texts(raw) for other in free_names(text) if other in definitions]
         for name, (_, raw) in definitions.items()
     }
     for name, others in needs.items():
         # A number may share its name with a function, and calling the function does not use it.
         text = " ".join(_texts(definitions[name][1])).replace(" ", "")
-        others[:] = [o for o in others if o not in FUNCTIONS or others.count(o) > text.count(f"{o}(")]
+        others[:] = [
+            o for o in others if o not in FUNCTIONS or o in scope.callables or others.count(o) > text.count(f"{o}(")
+        ]
     while True:
         try:
             return [name for name in TopologicalSorter(needs).static_order() if name in needs]
@@ -118,17 +149,21 @@ def _in_order(definitions: Mapping[str, tuple[str, Any]], scope: Scope) -> list[
 def _meaning(name: str, raw: Any, key: str, scope: Scope) -> Value:
     if name == "dt":
         return constant(scope.positive(raw, key))
+    if isinstance(raw, Function):
+        return checked(raw, key, scope)
+    if isinstance(raw, ActionEntry):
+        return declare_elements(name, raw.size, key, scope)
     if isinstance(raw, dict) and "file" not in raw:
         return _table(name, raw, key, scope)
-    if isinstance(raw, list | dict):
-        return Listing(Data(name, scope.array(raw, key)))
     value = scope.value(raw, key)
     if scope.kinds[name] == LET:
-        if isinstance(value, Node):
-            scope.formulas.append(Formula(key, str(raw), value))
-        return value
-    if isinstance(value, Listing):
-        return Listing(Data(name, scope.array(raw, key)))
+        nodes = value.nodes.flat if isinstance(value, Vector) else [value] if isinstance(value, Node) else []
+        scope.remember(key, raw, nodes)
+        if isinstance(value, Listing) and value.name == UNNAMED:
+            return Listing(Data(name, value.data.values), value.indices)
+        return Vector(value.nodes, name) if isinstance(value, Vector) else value
+    if isinstance(value, List):
+        return Listing(Data(name, scope.array(Element(raw, value), key)))
     if isinstance(value, Node) and value.names:
         raise Refusal(key, f"a parameter cannot depend on {', '.join(sorted(value.names))}; move it to system.let")
     if isinstance(value, Node) and math.isnan(value.data):
@@ -140,8 +175,6 @@ def _table(name: str, raw: dict[str, Any], key: str, scope: Scope) -> Data:
     for unknown in (entry for entry in raw if entry not in ("at", "values")):
         hint = did_you_mean(unknown, ["at", "values", *FILE_KEYS]) or "; write {at, values} or {file, column}"
         raise Refusal(f"{key}.{unknown}", f"unknown key {shown(unknown)}{hint}")
-    if name in FUNCTIONS:
-        raise Refusal(key, f"{name!r} is a built-in function; give the table another name")
     values, at = scope.array(raw.get("values"), f"{key}.values"), raw.get("at")
     if values.ndim > limits.TABLE_ARGUMENTS:
         raise Refusal(key, f"a table takes at most {limits.TABLE_ARGUMENTS} arguments")

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,14 @@ from dpcli.spec import limits
 from dpcli.spec.errors import BadInput
 from dpcli.spec.faults import AlreadyReported, Faults, Refusal
 from dpcli.spec.gaps import CHOICES, RULES, Missing
+from dpcli.spec.python_functions import PythonFunction
 
 FILE_KEYS = ("file", "column", "position", "missing")
 
 _INLINE = 256
 """An array of at most this many numbers is written into the saved file, and a larger one beside it."""
+
+_INDEX = re.compile(r"\[(\d+)\]")
 
 _NPY_HEADER = 10_000
 
@@ -65,6 +69,11 @@ class Copier:
             return self.copy(
                 float(array) if array.dtype == np.longdouble and not array.ndim else array.tolist(), key, depth + 1
             )
+        if callable(value):
+            try:
+                return PythonFunction(value)
+            except (TypeError, ValueError):
+                self.give_up(key, "a function takes the problem's names as its arguments, as in lambda x: np.sin(x)")
         self.give_up(key, f"a value of type {type(value).__name__} is not a number, text, a list or a mapping")
 
     def give_up(self, key: str, message: str) -> None:
@@ -75,7 +84,7 @@ class Copier:
 
 def override(document: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key. None removes it, and the position one past the end of a list adds to the list."""
-    parts = key.split(".")
+    parts = (_INDEX.sub(r".\1", key) if key.startswith("parameters.") else key).split(".")
     if not all(parts) or len(parts) > limits.NESTING:
         raise BadInput(f"{shown(key)} is not a dotted key such as grid.x or starts.0.x")
     holder: Any = document

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from dpcli.expr.parse import ExpressionError
+from dpcli.expr.values import ExpressionError
 from dpcli.spec import limits
 from dpcli.spec.errors import BadInput, Fault
 
@@ -20,7 +20,14 @@ class AlreadyReported(Exception):
 
 
 def is_within(key: str, outer: str) -> bool:
-    return key == outer or key.startswith(outer + ".")
+    return key == outer or key.startswith((outer + ".", outer + "["))
+
+
+def line_of(key: str, lines: Mapping[str, int]) -> int | None:
+    """Of a dotted `key`, or of the nearest key above it. An element is under its vector."""
+    while key and key not in lines:
+        key = key.rpartition("[" if key.endswith("]") else ".")[0]
+    return lines.get(key)
 
 
 class Faults:
@@ -36,10 +43,7 @@ class Faults:
         if any(is_within(key, outer) for outer in self.overridden):
             self.extend(Fault(self.file, None, f"{_printable(key)} (overridden): {message}"))
             return
-        place = key
-        while place and place not in self.lines:
-            place = place.rpartition(".")[0]
-        self.extend(Fault(self.file, self.lines.get(place), f"{_printable(key)}: {message}" if key else message))
+        self.extend(Fault(self.file, line_of(key, self.lines), f"{_printable(key)}: {message}" if key else message))
 
     def rename(self, old: str, new: str) -> None:
         """Let the faults under a mended key keep their lines."""

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from dpcli.expr.graph import ZERO, Node, apply, combine, where
+from dpcli.expr.interval import is_integer
 from dpcli.expr.undecided import both, either, spoilt, undecided
 from dpcli.spec.problem import Action, Event, Formula, Problem, State, Stop
 from dpcli.spec.ranges import HUGE, variable_ranges
@@ -69,6 +70,7 @@ class _Guard:
         found = variable_ranges(problem, at_end, states)
         ranges = {name: (max(low, -HUGE), min(high, HUGE)) for name, (low, high) in found.items()}
         whole = [each.name for each in problem.states + problem.actions if _is_whole(each)]
+        whole += [noise.name for noise in problem.noises if noise.count and is_integer(noise.parameters["value"], ())]
         self._undecided = undecided(roots, ranges, [*whole, "step"])
 
     def doubt(self, node: Node) -> Node:

@@ -28,6 +28,7 @@ def check_indices(problem: Problem, ranges: Mapping[str, tuple[float, float]], f
         return
     steps = np.arange((problem.horizon or problem.period or 1) + 1.0)
     discrete = _discrete_values(problem)
+    first_keys: dict[tuple[str, str], str] = {}  # one element's fault speaks for the rest of its vector
     for key, root, span, guard in _uses(problem):
         if root not in reading:
             continue
@@ -39,14 +40,14 @@ def check_indices(problem: Problem, ranges: Mapping[str, tuple[float, float]], f
             for axis, index in enumerate(node.args):
                 taken = discrete.get(index.data) if index.op == "var" else None
                 if message := _fault(node, axis, reached, clock, ranges, taken):
-                    faults.add(key, message)
+                    faults.add(first_keys.setdefault((key.partition("[")[0], message), key), message)
 
 
 def _uses(problem: Problem) -> Iterator[tuple[str, Node, slice, Node]]:
     """Each expression, the steps at which it is read, and the condition under which it is."""
     by_key = {formula.key: formula.node for formula in problem.formulas}
     varying = (*problem.action_names, *problem.noise_names)
-    for key, node in by_key.items():
+    for key, node in ((formula.key, formula.node) for formula in problem.formulas):
         parts = key.split(".")
         section = parts[1] if len(parts) > 1 else key
         is_guarded = section in ("stop", "events") and parts[3] != "when"
@@ -107,7 +108,7 @@ def _fault(
         name, indices = index.data, taken
     else:
         low, high = bounds([index], ranges)[0]
-        return index_fault(node.data, axis, high if high < 0 else low) if high < 0 or low > size - 1 else None
+        return index_fault(node.data.name, size, high if high < 0 else low) if high < 0 or low > size - 1 else None
     for i in np.flatnonzero(~((indices >= 0) & (indices < size) & (indices == np.floor(indices))))[:1]:
-        return f"{index_fault(node.data, axis, indices[i])} when {name} is {taken[i]:g}"
+        return f"{index_fault(node.data.name, size, indices[i])} when {name} is {taken[i]:g}"
     return None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.expr.operations import Array
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.spec import limits
 from dpcli.spec.build import build_problem
@@ -17,6 +18,7 @@ from dpcli.spec.faults import Faults
 from dpcli.spec.guards import guarded
 from dpcli.spec.origins import save_origins
 from dpcli.spec.problem import Problem, Source
+from dpcli.spec.python_functions import as_text
 from dpcli.spec.schema import validated
 from dpcli.spec.scope import Scope
 from dpcli.spec.yamlfile import read_yaml, read_yaml_file, write_yaml
@@ -51,6 +53,15 @@ def load_problem(
 def reload(problem: Problem, overrides: Mapping[str, Any], *, drop_unusable: list[str] | None = None) -> Problem:
     """The same problem with some keys changed. It reads no file but those that `overrides` names."""
     return _load(problem.source, overrides, drop_unusable)
+
+
+def for_replay(problem: Problem, history: Array) -> Problem:
+    """The problem with a noise for each column of `history`, so that any rows can be replayed, listed or not."""
+    names, entries = list(problem.noise_elements)[len(problem.disturbances) :], {}
+    for name, elements in problem.joint_noises.items():
+        own = history[:, names.index(f"{name}[0]") :][:, : len(elements)]
+        entries[f"system.noise.{name}"] = {"distribution": "uniform", "low": own.min(axis=0), "high": own.max(axis=0)}
+    return reload(problem, entries) if entries else problem
 
 
 def save_problem(problem: Problem, folder: str | Path) -> None:
@@ -103,8 +114,10 @@ def _load(
     for name in file.parameters:
         if name not in stated and name not in scope.used and f"parameters.{name}" in overrides:
             faults.add(f"parameters.{name}", f"the problem has no such parameter{did_you_mean(name, stated)}")
-    check_problem(problem, {name for name, entry in file.system.states.items() if entry.edge is not None}, faults)
+    edges = {name: file.system.states[name.partition("[")[0]].edge for name in problem.state_names}
+    check_problem(problem, {name for name, edge in edges.items() if edge is not None}, faults)
     faults.check()
+    document |= as_text(document)
     if warnings is not None and dropped:
         warnings.extend(dropped.values())
         document["solver"] = {name: raw for name, raw in document["solver"].items() if name not in dropped}

@@ -7,6 +7,7 @@ from dpcli.expr.graph import Node
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.spec import limits
 from dpcli.spec.definitions import ACTION, STATE
+from dpcli.spec.elements import by_element, vectors_among
 from dpcli.spec.errors import BadInput
 from dpcli.spec.faults import Refusal
 from dpcli.spec.problem import Options, Problem
@@ -97,11 +98,14 @@ def _option(name: str, raw: Any, scope: Scope) -> Any:
 
 def _initial_policy(raw: Any, key: str, scope: Scope) -> dict[str, Node]:
     actions = [name for name, kind in scope.kinds.items() if kind == ACTION]
+    vectors, stated = vectors_among(actions), [name for name in actions if not name.endswith("]")]
+    actions = [element for name in stated for element in vectors.get(name, [name])]
     if not isinstance(raw, dict):
         listed = raw if isinstance(raw, list) else [raw]
-        if len(listed) != len(actions):
+        if len(listed) not in (len(actions), len(stated)):
             raise Refusal(key, "give one expression for each action, as {action: expression}")
-        raw = dict(zip(actions, listed, strict=True))
+        raw = dict(zip(stated if len(listed) == len(stated) else actions, listed, strict=True))
+    raw = by_element(raw, actions, key, scope)
     for name in raw:
         if name not in actions:
             raise Refusal(f"{key}.{name}", f"{shown(name)} is not an action{did_you_mean(name, actions)}")

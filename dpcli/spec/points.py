@@ -10,26 +10,37 @@ from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array, wrap_into
 from dpcli.expr.parse import did_you_mean, shown
 from dpcli.expr.undecided import spoilt, undecided
+from dpcli.expr.values import Vector
+from dpcli.spec.elements import by_element, vectors_among
 from dpcli.spec.errors import BadInput, BadRow
 from dpcli.spec.faults import Faults, Refusal
 from dpcli.spec.problem import Action, Problem, State
-from dpcli.spec.scope import CLOCK, Scope
+from dpcli.spec.scope import CLOCK, Element, Scope
 
 
 def parse_expression(
-    problem: Problem, text: str, key: str, more: Mapping[str, Node] = {}, of_actions: bool = False
+    problem: Problem, text: Any, key: str, more: Mapping[str, Node] = {}, of_actions: bool = False
 ) -> Node:
     """An expression of the states, the parameters, `let` and `step`. `key` names it in a message. `more` maps further
     names, unless the problem has them, to variables."""
-    scope = _scope_of(problem)
-    scope.names = {**more, **scope.names}
+    scope = _scope_of(problem, more)
     node = scope.formula(
-        text,
+        text if isinstance(text, Element) else str(text),
         key,
         (*problem.state_names, *problem.action_names * of_actions, *CLOCK, *(each.data for each in more.values())),
     )
     scope.faults.check()
     return spoilt(node, undecided([node], {}, ())[node])
+
+
+def formulas_by_element(
+    problem: Problem, formulas: Mapping[str, Any], names: Sequence[str], more: Mapping[str, Node]
+) -> dict[str, Any]:
+    """`formulas` with one for each element, where it names a vector among `names`."""
+    try:
+        return by_element(formulas, names, "", _scope_of(problem, more))
+    except Refusal as refusal:
+        raise BadInput(f"{refusal.key[1:]}: {refusal.message}") from None
 
 
 def parse_point(variables: Sequence[State | Action], text: str, problem: Problem) -> Array:
@@ -63,6 +74,7 @@ def split_at_commas(text: str) -> list[str]:
 
 def read_point(variables: Sequence[State | Action], given: Mapping[str, Any], key: str, scope: Scope) -> Array:
     names = [variable.name for variable in variables]
+    given = by_element(given, names, key, scope)
     for name in given:
         if name not in names:
             raise Refusal(f"{key}.{name}", f"{shown(name)} is not one of {', '.join(names)}{did_you_mean(name, names)}")
@@ -165,8 +177,11 @@ def on_listed(values: Array, x: Array) -> Array:
     return np.where(np.abs(x - nearest) <= slack, nearest, np.nan)
 
 
-def _scope_of(problem: Problem) -> Scope:
-    scope = Scope(Faults(None, {}), problem.source.arrays, problem.names)
+def _scope_of(problem: Problem, more: Mapping[str, Node] = {}) -> Scope:
+    vectors = {
+        name: Vector(np.array([more[e] for e in parts], object), name) for name, parts in vectors_among(more).items()
+    }
+    scope = Scope(Faults(None, {}), problem.source.arrays, {**more, **vectors, **problem.names})
     for kind, names in (
         ("a state", problem.state_names),
         ("an action", problem.action_names),

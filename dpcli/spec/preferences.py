@@ -86,7 +86,7 @@ def check_preferences(problem: Problem, faults: Faults) -> None:
     measure, aim, options = problem.risk and problem.risk.measure, problem.objective, problem.options
     worst_step, recursive = problem.criterion == "worst-step", measure == "epstein-zin"
     has_noise = replace(problem, taste_shock=None).is_random
-    unbounded = [noise.name for noise in problem.noises if noise.distribution not in ("listed", "uniform")]
+    unbounded = [noise.name for noise in problem.noises if not noise.is_bounded]
     stage_is_drawn = (problem.running + problem.per_step + problem.discount).uses(problem.noise_names)
     is_discounted = problem.discount is not ONE
     rules = [

@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dpcli.expr.graph import Node
+from dpcli.expr.graph import Node, variable
 from dpcli.expr.operations import Array
-from dpcli.expr.parse import Value
+from dpcli.expr.values import List, Value
 from dpcli.spec.errors import BadInput, Fault
+from dpcli.spec.faults import line_of
 
 Edge = Literal["forbid", "wrap", "clip", "extend"]
 
@@ -53,7 +54,8 @@ class Points:
 @dataclass(frozen=True, eq=False)
 class State:
     """A listed state has `values` in file order (a word stands for its position), with `low` and `high` their least
-    and greatest; a Markov chain is a listed state with a `transition` matrix whose rows sum to exactly 1."""
+    and greatest; a Markov chain is a listed state with a `transition` matrix whose rows sum to exactly 1. Where the
+    step or other states change that matrix, `transition` is a value of the expression language instead."""
 
     name: str
     kind: Literal["continuous", "integer", "listed"]
@@ -62,7 +64,7 @@ class State:
     edges: tuple[Edge, Edge] = ("forbid", "forbid")
     values: Array | None = None
     words: tuple[str, ...] = ()
-    transition: Array | None = None
+    transition: Array | List | None = None
 
     @property
     def wraps(self) -> bool:
@@ -83,17 +85,23 @@ class Action:
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """`parameters` holds `mean` and `std` (normal, lognormal), `low` and `high` (uniform), `mean` (poisson), or, for a
-    listed noise of `count` outcomes, `value` and `probability` as graphs over OUTCOME, summing to 1 within rounding."""
+    """`parameters` holds `mean` and `std` (normal, lognormal), `low` and `high` (uniform), `mean` (poisson), `shape`
+    and `scale` (gamma, and so exponential), `a` and `b` (beta), or, for a listed noise of `count` outcomes, `value` and
+    `probability` as graphs over OUTCOME, summing to 1 within rounding. A binomial noise has been listed by the time the
+    problem is read."""
 
     name: str
-    distribution: Literal["normal", "uniform", "lognormal", "poisson", "listed"]
+    distribution: Literal["normal", "uniform", "lognormal", "poisson", "gamma", "beta", "binomial", "listed"]
     parameters: Mapping[str, Node]
     count: int = 0
     words: tuple[str, ...] = ()
     """For each outcome its word, or an empty text, where any has one."""
     is_disturbance: bool = False
     """Whether an opponent picks it, among the values that this uniform or listed noise can take."""
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.distribution in ("listed", "uniform", "beta")
 
 
 @dataclass(frozen=True)
@@ -212,6 +220,9 @@ class Problem:
     source: Source
     names: Mapping[str, Value | str] = field(default_factory=dict)
     """What each name means in an expression; text says why a name cannot be used."""
+    joint_noises: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
+    """The elements of each noise of rows or with a covariance, as graphs of the `noises` that stand for it: the row's
+    number `NAME.row`, or independent standard normals `NAME.draw0` and so on."""
 
     @property
     def state_names(self) -> tuple[str, ...]:
@@ -224,6 +235,15 @@ class Problem:
     @property
     def noise_names(self) -> tuple[str, ...]:
         return tuple(noise.name for noise in self.noises)
+
+    @property
+    def noise_elements(self) -> dict[str, Node]:
+        """The noises as the user knows them, each as a graph of `noises`."""
+        found: dict[str, Node] = {}
+        for name in dict.fromkeys(name.partition(".")[0] for name in self.noise_names):
+            elements = {f"{name}[{i}]": node for i, node in enumerate(self.joint_noises.get(name, ()))}
+            found |= elements or {name: variable(name)}
+        return found
 
     @property
     def disturbances(self) -> tuple[Noise, ...]:
@@ -277,7 +297,4 @@ class Problem:
         return BadInput(Fault(self.source.file, self.line_of(key), message))
 
     def line_of(self, key: str) -> int | None:
-        """Of a dotted `key`, or of the nearest key above it that the file has."""
-        while key and key not in self.source.lines:
-            key = key.rpartition(".")[0]
-        return self.source.lines.get(key)
+        return line_of(key, self.source.lines)

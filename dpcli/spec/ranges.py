@@ -31,4 +31,6 @@ def _support(noise: Noise, ranges: Ranges) -> tuple[float, float]:
     if noise.distribution == "uniform":
         low, high = bounds([noise.parameters["low"], noise.parameters["high"]], ranges)
         return min(low[0], high[0]), max(low[1], high[1])
+    if noise.distribution == "beta":
+        return 0, 1
     return -math.inf if noise.distribution == "normal" else 0, math.inf

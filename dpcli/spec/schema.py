@@ -6,10 +6,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSche
 from pydantic.json_schema import GenerateJsonSchema
 
 from dpcli.expr.parse import closest, did_you_mean, shown
-from dpcli.spec.faults import Faults
+from dpcli.spec.faults import Faults, Refusal
 from dpcli.spec.gaps import RULES
 
 _NUMBER = {"type": ["number", "string", "boolean"]}
+_ELEMENTS = {"type": ["number", "string", "boolean", "array"]}
 _FILE = {
     "type": "object",
     "properties": {
@@ -26,16 +27,18 @@ _LIST = {"anyOf": [{"type": ["array", "string"]}, _FILE]}
 _TABLE = {"type": "object", "properties": {"at": _LIST, "values": _LIST}, "required": ["at", "values"]}
 _SOFT = {
     "type": "object",
-    "properties": {"holds": _NUMBER, "price": _NUMBER},
+    "properties": {"holds": _ELEMENTS, "price": _ELEMENTS},
     "required": ["holds", "price"],
     "additionalProperties": False,
 }
 _EDGE = {"enum": ["forbid", "wrap", "clip", "extend"]}
 
 Expression = Annotated[Any, WithJsonSchema(_NUMBER)]
-Condition = Annotated[Any, WithJsonSchema({"anyOf": [_NUMBER, _SOFT]})]
+Elements = Annotated[Any, WithJsonSchema(_ELEMENTS)]
+Condition = Annotated[Any, WithJsonSchema({"anyOf": [_ELEMENTS, _SOFT]})]
 List = Annotated[Any, WithJsonSchema(_LIST)]
 Parameter = Annotated[Any, WithJsonSchema({"anyOf": [_NUMBER, _LIST, _TABLE]})]
+Numbers = Annotated[Any, WithJsonSchema({"anyOf": [_ELEMENTS, _FILE]})]
 Edges = Annotated[Any, WithJsonSchema({"anyOf": [_EDGE, {"type": "array", "items": _EDGE, "maxItems": 2}]})]
 
 
@@ -52,6 +55,7 @@ class Ar1(Section):
 
 
 class ActionEntry(Section):
+    size: Expression = None
     range: List = None
     integer: bool = False
     values: List = None
@@ -64,18 +68,28 @@ class StateEntry(ActionEntry):
 
 
 class NoiseEntry(Section):
-    distribution: Literal["normal", "uniform", "lognormal", "poisson"] | None = None
-    mean: Expression = None
-    std: Expression = None
-    low: Expression = None
-    high: Expression = None
+    distribution: (
+        Literal["normal", "uniform", "lognormal", "poisson", "exponential", "gamma", "beta", "binomial"] | None
+    ) = None
+    size: Expression = None
+    mean: Numbers = None
+    std: Numbers = None
+    covariance: List = None
+    low: Numbers = None
+    high: Numbers = None
+    scale: Numbers = None
+    shape: Numbers = None
+    a: Numbers = None
+    b: Numbers = None
+    n: Numbers = None
+    p: Numbers = None
     values: List = None
     probabilities: List = None
 
 
 class EventEntry(Section):
     when: Expression = None
-    set: dict[str, Expression] = {}
+    set: dict[str, Elements] = {}
 
 
 class System(Section):
@@ -84,9 +98,9 @@ class System(Section):
     actions: dict[str, ActionEntry] = {}
     disturbances: dict[str, ActionEntry] = {}
     noise: dict[str, NoiseEntry] = {}
-    let: dict[str, Expression] = {}
-    next: dict[str, Expression] = {}
-    derivatives: dict[str, Expression] = {}
+    let: dict[str, Elements] = {}
+    next: dict[str, Elements] = {}
+    derivatives: dict[str, Elements] = {}
     integrator: Literal["rk4", "euler"] = "rk4"
     events: list[EventEntry] = []
     constraints: list[Condition] = []
@@ -114,7 +128,7 @@ class RiskEntry(Section):
 
 
 class GridEntry(Section):
-    points: Expression = None
+    points: Elements = None
     spacing: Literal["uniform", "log", "power"] | None = None
     power: Expression = None
     values: List = None
@@ -149,7 +163,7 @@ class Solver(Section):
     max_states: Expression = None
     keep: Literal["auto", "surprise", "coverage"] = "auto"
     initial_value: Expression = None
-    initial_policy: Annotated[Any, WithJsonSchema({"anyOf": [_NUMBER, {"type": "object"}]})] = None
+    initial_policy: Annotated[Any, WithJsonSchema({"anyOf": [_ELEMENTS, {"type": "object"}]})] = None
     precision: Literal["auto", "single", "double"] = "auto"
     seed: Expression = None
     max_sweeps: Expression = None
@@ -166,6 +180,7 @@ class ProblemFile(Section):
     name: str = "problem"
     description: str = ""
     parameters: dict[str, Parameter] = {}
+    functions: dict[str, Elements] = {}
     system: System = Field(default_factory=lambda: System.model_construct())
     cost: Objective | None = None
     reward: Objective | None = None
@@ -177,7 +192,7 @@ class ProblemFile(Section):
     taste_shock: Expression = None
     grid: Annotated[dict[str, GridEntry], Field(json_schema_extra=_with_short_forms)] = {}
     solver: Solver | None = None
-    starts: list[dict[str, Expression]] = []
+    starts: list[dict[str, Elements]] = []
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -199,6 +214,7 @@ def json_schema() -> dict[str, Any]:
 _HOLDS_NAMES: tuple[str, ...] = (
     "system",
     "parameters",
+    "functions",
     "system.states",
     "system.actions",
     "system.noise",
@@ -218,6 +234,14 @@ def validated(document: dict[str, Any], faults: Faults) -> ProblemFile:
             can_go_on = [_mend(data, detail, faults) for detail in error.errors()]
         if not all(can_go_on):
             faults.check()
+
+
+def grid_entry(raw: Any, key: str) -> GridEntry | None:
+    """Of one element of a vector."""
+    try:
+        return None if _is_unset(raw, GridEntry) else GridEntry.model_validate(_tidied(raw, GridEntry))
+    except ValidationError:
+        raise Refusal(key, f"{shown(raw)} is no grid entry; its keys are {', '.join(GridEntry.model_fields)}") from None
 
 
 def _model_in(annotation: Any) -> type[Section] | None:

@@ -1,31 +1,48 @@
 """The names of a problem, and reading expressions, numbers and lists in terms of them."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dpcli.expr.graph import Node, constant
+from dpcli.expr.algebra import Algebra
+from dpcli.expr.graph import Node, constant, variable
 from dpcli.expr.operations import Array, Data
-from dpcli.expr.parse import (
-    FUNCTIONS,
-    KEYWORDS,
-    NAME,
+from dpcli.expr.parse import FUNCTIONS, KEYWORDS, NAME, did_you_mean, parse, shown
+from dpcli.expr.values import (
     ExpressionError,
+    Function,
+    List,
     Listing,
     Value,
+    Vector,
     as_number,
-    did_you_mean,
-    parse,
-    shown,
+    fixed_numbers,
+    from_numbers,
 )
 from dpcli.spec import limits
 from dpcli.spec.faults import AlreadyReported, Faults, Refusal
 from dpcli.spec.problem import Formula
+from dpcli.spec.python_functions import PythonFunction
 
 CLOCK = ("step", "time")
 BUILT_IN = ("pi", "inf", "dt", *CLOCK)
+
+
+@dataclass(frozen=True, repr=False)
+class Element:
+    """A part of what the user wrote, already read. It may stand wherever an expression does."""
+
+    written: Any
+    value: Value
+
+    def __str__(self) -> str:
+        return str(self.written)
+
+    def __repr__(self) -> str:
+        return repr(self.written)
 
 
 class Scope:
@@ -38,7 +55,9 @@ class Scope:
         self.kinds: dict[str, str] = {}
         self.used: set[str] = set()
         self.formulas: list[Formula] = []
-        self.stored = 0
+        self.stored = self.variables = 0
+        self.algebra = Algebra(limits.OPERATIONS)
+        self.callables = {name for name, value in names.items() if isinstance(value, Data | Function)}
 
     def declare(self, name: str, kind: str, key: str) -> bool:
         if not NAME.fullmatch(name):
@@ -75,15 +94,42 @@ class Scope:
     def value(self, raw: Any, key: str) -> Value:
         if isinstance(raw, int | float):
             return constant(raw)
+        if isinstance(raw, Element):
+            return raw.value
+        if isinstance(raw, list | dict):
+            return self.any_list(raw, key)
         if not isinstance(raw, str):
             found = "but it is missing" if raw is None else f"not {shown(raw)}"
             raise Refusal(key, f"a number or an expression is needed, {found}")
+        if isinstance(raw, PythonFunction):
+            raw = self.traced(raw, key)
         if len(raw) > limits.EXPRESSION_LENGTH:
             raise Refusal(key, f"the expression is longer than {limits.EXPRESSION_LENGTH:,} characters")
         try:
-            return parse(raw, self.lookup, limits.EXPRESSION_DEPTH)
+            return parse(raw, self.lookup, limits.EXPRESSION_DEPTH, self.algebra, self.callables)
         except ExpressionError as error:
             raise Refusal(key, str(error)) from None
+
+    def traced(self, python: PythonFunction, key: str, own: Collection[str] = ()) -> str:
+        """Its `own` arguments, those of an entry of `functions`, are traced as numbers."""
+
+        def read(text: str, parts: Mapping[str, Value]) -> Value:
+            def lookup(name: str) -> Value:
+                return parts[name] if name in parts else self.lookup(name)
+
+            return parse(text, lookup, limits.EXPRESSION_DEPTH, self.algebra, self.callables)
+
+        known = {*own, *self.kinds, *self.names}
+        names = [name for name, is_needed in python.needs.items() if is_needed or name in known]
+        try:
+            arguments = {name: variable(name) if name in own else self.lookup(name) for name in names}
+            text = python.text or python.traced(arguments, read)
+        except ExpressionError as error:
+            raise Refusal(key, str(error)) from None
+        if len(text) > limits.EXPRESSION_LENGTH:
+            limit = f"the traced function is longer than {limits.EXPRESSION_LENGTH:,} characters"
+            raise Refusal(key, f"{limit}; put its arrays under parameters, or parts of it under let")
+        return text
 
     def expression(self, raw: Any, key: str, allowed: Collection[str] | None = None) -> Node:
         """An expression of the `allowed` variables, or of any."""
@@ -112,6 +158,35 @@ class Scope:
             return node
         return constant(math.nan)
 
+    def remember(self, key: str, raw: Any, nodes: Iterable[Node]) -> None:
+        text = str(raw)
+        self.formulas += [Formula(key, text, node) for node in nodes]
+
+    def conditions(self, raw: Any, key: str, allowed: Collection[str] | None = None) -> list[Node]:
+        """As `formula`, with a condition for each element of a vector."""
+        with self.faults.at(key):
+            nodes = self.elements(raw, key, allowed)
+            self.remember(key, raw, nodes)
+            return nodes
+        return [constant(math.nan)]
+
+    def condition(self, raw: Any, key: str, allowed: Collection[str] | None = None) -> Node:
+        """As `formula`. A vector must hold in every element."""
+        with self.faults.at(key):
+            value = self.value(raw, key)
+            whole = self.algebra.reduce("and", value) if isinstance(value, List) else value
+            return self.formula(Element(raw, whole), key, allowed)
+        return constant(math.nan)
+
+    def elements(self, raw: Any, key: str, allowed: Collection[str] | None = None) -> list[Node]:
+        return [
+            self.expression(Element(raw, node), key, allowed) for node in self.algebra.nodes(self.value(raw, key)).flat
+        ]
+
+    def entry(self, value: Value, position: int) -> Value:
+        assert isinstance(value, List)
+        return self.algebra.entry(value, constant(position))
+
     def number(self, raw: Any, key: str) -> float:
         value = float(self.expression(raw, key, ()).data)
         if math.isinf(value):
@@ -133,21 +208,30 @@ class Scope:
             raise Refusal(key, f"must be {limit}, not {value:,.0f}")
         return round(value)
 
-    def listing(self, raw: Any, key: str) -> Listing:
-        """A list of numbers, or a part of one that variables choose."""
-        if isinstance(raw, str) and isinstance(value := self.value(raw, key), Listing):
+    def any_list(self, raw: Any, key: str) -> List:
+        """A list of numbers, a part of one that variables choose, or a list of expressions."""
+        if isinstance(raw, str | Element) and isinstance(value := self.value(raw, key), List):
             return value
-        if isinstance(raw, str | int | float) or raw is None:
+        if not isinstance(raw, list | dict):
             raise Refusal(key, "a list is needed, " + ("but it is missing" if raw is None else f"not {shown(raw)}"))
-        return Listing(Data(key.rpartition(".")[2], self._numbers(raw, key)))
+        found, name = self._entries(raw, key), key.rpartition(".")[2]
+        return Vector(found.nodes, name) if isinstance(found, Vector) else Listing(Data(name, found))
 
     def array(self, raw: Any, key: str, dimensions: int | None = None) -> Array:
         """A list of numbers that no variable changes."""
-        values = self._fixed(self.listing(raw, key), key)
-        if dimensions and values.ndim != dimensions:
+        value = self.any_list(raw, key)
+        self.restrict_list(value, key, ())
+        assert isinstance(value, Listing)
+        if np.isnan(value.numbers).any():
+            raise Refusal(key, f"{shown(raw)} holds an entry that is not a number")
+        if dimensions and len(value.shape) != dimensions:
             wanted = "a flat list" if dimensions == 1 else f"a list nested {dimensions} deep"
-            raise Refusal(key, f"{wanted} is needed, not one of shape {' x '.join(map(str, values.shape))}")
-        return values
+            raise Refusal(key, f"{wanted} is needed, not one of shape {' x '.join(map(str, value.shape))}")
+        return value.numbers
+
+    def restrict_list(self, value: List, key: str, allowed: Collection[str]) -> None:
+        for node in value.indices if isinstance(value, Listing) else value.nodes.flat:
+            self.restrict(node, key, allowed)
 
     def increasing(self, raw: Any, key: str) -> Array:
         values = self.array(raw, key, 1)
@@ -157,12 +241,8 @@ class Scope:
             raise Refusal(key, f"the points must increase, but {values[i + 1]:g} follows {values[i]:g}")
         return values
 
-    def _fixed(self, listing: Listing, key: str) -> Array:
-        for index in listing.indices:
-            self.restrict(index, key, ())
-        return np.asarray(listing.data.values[tuple(int(index.data) for index in listing.indices)])
-
-    def _numbers(self, raw: Any, key: str) -> Any:
+    def _entries(self, raw: Any, key: str) -> Any:
+        """Plain numbers wherever no variable enters, since a file may hold many."""
         if isinstance(raw, dict):
             if "file" not in raw:
                 raise Refusal(key, f"a list or a {{file}} is needed, not {shown(raw)}")
@@ -175,12 +255,17 @@ class Scope:
             if isinstance(raw, int | float) and raw == raw:
                 return raw
             value = self.value(raw, key)
-            return self._fixed(value, key) if isinstance(value, Listing) else self.expression(raw, key, ()).data
+            if not isinstance(value, List):
+                value = self.expression(Element(raw, value), key)
+            numbers = fixed_numbers(value)
+            if numbers is not None and np.isnan(numbers).any():
+                raise Refusal(key, f"{shown(raw)} holds an entry that is not a number")
+            return value if numbers is None else numbers
         if not raw:
             raise Refusal(key, "the list is empty")
         items, size = [], 0
         for i, item in enumerate(raw):
-            items.append(self._numbers(item, f"{key}.{i}"))
+            items.append(self._entries(item, f"{key}.{i}"))
             size += getattr(items[-1], "size", 1)
             if getattr(items[-1], "shape", ()) != getattr(items[0], "shape", ()):
                 raise Refusal(f"{key}.{i}", "this entry differs in length or nesting from the first of its list")
@@ -190,4 +275,6 @@ class Scope:
         self.stored += size
         if self.stored > limits.LIST_ENTRIES:
             raise Refusal(key, f"the lists written in the file hold more than {limits.LIST_ENTRIES:,} entries")
+        if any(isinstance(item, Node | List) for item in items):
+            return self.algebra.stack([item if isinstance(item, Node | List) else from_numbers(item) for item in items])
         return np.array(items, dtype=float)

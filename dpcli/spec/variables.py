@@ -9,38 +9,52 @@ import numpy as np
 from dpcli.expr.graph import Node, constant
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import did_you_mean, shown
+from dpcli.expr.values import List, Listing
 from dpcli.spec import limits
 from dpcli.spec.definitions import STATE, without_words, words_of
+from dpcli.spec.elements import range_ends
 from dpcli.spec.faults import Refusal
-from dpcli.spec.noise import normalised
+from dpcli.spec.noise import chances, normalised
 from dpcli.spec.problem import Action, Edge, Points, State
 from dpcli.spec.schema import ActionEntry, Ar1, GridEntry, StateEntry
-from dpcli.spec.scope import CLOCK, Scope
+from dpcli.spec.scope import CLOCK, Element, Scope
 
 
 def read_state(name: str, entry: StateEntry, scope: Scope) -> State:
     key = f"system.states.{name}"
     _one_form(entry, key, {"range": ("integer", "edge"), "values": ("transition",), "ar1": ()})
     if entry.range is not None:
-        ends = [(raw, f"{key}.range.{i}") for i, raw in enumerate(_ends(entry.range, f"{key}.range", scope))]
+        ends = [(raw, f"{key}.range.{i}") for i, raw in enumerate(range_ends(entry.range, f"{key}.range", scope))]
         low, high = (scope.whole(*end, -limits.WHOLE_NUMBER) if entry.integer else scope.number(*end) for end in ends)
         if low > high or (low == high and not entry.integer) or math.isinf(high - low):
             raise Refusal(f"{key}.range", f"the low end {low:g} must be below the high end {high:g}")
         edges = _edges(entry.edge, f"{key}.edge")
         return State(name, "integer" if entry.integer else "continuous", float(low), float(high), edges)
-    transition: Array | None = None
+    transition: Array | List | None = None
     if entry.ar1:
         values, transition = _rouwenhorst(entry.ar1, f"{key}.ar1", scope)
     else:
         values = _listed(entry.values, f"{key}.values", scope)
     if entry.transition is not None:
-        transition = scope.array(entry.transition, f"{key}.transition", 2)
-        if transition.shape != (len(values), len(values)):
-            found = " x ".join(map(str, transition.shape))
-            raise Refusal(f"{key}.transition", f"{len(values)} values need as many rows and columns, not {found}")
-        transition = normalised(transition, f"{key}.transition")
+        transition = _transition(entry.transition, len(values), f"{key}.transition", scope)
     low, high = float(values.min()), float(values.max())
     return State(name, "listed", low, high, values=values, words=words_of(entry.values, scope), transition=transition)
+
+
+def _transition(raw: Any, count: int, key: str, scope: Scope) -> Array | List:
+    matrix = scope.any_list(raw, key)
+    if matrix.shape != (count, count):
+        hint = "; choose one matrix, as in P[step]" if len(matrix.shape) > 2 else ""
+        found = " x ".join(map(str, matrix.shape))
+        raise Refusal(key, f"{count} values need as many rows and columns, not {found}{hint}")
+    if isinstance(matrix, Listing) and matrix.is_fixed:
+        return normalised(matrix.numbers, key)
+    matrix = chances(matrix, key, scope.named(STATE).union(CLOCK), scope)
+    # So that a step or a state for which there is no matrix is found before the solve.
+    nodes = [scope.entry(scope.entry(matrix, 0), 0)] if isinstance(matrix, Listing) else matrix.nodes.flat
+    for node in nodes:
+        scope.formula(Element(raw, node), key)
+    return matrix
 
 
 def read_action(name: str, entry: ActionEntry, scope: Scope, section: str = "actions") -> Action:
@@ -51,7 +65,7 @@ def read_action(name: str, entry: ActionEntry, scope: Scope, section: str = "act
         words = words_of(entry.values, scope)
         return Action(name, "listed", constant(values.min()), constant(values.max()), values, words)
     allowed = scope.named(STATE).union(CLOCK)
-    ends = _ends(entry.range, f"{key}.range", scope)
+    ends = range_ends(entry.range, f"{key}.range", scope)
     low, high = (scope.formula(raw, f"{key}.range.{i}", allowed) for i, raw in enumerate(ends))
     if any(end.is_constant and math.isinf(end.data) for end in (low, high)):
         raise Refusal(f"{key}.range", "the bounds of an action must be finite")
@@ -96,23 +110,13 @@ def _fixed(node: Node) -> float:
 
 def _one_form(entry: ActionEntry | GridEntry, key: str, forms: Mapping[str, tuple[str, ...]]) -> None:
     """Check that an entry has one key of `forms`, and beside it only the keys that go with that one."""
-    given = sorted(name for name in entry.model_fields_set if getattr(entry, name) is not False)
+    given = sorted(name for name in entry.model_fields_set - {"size"} if getattr(entry, name) is not False)
     chosen = [form for form in forms if form in given]
     if len(chosen) != 1:
         raise Refusal(key, f"give exactly one of {', '.join(forms)}")
     for name in given:
         if name not in (*chosen, *forms[chosen[0]]):
             raise Refusal(f"{key}.{name}", f"{name!r} does not go with {chosen[0]!r}")
-
-
-def _ends(raw: Any, key: str, scope: Scope) -> list[Any]:
-    if isinstance(raw, str) and len(shape := scope.listing(raw, key).shape) == 1:
-        ends = [f"({raw})[{i}]" for i in range(min(shape[0], 3))]
-    else:
-        ends = raw if isinstance(raw, list) else scope.array(raw, key, 1)[:3].tolist()
-    if len(ends) != 2:
-        raise Refusal(key, "a range is [low, high]")
-    return ends
 
 
 def _edges(raw: Any, key: str) -> tuple[Edge, Edge]:

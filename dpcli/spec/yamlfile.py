@@ -179,7 +179,7 @@ class _Reader:
         line = b"".join(self.content.splitlines()[mark.line : mark.line + 1]).decode("utf-8-sig", "replace")
         text, depth = line[mark.column :][: limits.EXPRESSION_LENGTH], 0
         for end, character in enumerate(text):
-            if depth == 0 and character in ",]}":
+            if depth == 0 and (character in ",]}" or text.startswith(": ", end)):
                 text = text[:end]
                 break
             depth += (character in "([") - (character in ")]")

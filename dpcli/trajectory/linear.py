@@ -47,6 +47,11 @@ def moments(noise: Noise) -> tuple[Node, Node]:
         return (given["low"] + given["high"]) / 2, (given["high"] - given["low"]) ** 2 / 12
     if noise.distribution == "poisson":
         return given["mean"], given["mean"]
+    if noise.distribution == "gamma":
+        return given["shape"] * given["scale"], given["shape"] * given["scale"] ** 2
+    if noise.distribution == "beta":
+        mean = given["a"] / (given["a"] + given["b"])
+        return mean, mean * (1 - mean) / (given["a"] + given["b"] + 1)
     if noise.distribution == "lognormal":
         mean = apply("exp", given["mean"] + given["std"] ** 2 / 2)
         return mean, mean**2 * (apply("exp", given["std"] ** 2) - 1)

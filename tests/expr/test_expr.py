@@ -7,7 +7,8 @@ import pytest
 from dpcli.expr.graph import apply, constant, element, evaluate, variable
 from dpcli.expr.interval import bounds, is_integer
 from dpcli.expr.operations import Data
-from dpcli.expr.parse import FUNCTIONS, ExpressionError, Listing, as_number, parse
+from dpcli.expr.parse import FUNCTIONS, parse
+from dpcli.expr.values import ExpressionError, Listing, as_number
 
 NAMES = {
     "x": variable("x"),
@@ -168,7 +169,7 @@ def random_text(rng, depth):
     if depth == 0:
         return rng.choice(["x", "y", "x", "y", "0", "1", "2", "3", "(-1)", "(-2)", "0.5", "inf"])
     a, b, c = (random_text(rng, rng.randrange(depth)) for _ in range(3))
-    function = rng.choice([name for name in FUNCTIONS if name != "len"])
+    function = rng.choice([name for name in FUNCTIONS if name not in ("len", "solve", "concat", "transpose", "diag")])
     operator = rng.choice(["+", "-", "*", "/", "%", "^", "^", "<", "<=", "==", "!=", "and", "or"])
     call = f"{function}({', '.join([a, b, c][: FUNCTIONS[function]])})"
     others = [f"({a} if {b} else {c})", f"(not {a})", f"({a} * {a})", f"drag({a})", f"price[floor(x) + 0 * {a}]"]

@@ -190,7 +190,7 @@ TOO_MUCH = {
     "aliases": (LAUGHS, "values"),
     "expression": (LINE | {"cost": {"running": "x+" * 1_000_000 + "x"}}, "longer than|characters"),
     "depth": (LINE | {"cost": {"running": "(" * 5000 + "x" + ")" * 5000}}, "nested"),
-    "variables": (many_states(limits.VARIABLES + 1), str(limits.VARIABLES)),
+    "variables": (many_states(limits.VARIABLES + 1), f"{limits.VARIABLES:,}"),
     "horizon": (LINE | {"horizon": limits.STEPS + 1}, "1,000,000"),
     "period": (LINE | {"period": 1e15}, "1,000,000"),
     "ar1": (with_system(states={"x": {"ar1": {"rho": 0.5, "std": 1, "points": 1e5}}}, next=None), "1,000"),
