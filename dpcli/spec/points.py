@@ -172,7 +172,7 @@ def nearest_listed(values: Array, x: Array) -> Array:
 def on_listed(values: Array, x: Array) -> Array:
     """`x` on the nearest of `values`, and NaN where it misses by more than rounding."""
     # Loose enough for a value copied from a printed table, and far tighter than the gap to the next.
-    slack = min(1e-5 * np.abs(values).max(), 1e-3 * np.diff(np.sort(values)).min(initial=np.inf))
+    slack = min(1e-5 * np.abs(values).max(), 2e-3 * np.diff(np.sort(values) / 2).min(initial=np.inf))
     nearest = nearest_listed(values, x)
     return np.where(np.abs(x - nearest) <= slack, nearest, np.nan)
 

@@ -162,11 +162,11 @@ def test_other_kinds_of_variable_are_vectors_too():
 
 
 def test_a_vector_disturbance_is_opposed_written_and_left_out_of_a_history():
-    changes = {"system.disturbances.leak": {"size": 2, "values": [0, 0.5]}, "system.let.kept": "water - flow + leak"}
-    run = dpcli.Model(LAKES, changes).solve()
-    assert run.value([1, 2]) == pytest.approx(dpcli.Model(LAKES).solve().value([1, 2]))
-    paths = run.simulate(actions={"flow": 0, "leak": "[0, 0.5]"}, noise={"inflow": [[1, 0]] * 3}).paths
-    assert (paths["water[0]"].ravel()[-1], paths["water[1]"].ravel()[-1]) == (4, 3.5)
+    changes = {"system.disturbances.leak": {"size": 2, "values": [0, 1]}, "system.let.kept": "water - flow + leak"}
+    run = dpcli.Model(LAKES, changes | {"system.actions.flow.integer": True, "grid.flow": None}).solve()
+    assert run.value([1, 2]) == pytest.approx(by_recursion(np.array([1, 2]), 0))  # more water never harms
+    paths = run.simulate(actions={"flow": 0, "leak": "[0, 1]"}, noise={"inflow": [[1, 0]] * 3}).paths
+    assert (paths["water[0]"].ravel()[-1], paths["water[1]"].ravel()[-1]) == (4, 5)
 
 
 def test_a_heading_that_yaml_splits_is_shown_quoted(tmp_path):
