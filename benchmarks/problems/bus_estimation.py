@@ -26,11 +26,14 @@ def through_numpy(new_engine: float, wear: float, value: np.ndarray = np.zeros(9
         chances = np.exp(q - backed_up[:, None])
         if np.abs(backed_up - value).max() < 1e-12:
             break
-        value += np.linalg.solve(np.eye(90) - 0.9999 * (chances[:, :1] * moves + chances[:, 1:] * moves[0]), backed_up - value)
+        value += np.linalg.solve(
+            np.eye(90) - 0.9999 * (chances[:, :1] * moves + chances[:, 1:] * moves[0]), backed_up - value
+        )
     return chances
 
 
 for probabilities in (through_dp, through_numpy):
     began = time.perf_counter()
     fit = minimize(lambda x, p=probabilities: -(counts * np.log(p(*x))).sum(), [7.0, 1.0], method="L-BFGS-B")
-    print(f"{probabilities.__name__} {fit.x[0]:.4f} {fit.x[1]:.4f} {fit.nfev} {(time.perf_counter() - began) / fit.nfev:.4f}")
+    seconds = (time.perf_counter() - began) / fit.nfev
+    print(f"{probabilities.__name__} {fit.x[0]:.4f} {fit.x[1]:.4f} {fit.nfev} {seconds:.4f}")

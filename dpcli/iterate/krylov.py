@@ -175,10 +175,14 @@ class _PolicyEquation:
         # Where T is only piecewise affine, a product is a finite difference and the solve is a step of Newton's.
         reach = (_largest(base * unknown) or 1) * (1 if self._affine else 1e-6)
 
+        # A finite difference cannot resolve a constant's slow decay, and MacQueen's shift makes up for any constant.
+        shifted = self._traits.shifts and not (self._affine or self._traits.continuous)
+        is_relative = (self._traits.average or shifted) and not self._far_ahead
+
         def product(x: Any) -> Any:
             size = reach / (_largest(x) or 1)
             left = x - (self._swept(start + size * x) - base) / size
-            return (left + float(x.sum()) / count if self._traits.average and not self._far_ahead else left) * unknown
+            return (left + float(x.sum()) / count if is_relative else left) * unknown
 
         def solves(x: Any) -> bool:
             """BiCGSTAB updates its residual, and can lose touch with the true one."""
@@ -189,7 +193,8 @@ class _PolicyEquation:
         if self._far_ahead:
             x = eliminate(lambda x: product(x) + x / FAR_AHEAD, right, unknown, self._layers.operator.xp)
             return None if x is None or not math.isfinite(_largest(x)) else (x * scale, 1.0)
-        x = bicgstab(product, right, 1e-7 if self._affine else 1e-4, budget // 4)
+        is_small = len(right) <= budget // 4  # a column each is then less work than BiCGSTAB may take
+        x = None if is_small else bicgstab(product, right, 1e-7 if self._affine else 1e-4, budget // 4)
         if not solves(x) and len(right) <= MOST_ELIMINATED:
             x = eliminate(product, right, unknown, self._layers.operator.xp)
         return (x * scale, 2 * _largest(x)) if solves(x) else None

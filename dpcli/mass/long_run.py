@@ -47,6 +47,7 @@ def long_run(chain: PolicyChain, first: Array) -> Array:
 
 def _forward(chain: PolicyChain, steps: int) -> Any:
     from scipy import sparse
+
     matrices = [chain.matrix(step) for step in range(steps)]
     blocks = [
         [matrix if (row + 1) % steps == column else None for column in range(steps)]
