@@ -1,6 +1,8 @@
 """The sweeps of `random-states`, whose module states the method."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from dpcli.local.solution import LocalSolution
 from dpcli.model.numpy_step import FIXED
 from dpcli.simulate.plant import VIOLATION
 from dpcli.simulate.rollout import Controller, Episodes, roll_out
-from dpcli.trajectory.ddp import Optimizer, Path
+from dpcli.trajectory.ddp import Optimizer, Path, Tail
 from dpcli.trajectory.equilibrium import LocalRegulator
 from dpcli.trajectory.quadratic_models import Models
 from dpcli.trajectory.seeds import Landing, disturbed, points_of, wander
@@ -63,6 +65,7 @@ class Growth:
 
     def sweep(self) -> float:
         """Returns what the starts gained."""
+        self._before_sweep = self._saved()
         self.sweeps += 1
         generator, library, before = np.random.default_rng([self.options.seed, self.sweeps]), self.library, self.values
         scale, patience = self.optimizer.scale, self.patience
@@ -199,21 +202,48 @@ class Growth:
                 break
         return best
 
-    def checkpoint(self) -> Checkpoint:
-        library, known = self.library, {i: path for i, path in enumerate(self.best) if path}
-        arrays = vars(library.models) | {"places": library.places}
+    @property
+    def checkpoint(self) -> Callable[[], Checkpoint]:
+        """Of this moment, since Ctrl-C may come when the next sweep is half done. A last sweep is made again."""
+        saved, is_last = self._before_sweep if self.done >= 1 else self._saved(), self.done >= 1
+        return lambda: Checkpoint(saved.facts | {"concluding": is_last}, dict(saved.arrays))
+
+    def _saved(self) -> Checkpoint:
+        library = self.library
+        arrays = vars(library.models) | {"places": library.places, "pool_idle": self.pool_idle.copy()}
         arrays |= {f"path {key}": points for key, points in library.paths.items()}
-        arrays |= {f"best {i}": path.points for i, path in known.items()}
-        facts = {"sweeps": self.sweeps, "idle": self.idle, "reach": self.reach, "scale": self.optimizer.scale}
+        facts: dict[str, Any] = {"sweeps": self.sweeps, "idle": self.idle, "reach": self.reach}
+        facts |= {"scale": self.optimizer.scale, "tried": list(self.tried)}
+        facts["best"] = [path and _stored(path, f"best {i}", arrays) for i, path in enumerate(self.best)]
+        facts["pools"] = [
+            [_stored(path, f"pool {i} {k}", arrays) for k, path in enumerate(pool)] for i, pool in enumerate(self.pools)
+        ]
         return Checkpoint(facts, arrays)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         facts, arrays, library = checkpoint.facts, checkpoint.arrays, self.library
+        arrays = {name: np.array(array) for name, array in arrays.items()}  # Its file is about to be replaced.
+        checkpoint.arrays.clear()
         self.sweeps, self.idle, self.reach = facts["sweeps"], facts["idle"], facts["reach"]
         self.rescale(facts["scale"])
         library.paths = {int(key[5:]): points for key, points in arrays.items() if key.startswith("path ")}
         library.replace(Models(*(arrays[name] for name in vars(library.models))), arrays["places"])
-        for i, start in enumerate(self.starts):
-            if f"best {i}" in arrays:
-                self.pools[i] = self.optimizer.improve([self.landing.seed(start, arrays[f"best {i}"])], 0)
-                self.best[i] = self.pools[i][0]
+        if "pools" in facts:  # A checkpoint of format 1 has only the library, from which the starts are bred anew.
+            self.tried, self.pool_idle = set(map(tuple, facts["tried"])), arrays["pool_idle"]
+            self.best = [each and _revived(each, arrays) for each in facts["best"]]
+            self.pools = [[_revived(each, arrays) for each in pool] for pool in facts["pools"]]
+
+
+def _stored(path: Path, name: str, arrays: dict[str, Array]) -> dict[str, Any]:
+    """A path as plain data, but for its points, which go into `arrays`."""
+    arrays[name] = path.points
+    return vars(path) | {"points": name, "tail": path.tail and vars(path.tail)}
+
+
+def _revived(facts: dict[str, Any], arrays: dict[str, Array]) -> Path:
+    tail = facts["tail"]
+    tail = tail and Tail(np.array(tail["centre"]), tail["value"], np.array(tail["gradient"]), np.array(tail["hessian"]))
+    path = Path(**facts)
+    return replace(
+        path, start=np.array(path.start), points=arrays[facts["points"]], tail=tail, controls=(*path.controls,)
+    )

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 from solving import by_random_states, reloaded
 
+import dpcli
 from dpcli.iterate.method import Context
+from dpcli.local.growth import Growth
 from dpcli.local.neighbours import Neighbours
 from dpcli.methods import driver
 from dpcli.simulate.plant import SETTLED
@@ -100,15 +102,32 @@ def test_a_start_with_no_way_to_the_rest_is_not_called_solved():
     assert "no path was found" in result.warnings[0]
 
 
-def test_threads_change_no_bit_and_a_checkpoint_goes_on():
+def test_threads_change_no_bit():
     problem = by_random_states("pendulum", {"system.dt": 0.03}, max_sweeps=2)
     one, three = (driver.solve(problem, Context(threads=threads)) for threads in (1, 3))
     assert one.status == "limit"
     for name, array in vars(one.solution.table.models).items():
         assert np.array_equal(array, getattr(three.solution.table.models, name))
-    later = driver.solve(problem, Context(resume=one.last.checkpoint()))
-    assert later.last.states > one.last.states
-    assert later.assessment.simulated <= one.assessment.simulated
+
+
+def test_a_resumed_solve_has_the_bits_of_an_unbroken_one(tmp_path, monkeypatch):
+    def run(folder, **more):
+        changes = {"system.dt": 0.03, "solver.max_sweeps": 5}
+        return dpcli.solve("pendulum", changes, method="random-states", output=tmp_path / folder, report=False, **more)
+
+    def pressing(growth, *arguments):
+        if growth.sweeps == 3:
+            raise KeyboardInterrupt
+        return grow(growth, *arguments)
+
+    whole, grow = run("whole"), Growth.grow
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Growth, "grow", pressing)
+        run("cut")
+    resumed = run("cut", resume=True)
+    assert np.array_equal(resumed.history["residual"], whole.history["residual"])
+    for name, array in vars(whole.solution.table.models).items():
+        assert np.array_equal(array, getattr(resumed.solution.table.models, name))
 
 
 @pytest.mark.parametrize(

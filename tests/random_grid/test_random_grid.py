@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from solving import by_random_states, reloaded
 
+import dpcli
 from dpcli.iterate.method import Context
 from dpcli.methods import driver
 from dpcli.random_grid.lattice import Lattice
@@ -47,3 +48,22 @@ def test_the_random_grid_prices_the_put():
 @pytest.mark.slow
 def test_the_random_grid_solves_lqg_though_noise_moves_only_one_state():
     assert driver.solve(by_random_states("lqg")).assessment.value == pytest.approx(11.71047, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["lqg", "american_put"])
+def test_the_random_grid_resumes_to_the_same_bits(name, tmp_path):
+    def run(folder, sweeps=None, **more):
+        changes = {
+            "solver.method": "random-states",
+            "solver.max_states": 200,
+            "solver.max_sweeps": sweeps,
+            "grid": None,
+        }
+        changes |= {"discount": 0.6} if name == "lqg" else {}
+        return dpcli.solve(name, changes, output=tmp_path / folder, report=False, **more)
+
+    whole = run("whole")
+    assert "checkpoint.npz" in run("cut", whole.summary["sweeps"] * 3 // 4).summary["files"]
+    resumed = run("cut", resume=True)
+    assert np.array_equal(resumed.solution.tables, whole.solution.tables)
+    assert np.array_equal(resumed.history["residual"], whole.history["residual"])
