@@ -67,6 +67,7 @@ def solve(
             theirs, ours = (", ".join(each.state_names) for each in (earlier.problem, problem))
             raise refusal(Path(earlier.summary["run"]), f"this run has the states {theirs}, and the problem has {ours}")
         context.warm_start = earlier.solution
+        del earlier  # Its files may be replaced, which Windows refuses while they are mapped.
     with progress_bar(problem.name) if progress else nullcontext() as watch:
         place = Destination(None if output is None else Path(output), force, resume)
         return solve_and_save(problem, context, place, watch, write_report if report else None, began)

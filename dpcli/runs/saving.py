@@ -49,7 +49,7 @@ def save_run(
             keeper.save(staging / CHECKPOINT)
         summary: dict[str, Any] = summary_of(result, str(claim.shown), facts) | {"solution": stored}
         summary["seconds"]["total"] = time.perf_counter() - began
-        if solution and solution.size >= RELOADED_STATES:
+        if is_reloaded := bool(solution and solution.size >= RELOADED_STATES):
             solution = result.solution = result.last = keeper.last = None
             gc.collect()
         run = Run(staging, summary, problem, solution)
@@ -66,6 +66,10 @@ def save_run(
     except BaseException:
         shutil.rmtree(staging, ignore_errors=True)
         raise
+    if is_reloaded:
+        run = Run(staging, summary, problem)
+    if is_reloaded or (claim.folder / SUMMARY).is_file():
+        gc.collect()  # Windows moves and deletes no file that is mapped, and a solution's readers refer to one another.
     # Ctrl-C reaches only the main thread, so it cannot stop the move between the old run and the new.
     with ThreadPoolExecutor(1) as mover:
         mover.submit(_move_in, claim, summary["files"], durably=keeper.file.exists()).result()

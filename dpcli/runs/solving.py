@@ -58,6 +58,7 @@ def solve_and_save(
         context.resume, context.scratch = resumed.checkpoint if resumed else None, claim.work / "scratch"
         context.scratch.mkdir(exist_ok=True)
         result = driver.solve(problem, context, _both(keeper.watch, watch), resumed.history if resumed else None)
+        context.warm_start = None  # It may map the files of the run that is replaced.
         run = save_run(claim, result, facts_of(problem, context.threads), keeper, report, began)
     except BaseException as failure:
         _give_up(claim, keeper, failure)

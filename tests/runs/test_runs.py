@@ -254,3 +254,23 @@ def test_the_progress_bar_shows_the_residual_on_a_terminal(monkeypatch, capsys):
 
         solve_and_save(load_problem("drift.yaml"), Context(), Destination(), watch, None, 0)
     assert all(text in shown for text in ("[red]name", "sweep 5", "201 states", "residual"))
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs to see what is mapped")
+@pytest.mark.parametrize("is_large", [False, True])
+def test_no_file_is_moved_or_deleted_while_it_is_mapped(is_large, monkeypatch):
+    def as_on_windows(operation):
+        def checked(path, *arguments, **options):
+            if str(path.absolute()) in Path("/proc/self/maps").read_text():
+                raise PermissionError(f"{path} is mapped")
+            return operation(path, *arguments, **options)
+
+        return checked
+
+    for name in ("replace", "rename", "unlink"):
+        monkeypatch.setattr(Path, name, as_on_windows(getattr(Path, name)))
+    monkeypatch.setattr("dpcli.runs.saving.RELOADED_STATES", 1 if is_large else 10**9)
+    for name in ("drift.yaml", "ridge.yaml"):
+        first = dpcli.solve(name, output=name[0]).summary
+        again = dpcli.solve(name, output=name[0], from_run=name[0], force=True)
+        assert again.value(again.problem.starts[0]) == pytest.approx(first["starts"][0]["value"], rel=0.01)
