@@ -1,6 +1,6 @@
 """A stand-in for CuPy, so that whole solves go through the GPU's code on a machine without one.
 
-Its arrays refuse, as CuPy's do, to mix with the host's. Its modules assemble the real PTX with ptxas, and then run the
+Its arrays refuse, as CuPy's do, to mix with the host's or to turn into them. Its modules keep the real PTX, and run the
 same LLVM function on the CPU, one thread after another.
 """
 
@@ -32,36 +32,86 @@ def assemble(ptx):
     return done.stdout + done.stderr
 
 
-def _bare(*things):
-    for thing in things:
-        if type(thing) is np.ndarray and thing.ndim:
-            raise TypeError("an array of the host's was used on the device")
-    return tuple(thing.view(np.ndarray) if isinstance(thing, DeviceArray) else thing for thing in things)
+def _bare(thing, strict=True):
+    """With each array of the device's as the NumPy array that it holds."""
+    if isinstance(thing, DeviceArray):
+        return thing._held
+    if isinstance(thing, tuple | list):
+        return type(thing)(_bare(each, strict) for each in thing)
+    if isinstance(thing, dict):
+        return {key: _bare(each, strict) for key, each in thing.items()}
+    if strict and isinstance(thing, np.ndarray) and thing.ndim:
+        raise TypeError("an array of the host's was used on the device")
+    return thing
 
 
-class DeviceArray(np.ndarray):
+def _wrapped(result):
+    if isinstance(result, tuple):
+        return tuple(map(_wrapped, result))
+    return DeviceArray(np.asarray(result)) if isinstance(result, np.ndarray | np.generic) else result
+
+
+def on_device(function):
+    return lambda *arguments, **options: _wrapped(function(*_bare(arguments), **_bare(options)))
+
+
+class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
+    """No subclass of ndarray, since NumPy converts those without asking. A reduction gives an array too."""
+
+    FACTS = "shape dtype size ndim nbytes itemsize flags strides tolist item"
+    METHODS = "all any argmax argmin astype clip copy cumsum dot fill max mean min ravel reshape sum swapaxes take view"
+
+    def __init__(self, held):
+        self._held = held
+
+    def __array__(self, *arguments, **options):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
+
     def __array_ufunc__(self, ufunc, method, *inputs, **options):
-        if "out" in options:
-            options["out"] = _bare(*options["out"])
-        return np.asarray(getattr(ufunc, method)(*_bare(*inputs), **options)).view(DeviceArray)
+        return on_device(getattr(ufunc, method))(*inputs, **options)
+
+    def __array_function__(self, function, types, arguments, options):
+        return on_device(function)(*arguments, **options)
+
+    def __getattr__(self, name):
+        if name in self.FACTS.split():
+            return getattr(self._held, name)
+        if name in self.METHODS.split():
+            return on_device(getattr(self._held, name))
+        raise AttributeError(f"an array of the device's has no {name}")
+
+    def __getitem__(self, index):
+        return _wrapped(self._held[_bare(index, strict=False)])
 
     def __setitem__(self, index, value):
-        super().__setitem__(index, *_bare(value))
+        self._held[_bare(index, strict=False)] = _bare(value)
+
+    def __len__(self):
+        return len(self._held)
+
+    def __bool__(self):
+        return bool(self._held)
+
+    def __float__(self):
+        return float(self._held)
+
+    def __int__(self):
+        return int(self._held)
+
+    @property
+    def T(self):
+        return DeviceArray(self._held.T)
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.view(np.ndarray).ctypes.data)
-
-    @property
-    def ctypes(self):
-        raise TypeError("an array of the device's was given to the CPU")
+        return SimpleNamespace(ptr=self._held.ctypes.data)
 
     def get(self):
-        return np.array(self)
+        return self._held.copy()
 
     def set(self, array):
         assert type(array) is np.ndarray and (array.shape, array.dtype) == (self.shape, self.dtype)
-        self.view(np.ndarray)[...] = array
+        self._held[...] = array
 
 
 class Function:
@@ -109,17 +159,15 @@ def stand_in(set_attribute=setattr, free=8e9):
             assert name == "kernel"
             return Function(self.text)
 
-    def on_device(function):
-        return lambda *arguments: np.asarray(function(*_bare(*arguments))).view(DeviceArray)
-
     set_attribute(native, "ptx", ptx)
-    device = SimpleNamespace(attributes={"MultiProcessorCount": 3}, compute_capability="90", use=lambda: None)
+    card = {"MultiProcessorCount": 3, "SingleToDoublePrecisionPerfRatio": 2}
+    functions = "zeros empty empty_like eye stack where isnan isfinite matmul maximum"
+    device = SimpleNamespace(attributes=card, compute_capability="90", use=lambda: None)
     cupy = SimpleNamespace(
         assembled=[],
-        asarray=lambda array: array if isinstance(array, DeviceArray) else np.array(array).view(DeviceArray),
-        asnumpy=np.array,
-        matmul=np.matmul,
-        maximum=np.maximum,
+        asarray=lambda array: array if isinstance(array, DeviceArray) else DeviceArray(np.array(array)),
+        asnumpy=lambda array: np.array(_bare(array, strict=False)),
+        linalg=SimpleNamespace(solve=on_device(np.linalg.solve)),
         get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
         cuda=SimpleNamespace(
             Module=Module,
@@ -129,7 +177,7 @@ def stand_in(set_attribute=setattr, free=8e9):
             driver=SimpleNamespace(occupancyMaxActiveBlocksPerMultiprocessor=lambda function, threads, shared: 1),
             runtime=SimpleNamespace(memGetInfo=lambda: (free, free), getDeviceCount=lambda: 1),
         ),
-        **{name: on_device(getattr(np, name)) for name in ("zeros", "empty", "where", "isnan", "isfinite")},
+        **{name: on_device(getattr(np, name)) for name in functions.split()},
     )
     return cupy
 

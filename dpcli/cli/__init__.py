@@ -12,7 +12,13 @@ COLLECT_AFTER = 200_000
 """New objects between collections. Imports make about this many and no garbage, so they are left in peace."""
 
 LAUNCHERS = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
-"""MPICH and its kin, Slurm and Open MPI set one of these."""
+"""MPICH and its kin, Open MPI, and Slurm with an MPI plugin set one of these."""
+
+
+def launched_rank() -> str | None:
+    """Slurm also gives a rank to a batch script, which is no step, and to an interactive shell."""
+    is_task = "SLURM_STEP_NUM_TASKS" in os.environ and "SLURM_PTY_PORT" not in os.environ
+    return next((os.environ[name] for name in (*LAUNCHERS, *["SLURM_PROCID"] * is_task) if name in os.environ), None)
 
 
 def main() -> NoReturn:
@@ -28,7 +34,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     codes: list[int] = []
     try:
-        if any(name in os.environ for name in LAUNCHERS) and os.environ.get("DP_MPI") != "0":
+        if launched_rank() is not None and os.environ.get("DP_MPI") != "0":
             from dpcli.cli.job import run
         else:
             atexit.register(_leave_at_once, codes)  # The first to be registered is the last to run.

@@ -16,7 +16,6 @@ from dpcli.grid.scheme import Scheme, Settings
 from dpcli.grid.sizes import bytes_a_node, node_bytes
 from dpcli.iterate.traits import Recipe, patience
 from dpcli.model.step import Model
-from dpcli.spec.errors import BadInput
 
 HEADROOM = 1.25
 """The coarser grid and NumPy's temporaries, on top of the tables."""
@@ -36,16 +35,16 @@ REFINEMENT = 16
 
 
 def gpu_that_pays(scheme: Scheme, grid: Grid, recipe: Recipe, cpu: Cpu) -> Gpu | None:
+    """Raises GpuFault if one would pay and cannot be had."""
     growth = REFINEMENT if len(free_axes(scheme.model)) >= 3 else 1
     if grid.size * growth < GPU_NODES or scheme.model.problem.options.schedule in ("in-place", "adaptive"):
         return None
-    if growth * seconds_on_one_core(scheme, grid, recipe, max(scheme.settings.longest, 4)) < GPU_SECONDS * cpu.cores:
+    real, seconds = scheme.settings.real, seconds_on_one_core(scheme, grid, recipe, max(scheme.settings.longest, 4))
+    if growth * seconds < GPU_SECONDS * cpu.speed(real):
         return None
-    try:
-        gpu = Gpu(cpu.threads, cpu.ranks)
-    except BadInput:
-        return None
-    return gpu if HEADROOM * grid.size * bytes_a_node(scheme)[1] < gpu.free_bytes() else None
+    gpu = Gpu(cpu.threads, cpu.ranks)
+    fits = HEADROOM * grid.size * bytes_a_node(scheme)[1] < gpu.free_bytes()
+    return gpu if fits and gpu.speed(real) > cpu.speed(real) else None
 
 
 def size_text(count: float) -> str:
@@ -122,7 +121,8 @@ def seconds_on_one_core(scheme: Scheme, grid: Grid, recipe: Recipe, legs: int) -
 def may_refine(scheme: Scheme, finer: Grid, tries: float, legs: int, device: Cpu) -> bool:
     """Whether dp may take on `finer` unasked, if it takes as many `tries` at each node as the last grid did."""
     memory = finer.size * bytes_a_node(scheme)[1]
-    seconds = tries * seconds_a_try(scheme, finer, legs) / (device.cores / 8 if device.name == "gpu" else 1)
+    speed = max(device.speed(scheme.settings.real) / 8, 1) if device.name == "gpu" else 1
+    seconds = tries * seconds_a_try(scheme, finer, legs) / speed
     return (
         finer.size <= MOST_REFINED
         and max(finer.shape) <= MOST_ALONG_AN_AXIS[min(len(finer.continuous), 3) - 1]

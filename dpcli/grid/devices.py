@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import mmap
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.iterate.operator import Span
+from dpcli.jit.cgroups import memory_room
 from dpcli.jit.kernel import Kernel, cpu_target
 from dpcli.jit.threads import available_threads, run_shared, run_tiles
-from dpcli.jit.trace import Target
-from dpcli.spec.errors import BadInput
+from dpcli.jit.trace import F64, Target
 
 if TYPE_CHECKING:
     from dpcli.grid.mpi.ranks import Ranks
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 RANKS: ContextVar[Ranks | None] = ContextVar("ranks", default=None)
 """Set on rank 0 of an MPI job."""
 
-CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 MAP_NORESERVE = 0x4000
 SURELY_FITS = 200_000_000
 """Bytes below which the machine is not even asked."""
@@ -61,8 +60,12 @@ class Cpu:
 
     @property
     def cores(self) -> int:
-        """How many cores' worth of work it does."""
+        """Of this process."""
         return self._threads or available_threads()
+
+    def speed(self, real: str) -> float:
+        """How many cores' worth of work the whole job does."""
+        return self.cores * (self.ranks.size if self.ranks else 1)
 
     def target(self, real: str) -> Target:
         return cpu_target(real, registers=2)
@@ -81,7 +84,7 @@ class Cpu:
         import psutil
 
         process = psutil.Process()
-        free = min([psutil.virtual_memory().available, *_room_in_cgroups()])
+        free = min([psutil.virtual_memory().available, *memory_room()])
         free //= self.ranks.on_machine if self.ranks else 1
         if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
             free = min(free, limit - process.memory_info().vms)
@@ -99,64 +102,83 @@ class Cpu:
         run_tiles(kernel, tiles, self._threads, self.stop)
 
 
-def _room_in_cgroups() -> Iterator[int]:
-    """What a container or a batch job may still take, at each level of its hierarchy. Cached files can be dropped."""
-    for line in OWN_CGROUP.read_text(encoding="utf-8").splitlines() if OWN_CGROUP.exists() else ():
-        _, controller, path = line.split(":", 2)
-        if controller not in ("", "memory"):
-            continue
-        names = ("limit_in_bytes", "usage_in_bytes", "total_") if controller else ("max", "current", "")
-        own = Path(path.lstrip("/"))
-        for folder in (CGROUPS / controller / each for each in (own, *own.parents)):
-            with suppress(OSError, ValueError, KeyError):  # no such group, or a limit of "max"
-                limit, used, stat = ((folder / f"memory.{name}").read_text("utf-8") for name in (*names[:2], "stat"))
-                counts = dict(entry.split() for entry in stat.splitlines())
-                yield int(limit) - int(used) + sum(int(counts[f"{names[2]}{k}active_file"]) for k in ("", "in"))
+class GpuFault(OSError):
+    """A GPU that cannot be used. In the middle of a solve it leaves the checkpoint, as a full disk does."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(errno.EIO, cause)
+
+
+class NoGpu(GpuFault):
+    """There is none, which is no cause for a warning."""
+
+
+@contextmanager
+def as_gpu_fault(kind: type[Exception] = Exception) -> Iterator[None]:
+    """CuPy's errors have no base class of their own. Those of the driver are RuntimeErrors."""
+    try:
+        yield
+    except GpuFault:
+        raise
+    except kind as error:
+        raise GpuFault(f"the GPU failed ({type(error).__name__}: {' '.join(str(error).split())})") from error
 
 
 class Gpu(Cpu):
     """One NVIDIA GPU. The ranks on a machine take its GPUs in turn."""
 
     name, in_order = "gpu", False
-    cores = 150
+    CORES_A_MULTIPROCESSOR = 1.1
     LAUNCH_SECONDS, FEWEST_ITEMS, MOST_ITEMS = 0.2, 1 << 18, 1 << 27
     """Ctrl-C waits for a launch, so each is kept short."""
 
     def __init__(self, threads: int | None = None, ranks: Ranks | None = None) -> None:
         super().__init__(threads, ranks)
-        try:
-            import cupy
-            from cupy import cuda
-        except ImportError as error:
-            raise BadInput(f"the GPU needs CuPy: pip install 'dpcli[gpu]', or use --device cpu ({error})") from None
-        if not cuda.is_available():
-            raise BadInput("CuPy finds no NVIDIA GPU with a working driver; use --device cpu")
-        if ranks:
-            cuda.Device(ranks.place_on_machine % cuda.runtime.getDeviceCount()).use()
-        if int(cuda.Device().compute_capability) < 70:
-            raise BadInput("this GPU is older than compute capability 7.0; use --device cpu")
+        with as_gpu_fault():
+            try:
+                import cupy
+                from cupy import cuda
+            except ModuleNotFoundError as error:
+                raise NoGpu(f"the GPU needs CuPy: pip install 'dpcli[gpu]' ({error})") from None
+            if not cuda.is_available():
+                raise NoGpu("CuPy finds no NVIDIA GPU with a working driver")
+            cards = cuda.runtime.getDeviceCount()
+            if ranks:
+                cuda.Device(ranks.place_on_machine % cards).use()
+            if int(cuda.Device().compute_capability) < 70:
+                raise GpuFault("this GPU is older than compute capability 7.0")
+            self._card, self._sharing = cuda.Device().attributes, -(-ranks.on_machine // cards) if ranks else 1
         from dpcli.jit.gpu import GpuKernel
 
-        self.xp, self.kernel_class = cupy, GpuKernel
+        self.xp, self.kernel_class = cupy, as_gpu_fault(RuntimeError)(GpuKernel)
+
+    def speed(self, real: str) -> float:
+        """A core too takes twice as long in double precision."""
+        slower = self._card["SingleToDoublePrecisionPerfRatio"] / 2 if real == F64 else 1
+        cards = self.ranks.size / self._sharing if self.ranks else 1
+        return self.CORES_A_MULTIPROCESSOR * self._card["MultiProcessorCount"] * cards / slower
 
     def target(self, real: str) -> Target:
         return Target(real, 1, gpu=True)
 
+    @as_gpu_fault(RuntimeError)
     def host(self, array: Any) -> Array:
         return self.xp.asnumpy(array)
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Any:
         return self.xp.zeros(shape, dtype)
 
+    @as_gpu_fault(RuntimeError)
     def free_bytes(self) -> int:
         """The host must have room too, for checkpoints and the solution."""
         free = self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes()
-        sharing = -(-self.ranks.on_machine // self.xp.cuda.runtime.getDeviceCount()) if self.ranks else 1
-        return min(free // sharing, super().free_bytes())
+        return min(free // self._sharing, super().free_bytes())
 
+    @as_gpu_fault(RuntimeError)
     def run(self, kernel: Kernel, end: int, begin: int = 0) -> None:
         kernel.run(begin, end)
 
+    @as_gpu_fault(RuntimeError)
     def run_tiles(self, kernel: Kernel, tiles: list[list[int]]) -> None:
         for begin, end in merged((begin, end) for begin, end in tiles):
             while begin < end:

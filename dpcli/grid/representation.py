@@ -15,7 +15,7 @@ from dpcli.bellman.noise_rules import rule_name
 from dpcli.expr.operations import Array
 from dpcli.grid.budget import HEADROOM, gpu_that_pays, may_refine, needs_disk, refuse_the_hopeless, seconds_on_one_core
 from dpcli.grid.calibration import Calibration, calibrate
-from dpcli.grid.devices import RANKS, Cpu, Gpu
+from dpcli.grid.devices import RANKS, Cpu, Gpu, GpuFault, NoGpu
 from dpcli.grid.first_guess import first_guess, inherit
 from dpcli.grid.focus import refocused
 from dpcli.grid.grid import Grid
@@ -40,6 +40,8 @@ if TYPE_CHECKING:
 
 SLOW_CASE = 10
 """How many times the guessed sweeps a problem that mixes slowly may take."""
+COARSEST = -40
+"""A level at which every axis has as few nodes as it may."""
 
 
 class Grids(Representation[GridOperator]):
@@ -54,13 +56,14 @@ class Grids(Representation[GridOperator]):
             if wanted not in ("auto", saved := context.resume.facts["resolution"]["device"]):
                 raise BadInput(f"this checkpoint was made with --device {saved}, and goes on only with that")
             wanted = saved
-        self.device = (Gpu if wanted == "gpu" else Cpu)(context.threads, RANKS.get())
-        settings = settings_for(model, recipe, self.device.in_order)
-        refuse_the_hopeless(model, settings, grid, self.device)
-        self._equilibria, settings = with_regulators(model, settings)
-        self.scheme = Scheme(model, settings, grid)
-        if wanted == "auto" and (gpu := gpu_that_pays(self.scheme, grid, recipe, self.device)):
-            self.device, self.scheme = gpu, Scheme(model, replace(settings, in_place=False), grid)
+        try:
+            self._take(wanted, grid)
+        except GpuFault as fault:
+            if wanted == "gpu":
+                remedy = "this checkpoint goes on only on a GPU" if context.resume else "use --device cpu"
+                raise BadInput(f"{fault.strerror}; {remedy}") from None
+            if not isinstance(fault, NoGpu):
+                context.warnings.append(f"{fault.strerror}, so the CPU was used")
         self._storage(grid)
         self._lowest = 0 if context.warm_start and not model.problem.horizon else lowest_level(model)
         while (
@@ -73,14 +76,32 @@ class Grids(Representation[GridOperator]):
             ):
                 break
             self._lowest -= 1
-        self.adapts, self.order = bool(free_axes(model)), 3 if settings.interpolation == "cubic" else 1
+        self.adapts, self.order = bool(free_axes(model)), 3 if self.scheme.settings.interpolation == "cubic" else 1
         self.is_stated = not self.adapts
         context.device = self.device.name
+
+    def _take(self, wanted: str, grid: Grid) -> None:
+        """Choose the device and the scheme. Under `auto`, a GpuFault leaves them as the CPU's."""
+        model = self.model
+        self.device = (Gpu if wanted == "gpu" else Cpu)(self.context.threads, RANKS.get())
+        settings = settings_for(model, self.recipe, self.device.in_order)
+        refuse_the_hopeless(model, settings, grid, self.device)
+        self._equilibria, settings = with_regulators(model, settings)
+        self.scheme = Scheme(model, settings, grid)
+        device = gpu_that_pays(self.scheme, grid, self.recipe, self.device) if wanted == "auto" else self.device
+        if isinstance(device, Gpu):
+            from dpcli.grid.gpu_check import check_gpu
+
+            scheme, coarsest = Scheme(model, replace(settings, in_place=False), grid), grid_at(model, COARSEST)
+            needs_disk(scheme, grid, device, None)  # A grid that is too large is no fault of the GPU.
+            check_gpu(device, scheme, coarsest, calibrate(scheme, coarsest))
+            self.device, self.scheme = device, scheme
 
     def plan(self) -> Plan:
         grid = first_grid(self.model)
         calibration = calibrate(self.scheme, grid)
-        seconds = seconds_on_one_core(self.scheme, grid, self.recipe, calibration.longest) / self.device.cores
+        seconds = seconds_on_one_core(self.scheme, grid, self.recipe, calibration.longest)
+        seconds /= self.device.speed(self.scheme.settings.real)
         memory = int(HEADROOM * grid.size * bytes_a_node(self.scheme)[1])
         choices = {"method": self.recipe.method} | self._choices(0, calibration)
         may_spend = self.adapts or self.model.noises or continuous_actions(self.model)

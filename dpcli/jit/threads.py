@@ -1,5 +1,6 @@
 """Sharing a kernel's items among threads, and stopping them cleanly at Ctrl-C."""
 
+import math
 import os
 import signal
 import threading
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 
+from dpcli.jit.cgroups import cpu_quota
 from dpcli.jit.kernel import Kernel
 
 CALL_SECONDS = 0.05
@@ -23,7 +25,7 @@ def available_cores() -> set[int]:
 
 
 def available_threads() -> int:
-    return len(available_cores())
+    return math.ceil(min(len(available_cores()), cpu_quota()))
 
 
 @cache

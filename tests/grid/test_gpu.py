@@ -14,7 +14,7 @@ from solving import classics, solve, start
 
 import dpcli
 from dpcli.bellman.points import Out
-from dpcli.grid import budget
+from dpcli.grid import budget, gpu_check
 from dpcli.grid.devices import Gpu
 from dpcli.iterate.method import Context
 from dpcli.jit import gpu
@@ -125,6 +125,7 @@ def test_ctrl_c_between_launches_resumes_to_the_same_bits(cupy, workdir, monkeyp
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(Gpu, "MOST_ITEMS", 60)
+    monkeypatch.setattr(gpu_check, "check_gpu", lambda *_: None)
     monkeypatch.setattr(gpu.GpuKernel, "run", pressing)
     with pytest.raises(KeyboardInterrupt):
         run("cut", device="gpu")
@@ -142,12 +143,53 @@ def test_auto_takes_the_gpu_only_when_it_pays(fake, monkeypatch):
     monkeypatch.setattr(budget, "GPU_NODES", 0)
     assert solve(walk).device == "cpu"
     monkeypatch.setattr(budget, "GPU_SECONDS", 0)
+    card = fake.cuda.Device().attributes
+    assert solve(walk, context=Context(8)).device == "cpu"
+    card["MultiProcessorCount"] = 10_000
     assert solve(walk).device == "gpu"
+    card["SingleToDoublePrecisionPerfRatio"] = 64
+    assert solve(walk, context=Context(1000), precision="double").device == "cpu"
     assert solve(walk, schedule="in-place").device == "cpu"
     fake.cuda.runtime.memGetInfo = lambda: (10, 10)
     assert solve(walk).device == "cpu"
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert solve(walk).device == "cpu"
+    assert (result := solve(walk)).device == "cpu" and not result.warnings
+
+
+def failing(message):
+    def fail(*_):
+        raise RuntimeError(message)
+
+    return fail
+
+
+@pytest.mark.parametrize("fault", ["BUSY", "UNSUPPORTED_PTX_VERSION", "a small sum", "differs from the CPU"])
+def test_a_gpu_that_fails_its_check_is_not_used(fault, dp, fake, monkeypatch, workdir):
+    monkeypatch.setattr(budget, "GPU_NODES", 0)
+    monkeypatch.setattr(budget, "GPU_SECONDS", 0)
+    launch = gpu.GpuKernel._launch
+    if fault == "BUSY":
+        fake.cuda.runtime.memGetInfo = fake.asarray = failing(fault)
+    elif fault == "UNSUPPORTED_PTX_VERSION":
+        fake.cuda.Module.load = failing(fault)
+    else:  # it leaves out items, of every kernel or only of the backups
+        shortened = lambda k, a, b: launch(k, a, b - 5 * (fault == "a small sum" or b != gpu_check.ITEMS))  # noqa: E731
+        monkeypatch.setattr(gpu.GpuKernel, "_launch", shortened)
+    refused = dp("solve walk.yaml --device gpu")
+    assert refused.code == 2 and fault in refused.err and "--device cpu" in refused.err
+    assert not (workdir / "outputs").exists()
+    result = solve(SMALL_PROBLEMS["walk"], context=Context(1))
+    (warning,) = result.warnings
+    assert result.device == "cpu" and fault in warning
+    assert start(result) == start(solve(SMALL_PROBLEMS["walk"], context=Context(1, "cpu")))
+
+
+def test_a_gpu_that_fails_later_leaves_a_checkpoint(dp, fake, monkeypatch):
+    launch, left = gpu.GpuKernel._launch, iter(range(20))
+    monkeypatch.setenv("DP_CHECKPOINT_SECONDS", "0")
+    monkeypatch.setattr(gpu.GpuKernel, "_launch", lambda *a: (failing("ECC") if next(left, -1) < 0 else launch)(*a))
+    outcome = dp("solve drift.yaml --device gpu")
+    assert outcome.code == 2 and "the GPU failed (RuntimeError: ECC)" in outcome.err and "--resume" in outcome.err
 
 
 def test_a_small_problem_imports_neither_cupy_nor_mpi(workdir):
@@ -178,6 +220,9 @@ def test_the_stand_in_keeps_host_and_device_apart(monkeypatch):
         array += np.ones(3)
     with pytest.raises(TypeError, match="host"):
         array[:] = np.ones(3)
+    for convert in (np.asarray, np.array, np.ones(3).__getitem__, lambda x: np.ones(3).__setitem__(slice(3), x)):
+        with pytest.raises((TypeError, IndexError)):
+            convert(array)
 
 
 def test_a_slowly_mixing_chain_is_solved_for_as_on_the_cpu(cupy):

@@ -201,6 +201,60 @@ def test_a_rank_that_raises_says_so_and_leaves_a_checkpoint(monkeypatch):
     assert_same_as_alone("ring.yaml", {})
 
 
+@needs_mpi
+def test_ranks_in_different_folders_solve_their_own_problems():
+    line = [MPIEXEC]
+    for folder, ranks, discount in (("a", "2", 0.5), ("b", "1", 0.9)):
+        Path(folder).mkdir()
+        Path(folder, "ring.yaml").write_text(RING.replace("0.95", str(discount)))
+        line += ["-wdir", str(Path(folder).absolute()), *command(ranks, "ring.yaml")[1:], ":"]
+    done = subprocess.run(line[:-1], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    a, b = dpcli.load("a/job"), dpcli.load("b/job")
+    assert (a.summary["choices"]["ranks"], b.summary["choices"].get("ranks")) == (2, None)
+    assert 0 < a.value([280]) < b.value([280]) / 2
+
+
+@needs_mpi
+def test_which_processes_are_one_job():
+    import mpi4py
+
+    mpi4py.rc.initialize = False
+    from dpcli.grid.mpi.ranks import Process, leaders_of
+
+    places = [("a", "/job", b"1"), ("b", "/job", b"1"), ("c", "/job", None), ("d", "/home", None)]
+    places += [("e", "/job", b"2"), ("a", "/other", b"1"), ("a", "/empty", None), ("b", "/other", b"1")]
+    everyone = [Process(host, {0}, ["p"], folder, {"p": text} if text else {}) for host, folder, text in places[:6]]
+    assert leaders_of(everyone) == [0, 0, 0, 0, 4, 5]
+    everyone[4:] = [Process(host, {0}, ["p"], folder, {"p": text} if text else {}) for host, folder, text in places[5:]]
+    assert leaders_of(everyone) == [0, 0, 0, 0, 4, 5, 4]
+
+
+@needs_mpi
+def test_the_tasks_of_a_plain_srun_do_not_each_solve_the_problem():
+    def under(**slurm):
+        environment = os.environ | {"SLURM_PROCID": "0", "SLURM_NTASKS": "2"} | slurm
+        return subprocess.run([*DP, "check", "walk.yaml"], env=environment, capture_output=True, text=True)
+
+    refused = under(SLURM_STEP_NUM_TASKS="2")
+    assert refused.returncode == 2 and "--mpi=pmix" in refused.stderr
+    assert under().returncode == under(SLURM_STEP_NUM_TASKS="2", SLURM_PTY_PORT="1").returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs affinity")
+def test_a_rank_that_is_launched_and_killed_as_open_mpi_does_has_every_core_and_a_checkpoint(monkeypatch):
+    monkeypatch.setenv("DP_CHECKPOINT_SECONDS", "0")
+    cores, line = os.sched_getaffinity(0), command(1, "cart.yaml", SLOW_CART)[3:]
+    bound = ["taskset", "-c", str(min(cores)), "env", "OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=1"]
+    with subprocess.Popen([*bound, *line], process_group=0, stderr=subprocess.PIPE, text=True) as rank:
+        while not Path("job", WORK, CHECKPOINT).exists() and rank.poll() is None:
+            time.sleep(0.005)
+        assert set(psutil.Process(rank.pid).children()[0].cpu_affinity()) == cores
+        os.killpg(rank.pid, signal.SIGTERM)
+        os.killpg(rank.pid, signal.SIGKILL)
+        assert "holds a checkpoint" in rank.communicate(timeout=60)[1]
+
+
 def test_a_launcher_without_mpi4py_is_a_clear_error():
     Path("mpi4py.py").write_text("raise ImportError('absent')")
     environment = os.environ | {"PMI_RANK": "0", "PMI_SIZE": "2"}

@@ -19,7 +19,7 @@ from solving import solve
 
 import dpcli
 from dpcli.bellman.arguments import Effort, Sweep
-from dpcli.grid import budget, devices
+from dpcli.grid import budget
 from dpcli.grid import representation as levels
 from dpcli.grid.calibration import Calibration
 from dpcli.grid.devices import Cpu
@@ -29,7 +29,7 @@ from dpcli.grid.scheme import Scheme
 from dpcli.grid.settings import settings_for
 from dpcli.iterate.operator import Move
 from dpcli.iterate.traits import Recipe
-from dpcli.jit import threads
+from dpcli.jit import cgroups, threads
 from dpcli.jit.kernel import Kernel
 from dpcli.model.step import Model
 from dpcli.runs import checkpoint, saving
@@ -118,8 +118,8 @@ def test_a_grid_that_cannot_fit_is_refused_with_one_that_does(spec, changes, mon
     ],
 )
 def test_a_cgroup_s_limit_counts(line, folder, limit, usage, prefix, monkeypatch, workdir):
-    monkeypatch.setattr(devices, "CGROUPS", workdir)
-    monkeypatch.setattr(devices, "OWN_CGROUP", workdir / "own")
+    monkeypatch.setattr(cgroups, "CGROUPS", workdir)
+    monkeypatch.setattr(cgroups, "OWN_CGROUP", workdir / "own")
     Path("own").write_text(f"3:cpu:/\n{line}\n")
     Path(folder).mkdir()
     for name, text in {limit: 9000, usage: 5000, "stat": f"{prefix}active_file 10\n{prefix}inactive_file 200"}.items():
@@ -234,3 +234,22 @@ def test_a_mishap_resumes_to_the_same_bits(mishap, error, monkeypatch):
     file.write_bytes(saved)
     assert np.array_equal(run("cut", resume=True).history["residual"], whole.history["residual"])
     assert same_tables("whole", "cut")
+
+
+@pytest.mark.parametrize(
+    ("own", "files", "expected"),
+    [
+        ("0::/pod/dp", {"pod/cpu.max": "250000 100000", "pod/dp/cpu.max": "max 100000"}, 3),
+        ("4:cpu,cpuacct:/x", {"cpu,cpuacct/cpu.cfs_quota_us": "50000\n", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 1),
+        ("4:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_threads_keep_to_a_containers_quota(own, files, expected, workdir, monkeypatch):
+    for name, text in (files | {"own": own}).items():
+        (workdir / name).parent.mkdir(parents=True, exist_ok=True)
+        (workdir / name).write_text(text)
+    monkeypatch.setattr(cgroups, "CGROUPS", workdir)
+    monkeypatch.setattr(cgroups, "OWN_CGROUP", workdir / "own")
+    monkeypatch.setattr(threads, "cpu_quota", cgroups.cpu_quota.__wrapped__)
+    monkeypatch.setattr(threads, "available_cores", lambda: set(range(64)))
+    assert threads.available_threads() == expected

@@ -20,7 +20,8 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.grid.calibration import Calibration
-from dpcli.grid.devices import Cpu, Gpu
+from dpcli.grid.devices import Cpu, Gpu, GpuFault
+from dpcli.grid.gpu_check import run_small_kernel
 from dpcli.grid.grid import Grid
 from dpcli.grid.mpi.layout import Layout, overlaps
 from dpcli.grid.mpi.ranks import Ranks
@@ -274,6 +275,8 @@ def follow(ranks: Ranks) -> int:
                         ranks.answer((None, None))
                     except (BadInput, MemoryError, OSError) as failure:
                         ranks.answer((str(failure), None))
+                case ("try the gpu",):
+                    ranks.answer(_fault_of_gpu(ranks))
                 case "call", number, name, arguments:
                     ranks.answer((None, getattr(parts[number], name)(*arguments)))
                 case "move", number, rows, way:
@@ -283,6 +286,14 @@ def follow(ranks: Ranks) -> int:
                 case "exit", code:
                     break
     return code
+
+
+def _fault_of_gpu(ranks: Ranks) -> str | None:
+    try:
+        run_small_kernel(Gpu(None, ranks))
+    except GpuFault as fault:
+        return fault.strerror
+    return None
 
 
 _schemes: list[tuple[Any, Scheme]] = []
