@@ -33,6 +33,8 @@ __all__ = ["BadInput", "Comparison", "Model", "Run", "check", "compare", "export
 
 DEVICES = ("auto", "cpu", "gpu")
 MOST_THREADS = 4096
+MOST_REPORTS = 32
+"""Of the runs of a comparison, for its page to link to. Each takes 5 MB."""
 
 
 def load(run: str | Path | Run) -> Run:
@@ -175,7 +177,8 @@ def compare(
             context, place = _context(device, threads), Destination(parent=folder and folder / RUNS)
             context.warnings += candidate.warnings
             with progress_bar(f"{number} of {len(candidates)}") if progress else nullcontext() as watch:
-                saved = solve_and_save(candidate.problem, context, place, watch, None, time.perf_counter())
+                report = write_report if folder and number <= MOST_REPORTS else None
+                saved = solve_and_save(candidate.problem, context, place, watch, report, time.perf_counter())
             candidate.entry.summary, candidate.entry.run = saved.summary, Run(saved.folder, saved.summary)
             del saved  # Its tables need not stay in memory beside the next solve's.
     dropped = dict.fromkeys(warning for candidate in candidates for warning in candidate.warnings)
@@ -200,7 +203,7 @@ def _write_comparison(comparison: Comparison, junit: Path | None, folder: Path |
             with batch.replacing(folder / JSON) as stream:
                 stream.write(to_json(comparison.summary()).encode())
             with batch.replacing(folder / PAGE) as stream:
-                write_comparison(comparison, stream)
+                write_comparison(comparison, stream, folder)
 
 
 def _problem(spec: Spec, overrides: Mapping[str, Any] | None, method: str | None) -> Problem:

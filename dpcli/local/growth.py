@@ -243,7 +243,5 @@ def _stored(path: Path, name: str, arrays: dict[str, Array]) -> dict[str, Any]:
 def _revived(facts: dict[str, Any], arrays: dict[str, Array]) -> Path:
     tail = facts["tail"]
     tail = tail and Tail(np.array(tail["centre"]), tail["value"], np.array(tail["gradient"]), np.array(tail["hessian"]))
-    path = Path(**facts)
-    return replace(
-        path, start=np.array(path.start), points=arrays[facts["points"]], tail=tail, controls=(*path.controls,)
-    )
+    path, points = Path(**facts), arrays[facts["points"]]
+    return replace(path, start=np.array(path.start), points=points, tail=tail, controls=tuple(path.controls))

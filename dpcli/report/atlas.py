@@ -1,16 +1,17 @@
 """Maps of any solution within a fixed budget of points.
 
-The dimensions are the states and, with a horizon or period, the step. A view draws one or two of them finely and has a
-slider with a few stops for each of the others. Where every combination of stops would not fit, one slider at a time
-leaves the anchor, which is the first start.
+The dimensions are the states and, with a horizon or period, the step. The page is given blocks, each a product of some
+nodes of every dimension, and cuts any plane from the finest block that has the sliders' positions. One block spans all
+dimensions. If it had to be thinned, finer planes pass through the anchor, which is the first start. With too many
+dimensions for that block, one slider at a time leaves the anchor.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations, product
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, combinations, islice
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,23 @@ from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Problem, State
 
 MOST_NUMBERS = 360_000
-MOST_VIEWS = 4
+MOST_TELLING = 4
 MOST_NODES = {1: 1001, 2: 257}
 """Along one axis of a curve and of a map."""
-MOST_STOPS = 41
+MOST_STEPS = 1001
+LEGIBLE = 12
+"""Nodes along a state, below which it is not thinned for the sake of having every step."""
+FEWEST_STOPS = 5
+WHOLE_SHARE = 0.7
+"""Of the points, for a thinned block that spans all dimensions."""
 FEW = 8
 """A discrete state with at most this many values is drawn as one curve for each."""
 
 Reader = Callable[[Array, int], Array]
 """States (one row a variable) and the step to the fields that are drawn (one row each)."""
+
+Block = list[Array]
+"""For each dimension, the positions of some of its nodes."""
 
 
 @dataclass(frozen=True)
@@ -46,19 +55,20 @@ class Dimension:
         return self.state is None or self.state.kind != "continuous"
 
     @property
+    def is_few(self) -> bool:
+        return self.state is not None and self.is_discrete and len(self.nodes) <= FEW
+
+    @property
     def home(self) -> int:
         return int(np.abs(self.nodes - self.anchor).argmin())
 
-    def thinned(self, count: int, keep_anchor: bool = False) -> Dimension:
+    def picks(self, count: int, keep_anchor: bool) -> Array:
+        """At most `count` positions, with both ends."""
         cells = len(self.nodes) - 1
-        count = min(count, cells + 1)
-        if keep_anchor:
-            picks = np.rint(np.linspace(0, cells, count)).astype(int)
-            picks[np.abs(picks - self.home).argmin()] = self.home
-        else:  # A whole stride, since uneven gaps would show as stripes.
-            picks = np.arange(0, cells + 1, -(-cells // max(count - 1, 1)) or 1)
-            picks = np.append(picks[:-1] if len(picks) == count else picks, cells)
-        return replace(self, nodes=self.nodes[sorted(set(picks.tolist()))])
+        picks = np.rint(np.linspace(0, cells, min(count, cells + 1))).astype(int)
+        if keep_anchor and self.home not in picks:
+            picks[1 + np.abs(picks[1:-1] - self.home).argmin()] = self.home
+        return picks
 
 
 def dimensions(problem: Problem, nodes: Sequence[Array] | None = None) -> list[Dimension]:
@@ -80,90 +90,125 @@ def _even_nodes(state: State) -> Array:
     return np.linspace(state.low, state.high, 481)[: 481 - state.wraps]
 
 
-def _planes(problem: Problem, dims: Sequence[Dimension]) -> list[tuple[int, ...]]:
-    """The dimensions that each view draws, the most telling first."""
+def _telling_planes(problem: Problem, dims: Sequence[Dimension]) -> list[tuple[int, ...]]:
+    """The most telling first."""
     count = len(problem.states)
     if count == 1:
-        return [(1, 0), (0,)] if len(dims) > 1 else [(0,)]
-    few = [dim.is_discrete and len(dim.nodes) <= FEW for dim in dims]
-    order, names = sorted(range(count), key=lambda k: few[k]), problem.state_names
+        return [(1, 0)] if len(dims) > 1 else [(0,)]
+    order, names = sorted(range(count), key=lambda k: dims[k].is_few), problem.state_names
     rates = {name: rate.data for name, rate in problem.derivatives.items() if rate.op == "var" and rate.data != name}
     phases = [(names.index(name), names.index(rate)) for name, rate in rates.items() if rate in names]
     timed = [(count, order[0])] if len(dims) > count else []
-    others = list(combinations(order, 2)) if count == 3 or not phases else []
-    planes: dict[frozenset[int], tuple[int, ...]] = {}
-    for plane in (tuple(order[:2]), *timed, *phases, *others):
-        planes.setdefault(frozenset(plane), plane)
-    return list(planes.values())[:MOST_VIEWS]
+    return _distinct([tuple(order[:2]), *timed, *phases, *combinations(order[:3], 2)])[:MOST_TELLING]
 
 
-def _layout(dims: Sequence[Dimension], plane: tuple[int, ...], points: int) -> tuple[list[Dimension], list[tuple]]:
-    """The dimensions thinned to fit `points`, and each slice as a position on every slider."""
-    rest = [k for k in range(len(dims)) if k not in plane]
-
-    def sliced(stops: int, together: bool) -> tuple[dict[int, Dimension], int]:
-        sliders = {k: dims[k].thinned(stops, keep_anchor=True) for k in rest}
-        sizes = [len(dim.nodes) for dim in sliders.values()]
-        return sliders, math.prod(sizes) if together else 1 + sum(sizes) - len(sizes)
-
-    wanted = math.prod(min(len(dims[k].nodes), 40 if len(plane) == 2 else 300) for k in plane)
-    options = [(stops, True) for stops in (MOST_STOPS, 25, 17, 13, 9, 7, 5)] + [(stops, False) for stops in (9, 7, 5)]
-    stops, together = next((option for option in options if sliced(*option)[1] * wanted <= points), (3, len(rest) < 2))
-    chosen, slices = sliced(stops, together)
-    room = max(points // slices, 9)
-    for left, k in zip(range(len(plane), 0, -1), sorted(plane, key=lambda k: len(dims[k].nodes)), strict=True):
-        chosen[k] = dims[k].thinned(min(MOST_NODES[len(plane)], max(3, int(room ** (1 / left)))))
-        room //= len(chosen[k].nodes)
-    ranges, home = [range(len(chosen[k].nodes)) for k in rest], tuple(chosen[k].home for k in rest)
-    alone = ((*home[:i], stop, *home[i + 1 :]) for i, stops in enumerate(ranges) for stop in stops)
-    return [chosen[k] for k in range(len(dims))], list(product(*ranges) if together else dict.fromkeys(alone))
+def _distinct(planes: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    found: dict[frozenset[int], tuple[int, ...]] = {}
+    for plane in planes:
+        found.setdefault(frozenset(plane), plane)
+    return list(found.values())
 
 
-def _view(dims: Sequence[Dimension], plane: tuple[int, ...], points: int, read: Reader) -> dict[str, Any]:
-    dims, slices = _layout(dims, plane, points)
-    rest = [k for k in range(len(dims)) if k not in plane]
-    mesh = [x.ravel() for x in np.meshgrid(*(dims[k].nodes for k in plane))]
-    places: Array = np.empty((len(dims), len(slices), len(mesh[0])))
-    for k, x in zip(plane, mesh, strict=True):
-        places[k] = x
-    for i, k in enumerate(rest):
-        places[k] = dims[k].nodes[[stops[i] for stops in slices]][:, None]
-    places = places.reshape(len(dims), -1)
-    if dims[-1].state:
-        fields = read(places, 0)
+def _size(block: Block) -> int:
+    return math.prod(map(len, block))
+
+
+def _block(dims: Sequence[Dimension], spanned: Iterable[int], points: float, given: dict[int, Array]) -> Block:
+    """As even a share of `points` along each of the `spanned` dimensions as their nodes allow. The others are as
+    `given`, or at the anchor."""
+    block = [given[k] if k in given else np.array([dim.home]) for k, dim in enumerate(dims)]
+    free = sorted(set(spanned) - given.keys(), key=lambda k: len(dims[k].nodes))
+    most = MOST_NODES[1 if sum(not dims[k].is_few for k in free) == 1 else 2]
+    for left, k in zip(range(len(free), 0, -1), free, strict=True):
+        count = int((points / _size(block)) ** (1 / left) + 1e-9)
+        block[k] = dims[k].picks(min(most, max(3, count)), keep_anchor=len(dims) > 2)
+    return block
+
+
+def _whole(dims: Sequence[Dimension], points: float, most_steps: int) -> Block:
+    *states, last = dims
+    legible = len(last.nodes) * math.prod(min(len(dim.nodes), LEGIBLE) for dim in states)
+    every_step = last.state is None and len(last.nodes) <= most_steps and legible <= points
+    return _block(dims, range(len(dims)), points, {len(states): np.arange(len(last.nodes))} if every_step else {})
+
+
+def _blocks(dims: Sequence[Dimension], telling: list[tuple[int, ...]], points: float, most_steps: int) -> list[Block]:
+    if len(dims) <= 2 or math.prod(len(dim.nodes) for dim in dims) <= points:
+        return [_whole(dims, points, most_steps)]
+    if math.prod(min(len(dim.nodes), FEWEST_STOPS) for dim in dims) <= WHOLE_SHARE * points:
+        blocks = [_whole(dims, WHOLE_SHARE * points, most_steps)]
     else:
-        order = np.argsort(places[-1], kind="stable")
-        steps = np.split(order, np.flatnonzero(np.diff(places[-1, order])) + 1)
-        fields = np.hstack([read(places[:-1].take(own, 1), int(places[-1, own[0]])) for own in steps])
-        fields[:, order] = fields.copy()
-    return {
-        "plane": plane,
-        "nodes": [packed(dim.nodes, "<f8") for dim in dims],
-        "sliders": [{"dimension": k, "home": dims[k].home} for k in rest],
-        "slices": slices,
-        "fields": [packed(field) for field in fields],
-    }
+        moves = [(plane, k) for plane in telling for k in range(len(dims)) if k not in plane]
+        each = WHOLE_SHARE * points / len(moves)
+        moves = moves if each >= FEWEST_STOPS * LEGIBLE**2 else moves[: len(dims) - 2]
+        each = WHOLE_SHARE * points / len(moves)
+        blocks = [_block(dims, plane, each, {k: dims[k].picks(FEWEST_STOPS, True)}) for plane, k in moves]
+        blocks = blocks if sum(map(_size, blocks)) <= WHOLE_SHARE * points else []
+    left = points - sum(map(_size, blocks))
+    affordable = max(int(left / FEWEST_STOPS**2) - 2, len(telling))
+    planes = _distinct(chain(telling, islice(combinations(range(len(dims)), 2), affordable)))[:affordable]
+    shares = [3, *[1] * (len(planes) - 1)]
+    return blocks + [_block(dims, plane, left * n / sum(shares), {}) for plane, n in zip(planes, shares, strict=True)]
+
+
+def _read(dims: Sequence[Dimension], blocks: list[Block], read: Reader) -> list[Array]:
+    """The fields of each block, with its first dimension running fastest. Each step is read once."""
+    is_timed, states = dims[-1].state is None, []
+    for block in blocks:
+        own, run, rows = block[: len(dims) - is_timed], 1, []
+        for dim, picks in zip(dims, own, strict=False):
+            rows.append(np.tile(np.repeat(dim.nodes[picks].astype(float), run), _size(own) // (run * len(picks))))
+            run *= len(picks)
+        states.append(np.array(rows))
+    wanted: dict[int, list[int]] = {}
+    for i, block in enumerate(blocks):
+        for step in dims[-1].nodes[block[-1]].tolist() if is_timed else [0]:
+            wanted.setdefault(int(step), []).append(i)
+    parts: list[list[Array]] = [[] for _ in blocks]
+    for step, members in sorted(wanted.items()):
+        fields, first = read(np.hstack([states[i] for i in members]), step), 0
+        for i in members:
+            parts[i].append(fields[:, first : (first := first + states[i].shape[1])])
+    return [np.hstack(each) for each in parts]
 
 
 def atlas(
-    problem: Problem, dims: Sequence[Dimension], fields: Sequence[dict[str, Any]], read: Reader, points: float
+    problem: Problem,
+    dims: Sequence[Dimension],
+    fields: Sequence[dict[str, Any]],
+    read: Reader,
+    points: float,
+    generosity: int = 1,
 ) -> dict[str, Any]:
-    """What `atlas.js` draws. `read` is asked for about `points` states at most, and gives a row for each field."""
-    planes, points = _planes(problem, dims), min(points, MOST_NUMBERS / len(fields))
-    shares = [2, *[1] * (len(planes) - 1)]
-    views = [_view(dims, plane, int(points * n / sum(shares)), read) for plane, n in zip(planes, shares, strict=True)]
+    """What `atlas.js` draws. `read` gives a row for each field, and is asked for about `points` states at most.
+    `generosity` multiplies every limit."""
+    telling, points = _telling_planes(problem, dims), generosity * min(points, MOST_NUMBERS / len(fields))
+    blocks = _blocks(dims, telling, points, generosity**2 * MOST_STEPS)
     described = [
         {
             "name": dim.name,
+            "home": float(dim.nodes[dim.home]),
+            "count": len(dim.nodes),
             "discrete": dim.is_discrete,
-            "few": dim.state is not None and dim.is_discrete and len(dim.nodes) <= FEW,
+            "few": dim.is_few,
             "words": words_by_value(dim.state) if dim.state else {},
             "circle": _circle(problem, dim.state),
             "log": dim.name in problem.grid and problem.grid[dim.name].spacing == "log",
         }
         for dim in dims
     ]
-    return {"dimensions": described, "fields": fields, "views": views}
+    drawn = [
+        {
+            "nodes": {
+                k: packed(dims[k].nodes[picks], "<f8")
+                for k, picks in enumerate(block)
+                if picks.tolist() != [dims[k].home]
+            },
+            "fields": [packed(field) for field in found],
+        }
+        for block, found in zip(blocks, _read(dims, blocks, read), strict=True)
+    ]
+    return {"dimensions": described, "fields": fields, "planes": telling, "blocks": drawn}
 
 
 def _circle(problem: Problem, state: State | None) -> float:

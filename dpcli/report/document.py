@@ -36,7 +36,7 @@ def number(value: float | None, error: float | None = None, digits: int = 6) -> 
 def table(rows: Sequence[Mapping[str, object]]) -> Markup:
     """A column that is empty in every row is left out."""
     names = [name for name in dict.fromkeys(name for row in rows for name in row) if any(r.get(name) for r in rows)]
-    body = (tag("tr", *(tag("td", row.get(name)) for name in names)) for row in rows)
+    body = (tag("tr", *(tag("td", row.get(name), **{"data-heading": name}) for name in names)) for row in rows)
     head = tag("tr", *(tag("th", name) for name in names))
     return tag("div", tag("table", tag("thead", head), tag("tbody", *body)), class_="scrolls")
 

@@ -4,44 +4,52 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.exports.saved_tables import saved_tables
+from dpcli.exports.saved_tables import Tables, saved_tables
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.report.atlas import FEW, Reader, atlas, dimensions
 from dpcli.report.document import packed
+from dpcli.report.ties import Ties
 from dpcli.runs.run import Run
 from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Action, State
 
 LOOK_UPS = 4e6
 """What the maps of a solution with no grid may cost."""
+GRID_LOOK_UPS, SWEPT_SHARE = 1e6, 0.05
+"""The decisions of a grid's maps may cost this much, or be this share of the backups of its solve."""
+GENEROSITY = 4
+"""How much more `dp report` spends than a solve."""
+FEWEST_POINTS = 1500
 MOST_LANDMARKS = 6000
 MOST_OUTLINES = 20_000
 
 
 def affordable_points(*runs: Run) -> float:
     most = 120_000 / max(3, len(runs[0].problem.states))  # A look-up slows down with every state.
-    return max(1500, min(most, LOOK_UPS / sum(run.solution.look_ups for run in runs)))
+    return max(FEWEST_POINTS, min(most, LOOK_UPS / sum(run.solution.look_ups for run in runs)))
 
 
 def searched(run: Run) -> Reader:
     """The value and the actions as the solution gives them at any state."""
-
-    def read(states: Array, step: int) -> Array:
-        values = run.problem.sign * run.solution.values(states, step)
-        return _without_idle_actions(run, np.vstack([values, run.controller()(states, step)]), states, step)
-
-    return read
+    return lambda states, step: _with_actions(run, run.problem.sign * run.solution.values(states, step), states, step)
 
 
-def _without_idle_actions(run: Run, fields: Array, states: Array, step: int) -> Array:
-    """Where the run has stopped or cannot go on, a stored action means nothing."""
-    idle = ~np.isfinite(fields[0])
+def _with_actions(run: Run, values: Array, states: Array, step: int, stored: Array | None = None) -> Array:
+    """Below the values, the actions that the policy takes: NaN where the run has stopped or cannot go on."""
+    acts = np.isfinite(values)
     if not run.model.stopped.is_constant:
         named = dict(zip(run.problem.state_names, states, strict=True)) | {"step": step, SLACK.data: DOUBLE_SLACK}
-        idle |= evaluate([run.model.stopped], named)[0] != 0
-    fields[1:, idle] = np.nan
+        acts &= evaluate([run.model.stopped], named)[0] == 0
+    fields = np.full((1 + len(run.problem.actions), len(values)), np.nan)
+    fields[0] = values
+    if stored is not None:
+        fields[1:] = np.where(acts, stored, np.nan)
+    elif acts.all():
+        fields[1:] = run.controller()(states, step)
+    elif acts.any():
+        fields[1:, acts] = run.controller()(states.compress(acts, 1), step)
     return fields
 
 
@@ -57,20 +65,39 @@ def _action_field(action: Action) -> dict[str, Any]:
     return field | {"words": words_by_value(action), "stepped": action.kind != "continuous"}
 
 
-def run_atlas(run: Run) -> dict[str, Any]:
-    problem, tables = run.problem, saved_tables(run)
-    title = "Relative value" if tables and problem.criterion == "average" else "Value"
-    value = {"name": "value", "title": f"{title}: {run.summary['objective']} to go", "kind": "value"}
-    fields = [value, *map(_action_field, problem.actions)]
-    if tables is None:
-        return atlas(problem, dimensions(problem), fields, searched(run), affordable_points(run))
+def _on_nodes(run: Run, tables: Tables) -> tuple[Reader, float]:
+    """And how many points it may be asked for. Over continuous states, the policy decides anew, with segments of its
+    own length and from the settled values, so its action at a node need not be the one that is stored there."""
+    is_stored = not tables.grid.continuous or run.problem.options.policy in ("nearest", "linear", "cubic")
+    known: tuple[Array, Array] = np.zeros(0), np.zeros(0)
 
     def read(states: Array, step: int) -> Array:
-        nodes = tables.grid.nearest(states)
-        stored = np.vstack([tables.values[step, nodes], tables.policy[step, nodes].T])
-        return _without_idle_actions(run, stored, states, step)
+        nonlocal known
+        if not np.array_equal(states, known[0]):  # Most steps are read at the same states.
+            known = states, tables.grid.nearest(states)
+        stored = tables.policy[step, known[1]].T if is_stored else None
+        return _with_actions(run, tables.values[step, known[1]], states, step, stored)
 
-    return atlas(problem, dimensions(problem, [axis.nodes for axis in tables.grid.axes]), fields, read, np.inf)
+    decisions = max(GRID_LOOK_UPS / run.solution.look_ups, SWEPT_SHARE * run.history["states"].sum(), FEWEST_POINTS)
+    return read, np.inf if is_stored else decisions
+
+
+def run_atlas(run: Run, patient: bool = False) -> dict[str, Any]:
+    problem, tables, ties = run.problem, saved_tables(run), Ties(run)
+    title = "Relative value" if tables and problem.criterion == "average" else "Value"
+    value: dict[str, Any] = {"name": "value", "title": f"{title}: {run.summary['objective']} to go", "kind": "value"}
+    if problem.criterion == "worst-step":
+        value |= {"title": f"Safe set: the worst {run.summary['objective']} ahead", "unsafe": problem.sign}
+    plain, points = _on_nodes(run, tables) if tables else (searched(run), affordable_points(run))
+
+    def read(states: Array, step: int) -> Array:
+        fields = plain(states, step)
+        ties.mark(fields[0], fields[1:], states, step)
+        return fields
+
+    dims = dimensions(problem, [axis.nodes for axis in tables.grid.axes] if tables else None)
+    fields = [value, *map(_action_field, problem.actions)]
+    return atlas(problem, dims, fields, read, points, GENEROSITY if patient else 1)
 
 
 def landmarks(run: Run) -> dict[str, Any] | None:

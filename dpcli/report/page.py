@@ -10,7 +10,7 @@ from dpcli.report.document import Markup, facts, number, packed, section, tag, w
 from dpcli.report.fields import landmarks, levels, run_atlas
 from dpcli.report.journeys import journeys
 from dpcli.report.masses import long_run_section
-from dpcli.report.verdict import verdict
+from dpcli.report.verdict import convergence_note, verdict
 from dpcli.runs.atomic import replacing
 from dpcli.runs.folders import REPORT
 from dpcli.runs.run import Run
@@ -22,7 +22,7 @@ MOST_CHARACTERS = 100_000
 
 def write_report(run: Run, assessment: Assessment | None = None) -> None:
     """A solve passes its `assessment`, whose paths are then drawn. Without one they are simulated and refined."""
-    problem = run.problem
+    problem, patient = run.problem, assessment is None
     variables = [
         {
             "name": each.name,
@@ -33,19 +33,22 @@ def write_report(run: Run, assessment: Assessment | None = None) -> None:
         for each in problem.states + problem.actions
     ]
     data: dict[str, Any] = {"variables": variables, "states": len(problem.states), "dt": problem.dt}
+    data |= {"name": problem.name, "total": "worst step" if problem.criterion == "worst-step" else "total"}
     body: list[Markup | None] = [verdict(run)]
     if run.has_solution:
         try:
-            data |= {"journeys": journeys(run, assessment), "atlas": run_atlas(run), "landmarks": landmarks(run)}
-            body += [*_drawings(run, data), long_run_section(run, patient=assessment is None)]
+            data |= {
+                "journeys": journeys(run, assessment),
+                "atlas": run_atlas(run, patient),
+                "landmarks": landmarks(run),
+            }
+            body += [*_drawings(run, data), long_run_section(run, patient)]
         except NotANumber as failure:  # A map reaches states that the solve never had to.
             body.append(section("Value and policy", note=f"The maps could not be drawn: {failure}"))
     if (sweeps := len(run.history["sweep"])) > 1:
         picks = np.rint(np.linspace(0, sweeps - 1, min(sweeps, MOST_SWEEPS))).astype(int)
         data["history"] = {name: packed(column[picks]) for name, column in run.history.items()}
-        note = "The residual is the largest change of a value in one sweep."
-        note += " With a horizon, a sweep is one step back in time, so it need not shrink." * bool(problem.horizon)
-        body.append(section("Convergence", note=note, place="history"))
+        body.append(section("Convergence", note=convergence_note(run), place="history"))
     text = (run.folder / "problem.yaml").read_text(encoding="utf-8")
     text = text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]}\n# problem.yaml has the rest."
     body += [section("How it was solved", facts(_choices(run))), section("Problem file", tag("pre", text))]
@@ -74,7 +77,11 @@ def _drawings(run: Run, data: dict[str, Any]) -> list[Markup]:
 
 def _choices(run: Run) -> dict[str, str]:
     summary = run.summary
-    found = {key: summary.get(key) for key in ("method", "residual", "error_bound")} | summary.get("choices", {})
+    found = {key: summary.get(key) for key in ("method", "stopped_by")}
+    # These are of the worst node, and say nothing where another rule ended the solve.
+    found["residual"] = summary.get("residual") if run.status == "limit" else None
+    found["error_bound"] = summary.get("error_bound") if summary.get("stopped_by") == "tolerance" else None
+    found |= summary.get("choices", {})
     found |= {"seconds": summary["seconds"], "machine": summary["machine"]}
     return {key.replace("_", " "): _worded(value) for key, value in found.items() if value is not None}
 

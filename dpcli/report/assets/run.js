@@ -24,7 +24,7 @@ function seriesTraces(journey, k, shade) {
     const along = (path) => (unwraps(journey, k) ? unwrapped(path.series[k], circle, first) : path.series[k]);
     return [
       curve(journey.steps, along(journey), shade, {}, { name: "policy", ...dots }),
-      ...refined.map((path) => curve(path.steps, along(path), INK, { width: 1.5, dash: "dot" }, { name: "refined" })),
+      ...refined.map((path) => curve(path.steps, along(path), GREY, { width: 1.5, dash: "dot" }, { name: "refined" })),
     ];
   }
   const { steps, series } = journey.bands, levels = series[k];
@@ -35,7 +35,7 @@ function seriesTraces(journey, k, shade) {
   return [
     ...band(levels[0], levels[4]),
     ...band(levels[1], levels[3]),
-    curve(journey.steps, journey.series[k], `${INK}88`, { width: 1 }, { name: "one episode" }),
+    curve(journey.steps, journey.series[k], GREY, { width: 1 }, { name: "one episode" }),
     curve(steps, levels[2], shade, {}, { name: "median" }),
   ];
 }
@@ -49,13 +49,17 @@ function drawJourneys(parent, journeys) {
   const key = element(parent, "div", { className: "key" });
   const charts = DATA.variables.map((each, k) => chartBox(grid, `${k < DATA.states ? "State" : "Action"}: ${each.name}`, 220));
   choices(controls, journeys.map((_, i) => `start ${i + 1}`), (i) => {
-    const journey = journeys[i], total = (path) => (path.cost === null ? "" : `, total ${short(path.cost, 6)}`);
+    const journey = journeys[i], total = (path) => (path.cost === null ? "" : `, ${DATA.total} ${short(path.cost, 6)}`);
+    const entries = journey.bands
+      ? [["median", colour(i), "line"], ["50% of episodes", `${colour(i)}50`, "area"], ["90% of episodes", `${colour(i)}2b`, "area"], ["one episode", GREY, "line"]]
+      : [[`the policy ${ENDINGS[journey.ended]} at step ${journey.length}${total(journey)}`, colour(i), "line"]];
+    if (journey.refined) entries.push([`refined${total(journey.refined)}`, GREY, "dots"]);
     DATA.variables.forEach((variable, k) => {
-      const layout = { xaxis: axis(DATA.dt === 1 ? "step" : "time"), yaxis: axis(unwraps(journey, k) ? "unwrapped" : "", wordTicks(variable, variable.levels ?? undefined)) };
-      draw(charts[k], seriesTraces(journey, k, colour(i)), { ...layout, hovermode: "x unified", uirevision: i + 1 });
+      const yaxis = axis(variable.name + (unwraps(journey, k) ? ", unwrapped" : ""), wordTicks(variable, variable.levels ?? undefined, 8));
+      const layout = { xaxis: axis(DATA.dt === 1 ? "step" : "time"), yaxis, hovermode: "x unified", uirevision: i + 1 };
+      draw(charts[k], seriesTraces(journey, k, colour(i)), layout, { slice: `from start ${i + 1}`, key: entries });
     });
-    const told = journey.bands ? "median" : `the policy ${ENDINGS[journey.ended]} at step ${journey.length}${total(journey)}`;
-    showKey(key, [[told, stroke(colour(i))], ...(journey.refined ? [[`refined (dotted)${total(journey.refined)}`, stroke(INK)]] : [])]);
+    showKey(key, entries);
   });
 }
 
@@ -64,37 +68,44 @@ function landmarkTrace({ points, low, high, count, shown }, [a, b]) {
   if (low?.length === 2 && shown === count) {
     const x = low[a].flatMap((left, i) => [left, high[a][i], high[a][i], left, left, null]);
     const y = low[b].flatMap((bottom, i) => [bottom, bottom, high[b][i], high[b][i], bottom, null]);
-    return line(x, y, "#5d6878", { width: 0.5, simplify: false }, { hoverinfo: "skip" });
+    return line(x, y, GREY, { width: 0.5, simplify: false }, { hoverinfo: "skip" });
   }
   const along = (k) => (points ? points[k] : low[k].map((x, i) => (x + high[k][i]) / 2));
-  if (b === undefined) return { type: "histogram", x: along(a), nbinsx: 80, marker: { color: colour(0) }, name: "" };
-  return { x: along(a), y: along(b), mode: "markers", marker: { size: 4, color: "#3d4450", opacity: 0.6 }, hoverinfo: "skip" };
+  if (b === undefined) return { type: "histogram", x: along(a), nbinsx: 80, marker: { color: GREY }, name: "" };
+  return { x: along(a), y: along(b), mode: "markers", marker: { size: 4, color: GREY, opacity: 0.7 }, hoverinfo: "skip" };
 }
 
-function drawLandmarks(parent, marks, { dimensions, views }, journeys) {
-  const planes = views.map((view) => view.plane).filter((plane) => plane.every((k) => k < DATA.states));
-  const grid = chartGrid(parent, planes.length);
-  const charts = planes.map((plane) => chartBox(grid, plane.map((k) => dimensions[k].name).join(" × "), planes.length > 1 ? 340 : 520));
+function drawLandmarks(parent, marks, { dimensions, planes: telling }, journeys) {
+  const planes = DATA.states === 1 ? [[0]] : telling.filter((plane) => plane.every((k) => k < DATA.states));
+  const grid = chartGrid(parent, planes.length), outlined = marks.low?.length === 2 && marks.shown === marks.count;
+  const own = outlined ? ["a cell", GREY, "line"] : [marks.low ? "centres of cells" : "sampled states", GREY, DATA.states > 1 ? "circle" : "area"];
+  const key = [own, ...(DATA.states > 1 ? pathKey(journeys, DATA.states > 2 ? ", projected" : "") : [])];
+  const title = (plane) => `${marks.low ? "Cells" : "States"}: ${plane.map((k) => dimensions[k].name).join(" × ")}`;
+  const charts = planes.map((plane) => chartBox(grid, title(plane), planes.length > 1 ? 340 : 520));
   planes.forEach((plane, i) => {
     const [across, up] = plane.map((k) => dimensions[k].name), paths = up ? pathTraces(journeys, dimensions, plane) : [];
-    draw(charts[i], [landmarkTrace(marks, plane), ...paths], { xaxis: axis(across, { showgrid: false }), yaxis: axis(up ?? "count", { showgrid: false }) });
+    draw(charts[i], [landmarkTrace(marks, plane), ...paths], { xaxis: axis(across, { showgrid: false }), yaxis: axis(up ?? "count", { showgrid: false }) }, { key });
   });
+  showKey(element(parent, "div", { className: "key" }), key);
 }
 
 function drawHistory(parent, history) {
   const grows = history.states.some((count) => count !== history.states[0]), grid = chartGrid(parent, 2 + grows);
-  const titles = ["By sweep", "By time", "States in the table"].slice(0, 2 + grows);
+  const titles = ["Convergence by sweep", "Convergence by time", "States in the table"].slice(0, 2 + grows);
   const charts = titles.map((title) => chartBox(grid, title, 240));
   const names = ["residual", "error"].filter((name) => history[name].some((x) => x > 0 && x < Infinity));
+  const meanings = { residual: "residual", error: "distance from the fixed point" };
+  const key = names.map((name, j) => [meanings[name], colour(j), "line"]), sizes = [["states", colour(7), "line"]];
   ["sweep", "seconds"].forEach((across, i) => {
     const traces = names.map((name, j) => line(history[across], history[name].map((x) => (x > 0 ? x : NaN)), colour(j), { width: 1.5 }, { name }));
-    draw(charts[i], traces, { xaxis: axis(across), yaxis: axis("", { type: "log", nticks: 6 }), hovermode: "x unified" });
+    const yaxis = axis("change of a value", logTicks(names.flatMap((name) => history[name])));
+    draw(charts[i], traces, { xaxis: axis(across), yaxis, hovermode: "x unified" }, { key });
   });
   if (grows) {
-    draw(charts[2], [line(history.sweep, history.states, colour(7), { shape: "hv" })], { xaxis: axis("sweep"), yaxis: axis("", { rangemode: "tozero", tickformat: "~s" }) });
+    const layout = { xaxis: axis("sweep"), yaxis: axis("states", { rangemode: "tozero", tickformat: "~s" }) };
+    draw(charts[2], [line(history.sweep, history.states, colour(7), { shape: "hv" })], layout, { key: sizes });
   }
-  const meanings = { residual: "residual", error: "distance from the fixed point" };
-  showKey(element(parent, "div", { className: "key" }), names.map((name, j) => [meanings[name], stroke(colour(j))]));
+  showKey(element(parent, "div", { className: "key" }), [...key, ...(grows ? sizes : [])]);
 }
 
 if (place("atlas")) drawAtlas(place("atlas"), DATA.atlas, DATA.journeys);

@@ -1,0 +1,49 @@
+"""Which run of a comparison really does best, and whether its lead is more than chance."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpcli.comparison.outcome import Comparison, Entry
+
+TRUSTED = ("converged", "inaccurate")
+"""After any other status, a simulation may have been cut short."""
+STANDARD_ERRORS = 2
+SHOWN = 1e-6
+"""A lead below this share of a cost is beyond the digits that are printed."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Of a group of runs: the mean of `simulated` over starts and seeds, as a cost, and its standard error."""
+
+    group: str
+    cost: float
+    error: float
+
+    def ties_with(self, other: "Standing") -> bool:
+        chance = STANDARD_ERRORS * math.hypot(self.error, other.error)
+        return math.isclose(self.cost, other.cost, rel_tol=SHOWN, abs_tol=max(chance, SHOWN**2))
+
+
+def standings(comparison: Comparison) -> list[Standing]:
+    """The best first. A group is left out unless all its runs are trusted and have a finite result at every start."""
+    found = [_standing(group, entries) for group, entries in comparison.groups.items() if all(map(_counts, entries))]
+    return sorted(found, key=lambda standing: standing.cost)
+
+
+def _counts(entry: Entry) -> bool:
+    results = [start["simulated"] for start in entry.summary["starts"]]
+    return entry.summary["status"] in TRUSTED and bool(results) and None not in results
+
+
+def _standing(group: str, entries: list[Entry]) -> Standing:
+    starts, sign = (
+        [entry.summary["starts"] for entry in entries],
+        1 if entries[0].summary["objective"] == "cost" else -1,
+    )
+    costs = sign * np.mean([[start["simulated"] for start in each] for each in starts], axis=1)
+    sampling = np.mean([[start.get("simulated_error") or 0 for start in each] for each in starts])
+    seeds = costs.std(ddof=1) / math.sqrt(len(costs)) if len(costs) > 1 else 0
+    return Standing(group, float(costs.mean()), math.hypot(sampling, seeds))
