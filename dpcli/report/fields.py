@@ -16,9 +16,9 @@ from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Action, State
 
 LOOK_UPS = 4e6
-"""What the maps of a solution with no grid may cost."""
-GRID_LOOK_UPS, SWEPT_SHARE = 1e6, 0.05
-"""The decisions of a grid's maps may cost this much, or be this share of the backups of its solve."""
+"""What the decisions of the maps may cost."""
+SWEPT_SHARE = 0.1
+"""On a grid, they may also be this share of the backups of its solve."""
 GENEROSITY = 4
 """How much more `dp report` spends than a solve."""
 FEWEST_POINTS = 1500
@@ -78,7 +78,7 @@ def _on_nodes(run: Run, tables: Tables) -> tuple[Reader, float]:
         stored = tables.policy[step, known[1]].T if is_stored else None
         return _with_actions(run, tables.values[step, known[1]], states, step, stored)
 
-    decisions = max(GRID_LOOK_UPS / run.solution.look_ups, SWEPT_SHARE * run.history["states"].sum(), FEWEST_POINTS)
+    decisions = max(LOOK_UPS / run.solution.look_ups, SWEPT_SHARE * run.history["states"].sum(), FEWEST_POINTS)
     return read, np.inf if is_stored else decisions
 
 
