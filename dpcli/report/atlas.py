@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, combinations, islice
 from typing import Any
 
@@ -26,7 +26,7 @@ MOST_TELLING = 4
 MOST_NODES = {1: 1001, 2: 257}
 """Along one axis of a curve and of a map."""
 MOST_STEPS = 1001
-LEGIBLE = 12
+LEGIBLE = 8
 """Nodes along a state, below which it is not thinned for the sake of having every step."""
 FEWEST_STOPS = 5
 WHOLE_SHARE = 0.7
@@ -132,15 +132,25 @@ def _whole(dims: Sequence[Dimension], points: float, most_steps: int) -> Block:
     return _block(dims, range(len(dims)), points, {len(states): np.arange(len(last.nodes))} if every_step else {})
 
 
+def _spanning(dims: Sequence[Dimension], points: float, most_steps: int) -> list[Block]:
+    """Many steps leave few nodes for three states or more, so the first step then has a finer block of its own."""
+    if dims[-1].state or len(dims) <= 3 or math.prod(min(len(dim.nodes), FEWEST_STOPS) for dim in dims) > points / 2:
+        return [_whole(dims, points, most_steps)]
+    first = _block(dims, range(len(dims) - 1), points / 2, {})
+    within = [replace(dim, nodes=dim.nodes[picks]) for dim, picks in zip(dims[:-1], first, strict=False)]
+    *states, steps = _whole([*within, dims[-1]], points - _size(first), most_steps)
+    return [[*(own[picks] for own, picks in zip(first, states, strict=False)), steps], first]
+
+
 def _blocks(dims: Sequence[Dimension], telling: list[tuple[int, ...]], points: float, most_steps: int) -> list[Block]:
     if len(dims) <= 2 or math.prod(len(dim.nodes) for dim in dims) <= points:
         return [_whole(dims, points, most_steps)]
     if math.prod(min(len(dim.nodes), FEWEST_STOPS) for dim in dims) <= WHOLE_SHARE * points:
-        blocks = [_whole(dims, WHOLE_SHARE * points, most_steps)]
+        blocks = _spanning(dims, WHOLE_SHARE * points, most_steps)
     else:
         moves = [(plane, k) for plane in telling for k in range(len(dims)) if k not in plane]
         each = WHOLE_SHARE * points / len(moves)
-        moves = moves if each >= FEWEST_STOPS * LEGIBLE**2 else moves[: len(dims) - 2]
+        moves = moves if each >= FEWEST_STOPS * (2 * LEGIBLE) ** 2 else moves[: len(dims) - 2]
         each = WHOLE_SHARE * points / len(moves)
         blocks = [_block(dims, plane, each, {k: dims[k].picks(FEWEST_STOPS, True)}) for plane, k in moves]
         blocks = blocks if sum(map(_size, blocks)) <= WHOLE_SHARE * points else []

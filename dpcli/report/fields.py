@@ -60,8 +60,10 @@ def levels(variable: State | Action) -> Array | None:
     return np.sort(variable.values)
 
 
-def _action_field(action: Action) -> dict[str, Any]:
-    field = {"name": action.name, "title": f"Policy: {action.name}", "kind": "action", "levels": levels(action)}
+def _action_field(action: Action, is_drawn: bool) -> dict[str, Any]:
+    """`is_drawn` says that a taste shock makes the choice a matter of chance."""
+    title = f"{'Likeliest choice' if is_drawn else 'Policy'}: {action.name}"
+    field = {"name": action.name, "title": title, "kind": "action", "levels": levels(action)}
     return field | {"words": words_by_value(action), "stepped": action.kind != "continuous"}
 
 
@@ -96,7 +98,7 @@ def run_atlas(run: Run, patient: bool = False) -> dict[str, Any]:
         return fields
 
     dims = dimensions(problem, [axis.nodes for axis in tables.grid.axes] if tables else None)
-    fields = [value, *map(_action_field, problem.actions)]
+    fields = [value, *(_action_field(action, bool(problem.taste_shock)) for action in problem.actions)]
     return atlas(problem, dims, fields, read, points, GENEROSITY if patient else 1)
 
 

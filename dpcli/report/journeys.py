@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dpcli.audit.assessment import Assessment
+from dpcli.audit.choices import players_of
 from dpcli.expr.operations import Array
 from dpcli.model.circles import periods, shortest
 from dpcli.report.document import packed
@@ -30,14 +31,14 @@ def journeys(run: Run, assessment: Assessment | None) -> list[dict[str, Any]]:
     starts, count, steps = problem.starts[:MOST_STARTS], 1, None
     if not len(starts) or run.status == "unbounded":
         return []
-    if model.noises:
+    if problem.is_random:
         steps = problem.horizon or max(min(expected_steps(model), NOISY_STEPS), min(2 * (problem.period or 0), 1000))
         count = int(np.clip(LOOK_UPS / (run.solution.look_ups * steps * len(starts)), 32, 256))
     if assessment and assessment.episodes.paths:
         found = assessment.episodes
     else:
-        seed = problem.options.seed
-        found = roll_out(model, run.controller(), starts.T, episodes=count, steps=steps, seed=seed, record=True)
+        options: dict[str, Any] = {"seed": problem.options.seed, "players": players_of(run.solution), "record": True}
+        found = roll_out(model, run.controller(), starts.T, episodes=count, steps=steps, **options)
     series = (len(problem.states) + len(problem.actions)) * len(starts) * (6 if count > 1 else 2)
     most = int(np.clip(MOST_NUMBERS // series, 50, MOST_POINTS))
     drawn = []
@@ -69,7 +70,7 @@ def _until_at_rest(run: Run, found: Episodes, column: int) -> int:
     length = int(found.steps[column])
     if found.ended[column] == RUNNING:
         return min(length, ENDLESS_STEPS)
-    if found.ended[column] != SETTLED or run.model.noises:
+    if found.ended[column] != SETTLED or run.problem.is_random:
         return length
     away = np.abs(shortest(found.paths.states[:length, :, column] - found.final[:, column], periods(run.problem)))
     moving = np.flatnonzero((away > 0.01 * away.max(axis=0)).any(axis=1))
@@ -98,7 +99,7 @@ def _bands(run: Run, found: Episodes, columns: slice, most: int) -> dict[str, An
 
 def _refined(run: Run, start: Array, most: int) -> dict[str, Any] | None:
     problem = run.problem
-    if not problem.actions or any(each.kind != "continuous" for each in problem.actions):
+    if not problem.actions or problem.beyond_the_mean or any(each.kind != "continuous" for each in problem.actions):
         return None
     try:
         refined = run.simulate(start, refine=True).refined

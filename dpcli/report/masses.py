@@ -20,11 +20,11 @@ def long_run_section(run: Run, patient: bool) -> Markup | None:
     problem = run.problem
     if not problem.is_random or problem.horizon or problem.stops or not (patient or run.solution.size <= QUICK_NODES):
         return None
-    chain = PolicyChain(run.solution, run.lock)
-    nodes = chain.grid.size * (problem.period or 1)
-    if not patient and (nodes > QUICK_NODES or nodes * chain.entries_a_node > QUICK_ENTRIES):
-        return None
     try:
+        chain = PolicyChain(run.solution, run.lock)
+        nodes = chain.grid.size * (problem.period or 1)
+        if not patient and (nodes > QUICK_NODES or nodes * chain.entries_a_node > QUICK_ENTRIES):
+            return None
         found = distribution_from(chain, problem.starts.T, None, None)
     except BadInput:  # too large, or from an infeasible start
         return None
@@ -33,7 +33,8 @@ def long_run_section(run: Run, patient: bool) -> Markup | None:
         _figure(axis, mass.sum(axis=tuple(j for j in range(mass.ndim) if j != k)))
         for k, axis in enumerate(chain.grid.axes[:MOST_STATES])
     ]
-    return section("In the long run", *figures, note="Where the policy keeps each state, computed without sampling.")
+    note = "Where the policy keeps each state, computed without sampling. A bar's height is its share of the time."
+    return section("In the long run", *figures, note=note)
 
 
 def _figure(axis: Axis, mass: Array) -> Markup:

@@ -107,7 +107,7 @@ function drawMap(chart, field, scale, numbers, barred, [across, up], [x, y], pat
     z: rowsOf(numbers.map((z) => (Number.isFinite(z) ? scale.shade(z) : null)), x.length),
     customdata: rowsOf(shown, x.length),
     hovertemplate: `${where}<b>${literal(field.name)} %{customdata${hasWords ? "" : ":.6~g"}}</b>`,
-    colorbar: { thickness: 12, outlinewidth: 0, xpad: 6, ypad: 0, exponentformat: "e", ...scale.bar },
+    colorbar: { thickness: 12, outlinewidth: 0, xpad: 6, ypad: 0, exponentformat: "e", minexponent: 5, ...scale.bar },
   };
   const greys = [...new Set(barred)].filter(Boolean).map((barrier) => ({
     ...common, z: rowsOf(barred.map((each) => (each === barrier ? 1 : null)), x.length), showscale: false,
@@ -219,6 +219,11 @@ function drawAtlas(parent, atlas, journeys = [], subject = "") {
     return menu;
   });
 
+  // A long episode under noise would hide the map.
+  const toggle = journeys.length && dimensions.length > 1 ? element(menus, "label", { textContent: "paths" }) : null;
+  const isTangled = journeys.some((each) => each.bands && each.steps.length > 100);
+  const paths = toggle && element(toggle, "input", { type: "checkbox", checked: !isTangled, onchange: () => update() });
+
   function arrange() {
     axes.forEach((menu, i) => {
       menu.value = plane[i] ?? NONE;
@@ -244,7 +249,7 @@ function drawAtlas(parent, atlas, journeys = [], subject = "") {
     }
     sliders.forEach(({ k, output }) => (output.value = worded(dimensions[k], at[k])));
     const slice = [subject, ...sliders.map(({ k, output }) => `${dimensions[k].name} = ${output.value}`)].filter(Boolean).join(", ");
-    showKey(key, drawCut(charts, atlas, scales, plane, cut(plane, at), slice, journeys));
+    showKey(key, drawCut(charts, atlas, scales, plane, cut(plane, at), slice, paths?.checked === false ? [] : journeys));
   }
   arrange();
 }

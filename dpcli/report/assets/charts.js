@@ -94,7 +94,7 @@ const SAVE = {
 
 function axis(title, more = {}) {
   const look = { gridcolor: `${GREY}26`, linecolor: `${GREY}80`, tickcolor: `${GREY}80`, showline: true, zeroline: false, automargin: true };
-  return { title: { text: literal(title), standoff: 6 }, ticks: "outside", ticklen: 3, exponentformat: "e", minorloglabels: "complete", ...look, ...more };
+  return { title: { text: literal(title), standoff: 6 }, ticks: "outside", ticklen: 3, exponentformat: "e", minexponent: 5, minorloglabels: "complete", ...look, ...more };
 }
 
 // Of many words, only as many as `most` get a tick.
