@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dpcli.report.document import Markup, facts, notices, number, table, tag
+from dpcli.runs.folders import REPORT
 from dpcli.runs.run import Run
 from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Action, Problem, State
@@ -165,7 +166,7 @@ def verdict(run: Run) -> Markup:
         tag("h1", problem.name, badge(run.status)),
         tag("p", problem.description, class_="description") if problem.description else None,
         tag("p", _in_words(run), class_="verdict"),
-        notices(summary["warnings"][:MOST_ROWS]),
+        notices(text for text in summary["warnings"][:MOST_ROWS] if not text.startswith(f"{REPORT} could not be")),
         table(rows) if rows else None,
         tag("p", f"summary.json has {more:,} more starts.", class_="note") if more else None,
         _error_parts(run),
