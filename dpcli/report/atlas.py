@@ -155,9 +155,9 @@ def _blocks(dims: Sequence[Dimension], telling: list[tuple[int, ...]], points: f
         blocks = [_block(dims, plane, each, {k: dims[k].picks(FEWEST_STOPS, True)}) for plane, k in moves]
         blocks = blocks if sum(map(_size, blocks)) <= WHOLE_SHARE * points else []
     left = points - sum(map(_size, blocks))
-    affordable = max(int(left / FEWEST_STOPS**2) - 2, len(telling))
+    affordable = max(int(left / 2 / FEWEST_STOPS**2), len(telling))
     planes = _distinct(chain(telling, islice(combinations(range(len(dims)), 2), affordable)))[:affordable]
-    shares = [3, *[1] * (len(planes) - 1)]
+    shares = [max(len(planes) - 1, 1), *[1] * (len(planes) - 1)]  # Half goes to the plane that is seen first.
     return blocks + [_block(dims, plane, left * n / sum(shares), {}) for plane, n in zip(planes, shares, strict=True)]
 
 
