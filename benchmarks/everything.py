@@ -16,7 +16,19 @@ from typing import Any
 
 from timing import HERE, Timing, dp, show, solve, timed
 
-OSCILLATOR, LAKE, THERMOSTAT = (HERE / "problems" / f"{name}.yaml" for name in ("oscillator", "lake", "thermostat"))
+OSCILLATOR, LAKE, THERMOSTAT, DEPOTS = (
+    HERE / "problems" / f"{name}.yaml" for name in ("oscillator", "lake", "thermostat", "depots")
+)
+GUSTS = {"system.disturbances": {"d": {"range": [-0.3, 0.3]}}, "system.derivatives.v": "mu * (1 - x^2) * v - x + u + d"}
+VARIANTS = {
+    "disturbances": (OSCILLATOR, GUSTS),
+    "worst-step": (OSCILLATOR, GUSTS | {"criterion": "worst-step", "discount": 1, "horizon": 20}),
+    "soft constraint": (OSCILLATOR, {"system.constraints": [{"holds": "v >= -1", "price": 5}]}),
+    "policy: plan": (OSCILLATOR, {"solver.policy": "plan"}),
+    "taste_shock": (OSCILLATOR, {"system.actions.u": {"values": [-1.5, 0, 1.5]}, "taste_shock": 0.01}),
+    "risk: cvar": (LAKE, {"risk": {"measure": "cvar", "tail": 0.2}}),
+    "risk: entropic": (LAKE, {"risk": {"measure": "entropic", "aversion": 0.5}}),
+}
 SCALES = (1, 10)
 CALL = """
 import sys, time, numpy as np, dpcli
@@ -41,12 +53,22 @@ CALLS = {
     "run.action, one by one": (1000, "for state in states: run.action(state)"),
     "run.q": (100_000, "run.q(states, [0.5])"),
     "run.simulate": (100, "run.simulate(states, steps=100)"),
+    "run.safe_action": (10_000, "run.safe_action(states, [0.5])"),
+    "dpcli.Model, ten solves": (
+        10_000,
+        "model = dpcli.Model(spec, grid(states)); [model.solve({'parameters.mu': 0.8 + k / 100}) for k in range(10)]",
+    ),
     "dpcli.solve": (10_000, "dpcli.solve(spec, set=grid(states), output=out, force=True)"),
     "dpcli.check": (10_000, "dpcli.check(spec, set=grid(states))"),
     "dpcli.compare": (10_000, "dpcli.compare(run, spec, set=grid(states), output=out + str(time.time_ns()))"),
     "dpcli.load": (10, "for state in states: dpcli.load(folder).value(state)"),
 }
-ON_RUNS = {"dpcli.export": "dpcli.export(run, 'c', out + '.c')", "dpcli.write_report": "dpcli.write_report(run)"}
+ON_RUNS = {
+    "dpcli.export": "dpcli.export(run, 'c', out + '.c')",
+    "dpcli.write_report": "dpcli.write_report(run)",
+    "run.distribution": "dpcli.load(folder).distribution().mean('x')",
+    "run.transition_matrix": "dpcli.load(folder).transition_matrix()",
+}
 
 
 @dataclass(frozen=True)
@@ -86,6 +108,10 @@ def solves() -> Iterator[Feature]:
     yield feature(
         "backward induction", "96 steps", THERMOSTAT, lambda k: square(1, 40, "air", "wall") | {"horizon": 96 * k}
     )
+    yield feature("sddp", "12 steps", DEPOTS, lambda scale: {"horizon": 12 * scale}, method="sddp")
+    for name, (spec, changes) in VARIANTS.items():
+        size, grid = ("1,024 states", lake) if spec == LAKE else ("10,000 states", oscillator)
+        yield Feature(name, size, lambda k, spec=spec, grid=grid, more=changes: solve(spec, grid(k) | more))
     for rule in ("nearest", "multilinear", "simplex", "cubic"):
         yield feature(f"interpolation: {rule}", "10,000 states", OSCILLATOR, oscillator, interpolation=rule)
     for rule in ("auto", "quadrature", "monte-carlo", "gaussian"):
@@ -125,6 +151,10 @@ def uses(folder: Path) -> Iterator[Feature]:
         "dp simulate --csv", "20 starts", lambda k: dp("simulate", saved(1), *starts(20 * k), "--csv", folder / "a.csv")
     )
     yield Feature("dp simulate --refine", "1 start", lambda k: dp("simulate", saved(1), *starts(k), "--refine"))
+    yield Feature("dp distribution", "1,024 states", lambda k: dp("distribution", saved(k, LAKE), "--of", "water"))
+    yield Feature(
+        "dp simulate --states", "1,000 starts", lambda k: dp("simulate", saved(1), "--states", states(1000 * k))
+    )
     yield Feature("dp report", "10,000 states", lambda k: dp("report", saved(k)))
     yield Feature(
         "dp compare", "10,000 states", lambda k: dp("compare", saved(1), saved(k), "-o", folder / f"study{k}")

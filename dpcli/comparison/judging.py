@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from dpcli.audit.assessment import assess
 from dpcli.comparison.outcome import Check, Comparison, Entry
@@ -106,14 +106,14 @@ def _simulated_again(run: Run, seed: int, episodes: int, as_mean: bool) -> list[
     return list(zip(run.problem.sign * found.simulated + 0.0, errors, found.violation_rate, strict=True))
 
 
-def _costs(summary: dict[str, Any]) -> list[float]:
-    sign = 1 if summary["objective"] == "cost" else -1
-    return [math.inf if start["simulated"] is None else sign * start["simulated"] for start in summary["starts"]]
+def _costs(entry: Entry) -> list[float]:
+    sign = 1 if entry.summary["objective"] == "cost" else -1
+    return [math.inf if result is None else sign * result for result in entry.results]
 
 
 def _measure(entry: Entry, baseline: Entry) -> None:
     gaps, shares = [], []
-    for cost, base in zip(_costs(entry.summary), _costs(baseline.summary), strict=True):
+    for cost, base in zip(_costs(entry), _costs(baseline), strict=True):
         gap = 0.0 if math.isclose(cost, base, rel_tol=ROUNDING, abs_tol=ROUNDING**2) else cost - base
         gaps.append(gap)
         shares.append(gap / abs(base) if 0 < abs(base) < math.inf else gap and math.copysign(math.inf, gap))

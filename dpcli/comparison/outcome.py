@@ -21,12 +21,26 @@ class Entry:
     run: Run | None = None
     """None where only a `summary.json` was given."""
     regression: float = 0.0
-    """How much worse than the baseline `simulated` is at the worst start; negative where it is better everywhere,
+    """How much worse than the baseline `results` are at the worst start; negative where it is better everywhere,
     and infinite where this run has no finite result and the baseline has."""
     relative_regression: float = 0.0
-    """The same as a share of the baseline's `simulated`, at the start where that is largest."""
+    """The same as a share of the baseline's result, at the start where that is largest."""
     slowdown: float = 1.0
     """`seconds.solve` over the baseline's."""
+
+    @property
+    def judged_by(self) -> str:
+        """The key of a start that says how good the run is. A mean over paths would count caution as a loss."""
+        return "value" if "risk" in self.summary["fingerprint"] else "simulated"
+
+    @property
+    def results(self) -> list[float | None]:
+        return [start[self.judged_by] for start in self.summary["starts"]]
+
+    @property
+    def errors(self) -> list[float]:
+        key = "error_estimate" if self.judged_by == "value" else "simulated_error"
+        return [start.get(key) or 0.0 for start in self.summary["starts"]]
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ SHOWN = 1e-6
 
 @dataclass(frozen=True)
 class Standing:
-    """Of a group of runs: the mean of `simulated` over starts and seeds, as a cost, and its standard error."""
+    """Of a group of runs: the mean of their results over starts and seeds, as a cost, and its standard error."""
 
     group: str
     cost: float
@@ -34,16 +34,12 @@ def standings(comparison: Comparison) -> list[Standing]:
 
 
 def _counts(entry: Entry) -> bool:
-    results = [start["simulated"] for start in entry.summary["starts"]]
-    return entry.summary["status"] in TRUSTED and bool(results) and None not in results
+    return entry.summary["status"] in TRUSTED and bool(entry.results) and None not in entry.results
 
 
 def _standing(group: str, entries: list[Entry]) -> Standing:
-    starts, sign = (
-        [entry.summary["starts"] for entry in entries],
-        1 if entries[0].summary["objective"] == "cost" else -1,
-    )
-    costs = sign * np.mean([[start["simulated"] for start in each] for each in starts], axis=1)
-    sampling = np.mean([[start.get("simulated_error") or 0 for start in each] for each in starts])
+    sign = 1 if entries[0].summary["objective"] == "cost" else -1
+    costs = sign * np.array([entry.results for entry in entries], dtype=float).mean(axis=1)
+    sampling = np.mean([entry.errors for entry in entries])
     seeds = costs.std(ddof=1) / math.sqrt(len(costs)) if len(costs) > 1 else 0
     return Standing(group, float(costs.mean()), math.hypot(sampling, seeds))

@@ -108,6 +108,7 @@ def _best_in_words(comparison: Comparison, real: str) -> str:
     if not ranked:
         return "No run has a result to trust at every start, so none is best."
     (best, *others), starts = ranked, len(summary["starts"])
+    real = "value" if comparison.entries[0].judged_by == "value" else real
     result = f"a {real} of {number(best.cost * (1 if summary['objective'] == 'cost' else -1) + 0.0, best.error)}"
     result += f", on average over the {starts:,} starts" * (starts > 1)
     if not others:

@@ -41,6 +41,15 @@ def test_thresholds_drive_the_exit_code(dp, line, code):
     assert [run["status"] for run in outcome.json["runs"]] == ["converged"] * 2
 
 
+def test_under_a_measure_of_risk_runs_are_judged_by_their_value():
+    runs = [
+        dpcli.solve("cautious_reservoir", {"risk.weight": weight}, output=f"run{weight}", report=False)
+        for weight in (0.5, 0.9)
+    ]
+    mild, wary = (run.summary["starts"][0]["value"] for run in runs)
+    assert dpcli.compare(*runs).entries[1].regression == pytest.approx(wary - mild)
+
+
 def test_less_reward_is_a_regression_on_shared_draws(dp):
     solve("coins", "a")
     other_seed = solve("coins", "b", solver__seed=5)

@@ -32,6 +32,7 @@ discount: 0.8
 grid: {x: 41}
 starts: [{x: 1}]
 """
+OPPOSED = {"system.disturbances": {"d": {"range": [-0.2, 0.2]}}, "system.next.x": "0.9 * x + u + w + d"}
 SMALL = {"grid": {"theta": 24, "omega": 25}}
 slow = pytest.mark.slow
 
@@ -43,8 +44,13 @@ CASES = {
     "random actions": ("pendulum", SMALL, {"method": "random-actions", "precision": "single"}),
     "quadrature": (NOISY, {}, {"method": "value-iteration", "interpolation": "simplex"}),
     "monte carlo": (NOISY, {}, {"method": "monte-carlo", "samples": 8, "accuracy": 0.2, "interpolation": "nearest"}),
+    "cvar": ("cautious_reservoir", {"grid": {"storage": 41}}, {}),
 }
 SLOW_CASES = {
+    "an opponent": (NOISY, OPPOSED, {}),
+    "entropic risk": (NOISY, {"risk": {"measure": "entropic", "aversion": 1}}, {}),
+    "a safe set": ("air3d", {"grid": {"x": 13, "y": 13, "heading": 12}}, {}),
+    **{name: (name, {}, {}) for name in ("epstein_zin", "bus_engine")},
     "sigma points": (NOISY, {}, {"expectation": "gaussian", "interpolation": "cubic", "initial_value": "x^2"}),
     "cell segments": ("pendulum", SMALL | {"discount": 0.99}, {"segment": "cell", "interpolation": "multilinear"}),
     **{name: (name, {}, {}) for name in ("home_battery", "machine_replacement", "reservoir", "growth")},
@@ -81,9 +87,8 @@ def test_the_gpu_gets_the_cpu_s_answer(cupy, case):
     gap = np.abs(there.solution.stored.values - here.solution.stored.values)
     assert np.median(gap) <= within * np.abs(here.solution.stored.values).mean()
     for ptx in getattr(cupy, "assembled", ()):
-        assert not re.search(
-            r"\b(ld|st)\.[bfsu]\d+|\.cas\.|\.local", ptx
-        )  # generic addresses, loops of atomics, a stack
+        assert not re.search(r"\b(ld|st)\.[bfsu]\d+|\.cas\.", ptx)  # generic addresses, loops of atomics
+        assert ".local" not in ptx or case == "cvar"  # which keeps its outcomes on a stack
         assert not PTXAS or "Used" in assemble(ptx)
 
 

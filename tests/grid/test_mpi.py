@@ -105,6 +105,8 @@ def assert_same_as_alone(spec, changes):
         pytest.param(3, "pendulum", {"solver.method": "random-actions"}, True, marks=slow),
         pytest.param(2, "lqg", {"solver.method": "monte-carlo", "solver.samples": 4, "grid.v": 21}, True, marks=slow),
         *(pytest.param(2, name, {}, None, marks=slow) for name in ("drift.yaml", "reservoir", "home_battery")),
+        *(pytest.param(2, name, {}, None, marks=slow) for name in ("cautious_reservoir", "epstein_zin", "bus_engine")),
+        pytest.param(2, "air3d", {"grid": {"x": 17, "y": 17, "heading": 16}}, None, marks=slow),
     ],
 )
 def test_ranks_get_the_bits_of_one_process(ranks, spec, changes, sharded):
