@@ -49,5 +49,5 @@ def main() -> NoReturn:
 def _leave_at_once(codes: list[int]) -> None:
     """Every file is closed by now, and taking the modules apart would only cost time. MPI needs an orderly end."""
     if codes:
-        sys.stdout.flush()
+        print(end="", flush=True)  # Unlike sys.stdout.flush(), it allows a closed output.
         os._exit(codes[0])

@@ -27,7 +27,7 @@ from dpcli.spec.errors import BadInput
 DRAWS = (1, 65, 21, 11, 7, 5)
 """Of each continuous noise, by how many there are. Beyond these they share LATTICE points."""
 LATTICE = 4096
-AT_ONCE = 1 << 20
+AT_ONCE = 1 << 18
 MOST_ENTRIES = 100_000_000
 
 
@@ -125,14 +125,17 @@ class PolicyChain:
     def matrix(self, step: int) -> Any:
         from scipy import sparse
 
+        shape = self.grid.size, self.grid.size
         parts = [
-            sparse.csr_array((f.share, (f.source, f.target)), shape=(self.grid.size,) * 2).tocoo()
+            sparse.csr_matrix((f.share, (f.source.astype(np.int32), f.target.astype(np.int32))), shape=shape)
             for f in self.node_flows(step)
         ]
-        shares, sources, targets = (
-            np.concatenate([getattr(part, name) for part in parts]) for name in ("data", "row", "col")
-        )
-        return sparse.csr_matrix((shares[shares > 0], (sources[shares > 0], targets[shares > 0])), shape=parts[0].shape)
+        # The parts come in the order of their sources, so their rows can be laid end to end.
+        shares, targets = (np.concatenate([getattr(part, name) for part in parts]) for name in ("data", "indices"))
+        matrix = sparse.csr_matrix((shares, targets, sum(part.indptr for part in parts)), shape=shape)
+        matrix.eliminate_zeros()
+        matrix.sum_duplicates()
+        return matrix
 
 
 def _standard_draws(model: Model) -> tuple[Array, Array]:

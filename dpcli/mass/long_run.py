@@ -53,7 +53,7 @@ def _forward(chain: PolicyChain, steps: int) -> Any:
         [matrix if (row + 1) % steps == column else None for column in range(steps)]
         for row, matrix in enumerate(matrices)
     ]
-    return (matrices[0] if steps == 1 else sparse.bmat(blocks)).T.tocsr()
+    return (matrices[0] if steps == 1 else sparse.bmat(blocks, format="csr")).T
 
 
 def _by_krylov(forward: Any, first: Array) -> Array | None:
