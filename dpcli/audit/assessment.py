@@ -91,6 +91,8 @@ def assess(solution: Solution, draws: tuple[int, int] | None = None) -> Assessme
     """From the file's starts or, if it has none, from the `watched_states`. `draws` are the seed and the episodes of
     another assessment, whose noise this one is to meet."""
     model = solution.model
+    if own := solution.own_assessment(draws):
+        return own
     if draws:
         return _assess_on(solution, *draws)
     seed, most = model.problem.options.seed, _residual_episodes(solution, watched_states(model).shape[1])

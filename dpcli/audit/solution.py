@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from dpcli.model.margins import median
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import Controller
 from dpcli.spec.problem import Points
+
+if TYPE_CHECKING:
+    from dpcli.audit.assessment import Assessment
 
 
 class Solution(ABC):
@@ -35,6 +38,8 @@ class Solution(ABC):
     """The same for one Q, and for one `continuation`."""
     is_exact = False
     """Whether its Q is a closed form."""
+    is_bound = False
+    """Whether no policy can beat its values."""
     threads: int | None = None
     remedy = "more states may help"
     """Where its value and its policy's real cost disagree."""
@@ -83,6 +88,10 @@ class Solution(ABC):
         """The best actions among those with these listed and integer ones, and their Q. Only the methods that take a
         taste shock give them."""
         raise NotImplementedError
+
+    def own_assessment(self, draws: tuple[int, int] | None) -> Assessment | None:
+        """If it has a better way to an audit than searching its backups again."""
+        return None
 
     def typical_value(self, known: Array) -> float:
         """The size of its values, of which some are `known`."""

@@ -74,6 +74,7 @@ def _lines(run: Run) -> Iterator[str]:
         {
             "start": point(start["state"], problem.states),
             "value": number(start["value"], start.get("sampling_error")),
+            "bound": number(start["bound"]) if "bound" in start else "",
             "estimated error": "" if start.get("error_estimate") is None else _estimate(start),
             f"simulated {summary['objective']}{' (plain mean)' * bool(problem.risk)}": number(
                 start["simulated"], start.get("simulated_error")

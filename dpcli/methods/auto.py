@@ -1,6 +1,7 @@
 """Choosing a method.
 
-A linear-quadratic problem whose bounds do not bind goes to `lqr`. Otherwise the answer is a grid: backward induction
+A linear-quadratic problem whose bounds do not bind goes to `lqr`, and a convex one with many states or actions to
+`sddp`. Otherwise the answer is a grid: backward induction
 with a horizon; random actions where a search over all actions would be slow; else policy iteration with short
 evaluations. An option that only one method takes chooses that method. Where few states can be reached from the
 starts, they are solved exactly.
@@ -21,7 +22,15 @@ from dpcli.model.step import Model
 from dpcli.spec.errors import BadInput
 from dpcli.spec.options import methods_for
 
-GRID_DIMENSIONS = 6
+GRID_DIMENSIONS, MANY_VARIABLES = 6, 4
+
+
+def _outgrows_a_grid(model: Model) -> bool:
+    """Cuts are good only where the starts lead, and a regulator with no noise is better served by local models."""
+    problem = model.problem
+    is_large = max(problem.dimensions, len(problem.actions)) >= MANY_VARIABLES
+    is_directed = len(problem.starts) or problem.dimensions > GRID_DIMENSIONS
+    return bool(is_large and is_directed and (model.noises or problem.horizon) and not problem.stops)
 
 
 def _choose(model: Model) -> Recipe | str:
@@ -32,6 +41,10 @@ def _choose(model: Model) -> Recipe | str:
         able = [method for method in able if method not in ("lqr", "random-states")] or able
     if "lqr" in able and smooth and not stated and method_module("lqr").exact_plan(model):
         return "lqr"
+    if "sddp" in able and smooth and not stated and _outgrows_a_grid(model):
+        with suppress(BadInput):  # it is not convex
+            method_module("sddp").plan(model)
+            return "sddp"
     if "random-actions" not in able:
         return able[0]
     if "random-states" in able and len(free_axes(model)) > GRID_DIMENSIONS and not (model.noises or problem.horizon):

@@ -56,6 +56,8 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     choices: dict[str, Any] = field(default_factory=dict)
 
+    is_bound: bool = False
+    """As in `Solution`."""
     is_explained: bool = False
     """Whether a warning tells why it ended at a limit."""
 
@@ -87,6 +89,8 @@ class Result:
         if not found or not self.last:
             return entry | {"value": None, "action": dict.fromkeys(problem.action_names), "simulated": None}
         entry["value"] = problem.sign * float(found.value[i]) + 0.0
+        if self.is_bound:
+            entry["bound"] = entry["value"]
         entry["action"] = dict(zip(problem.action_names, (found.action[:, i] + 0.0).tolist(), strict=True))
         entry["simulated"] = problem.sign * float(found.simulated[i]) + 0.0
         extras = {
@@ -174,6 +178,7 @@ def _judge(result: Result, solution: Solution, context: Context, discretisation:
     last, problem, solution.threads = result.last, result.problem, context.threads
     assert last
     found = result.assessment = last.assessment or assess(solution)
+    result.is_bound = solution.is_bound
     iteration = last.error if result.status == "limit" and last.error else 0.0
     result.error_parts = last.error_parts or found.parts(solution.model, iteration, discretisation)
     feasibility = judge_feasibility(solution, found) if len(problem.starts) else Feasibility(None, [], [])

@@ -14,6 +14,7 @@ METHODS = {
     "adaptive-grid": "adaptive_grid",
     "random-states": "random_states",
     "lqr": "lqr",
+    "sddp": "sddp",
 }
 
 SOLUTIONS = {
@@ -24,6 +25,7 @@ SOLUTIONS = {
     "reachable": ("reachable.solution", "ReachableSolution"),
     "plan": ("plans.solution", "PlanSolution"),
     "lqr": ("local.regulator", "LqrSolution"),
+    "cuts": ("cuts.solution", "CutSolution"),
 }
 
 

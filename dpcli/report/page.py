@@ -6,6 +6,7 @@ import numpy as np
 
 from dpcli.audit.assessment import Assessment
 from dpcli.model.diagnosis import NotANumber
+from dpcli.report.bounds import bound_section
 from dpcli.report.document import Markup, facts, number, packed, section, tag, write_page
 from dpcli.report.fields import landmarks, levels, run_atlas
 from dpcli.report.journeys import journeys
@@ -36,6 +37,7 @@ def write_report(run: Run, assessment: Assessment | None = None) -> None:
     data |= {"name": problem.name, "total": "worst step" if problem.criterion == "worst-step" else "total"}
     body: list[Markup | None] = [verdict(run)]
     if run.has_solution:
+        body.append(bound_section(run))
         try:
             data |= {
                 "journeys": journeys(run, assessment),

@@ -19,6 +19,7 @@ _START = {
     "action": {_EVERY_KEY: _NUMBER},
     "simulated": _NUMBER,
     **dict.fromkeys(("simulated_error", "violation_rate", "error_estimate", "sampling_error"), (*_NUMBER, _ABSENT)),
+    "bound": (*_NUMBER, _ABSENT),
 }
 _SHAPE = {
     "status": str,

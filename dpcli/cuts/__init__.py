@@ -1,0 +1,1 @@
+"""A convex value function as the highest of some planes, with a linear program for each step."""

@@ -1,0 +1,131 @@
+"""What the policy of some cuts really costs, on the problem's own expressions.
+
+For any function U of the state, the cost from a start is the mean over paths of
+
+    U(start) + sum over steps of discount^t (E[cost + discount U(next state)] - U(state)).
+
+With the planes under the value as U, the terms are small and need no linear program. Under a measure of risk, that
+takes the place of E, and half of the paths are drawn by the weights that it gives the outcomes.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from dpcli.cuts.convexity import chains, mode_values
+from dpcli.cuts.outcomes import drawn_noises, outcomes, pick_from, tilted, value_of
+from dpcli.cuts.passes import Points, split_states
+from dpcli.cuts.tree import Tree, by_mode
+from dpcli.expr.graph import evaluate
+from dpcli.expr.operations import Array
+from dpcli.model.diagnosis import NotANumber
+from dpcli.model.numpy_step import FIXED
+from dpcli.model.step import Model
+
+THINNED_BELOW = 0.25
+"""With no horizon, a path whose discount falls below this keeps it, and ends by chance instead."""
+AT_ONCE = 1 << 17
+"""Paths times outcomes."""
+
+
+@dataclass(frozen=True)
+class PathCosts:
+    """Each by start and path."""
+
+    mean: Array
+    measured: Array
+    """By the problem's measure."""
+    shift: Array
+    """What that gains from fresh draws of the noise, over the sample that the cuts were made for."""
+    size: Array
+    """The sum of the steps' costs without their signs."""
+    is_lost: Array
+    """Whether it met a state with no feasible action."""
+
+    def joined(self, other: "PathCosts") -> "PathCosts":
+        return PathCosts(*(np.hstack(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+def standard_error(samples: Array) -> Array:
+    return samples.std(axis=1, ddof=int(samples.shape[1] > 1)) / np.sqrt(samples.shape[1])
+
+
+def noise_values(model: Model, given: Mapping[str, Array]) -> dict[str, Array]:
+    """`given` holds the picks of some outcomes."""
+    values = evaluate([value_of(model, noise) for noise in model.noises], given)
+    return dict(zip(model.noise_names, values, strict=True))
+
+
+def path_costs(tree: Tree, starts: Array, count: int, precision: float, generator: np.random.Generator) -> PathCosts:
+    """`count` paths from each column of `starts`; under a measure of risk, the odd ones follow its weights."""
+    problem, at = tree.model.problem, split_states(tree.model.problem, starts.repeat(count, axis=1))
+    sums, is_lost = np.zeros((4, len(at.modes))), np.zeros(len(at.modes), bool)
+    weights, ahead = np.ones(len(is_lost)), np.zeros(len(is_lost))
+    ends = THINNED_BELOW * (1 - generator.random(len(is_lost))) * (not problem.horizon)
+    if not tree.model.noises and not problem.horizon:
+        ends[:] = 1e-3 * problem.options.accuracy  # one path cannot be thinned
+    least = THINNED_BELOW if tree.model.noises and not problem.horizon else 0
+    taken = 0
+    while len(live := np.flatnonzero(weights > ends)) and taken != problem.horizon:
+        step, modes, taken = taken % len(tree.stages), at.modes[live], taken + 1
+        for mode, own in by_mode(modes):
+            stage, paths = tree.stages[step][mode], live[own]
+            for some in np.array_split(paths, min(len(paths), 1 + len(paths) * len(stage.after.chances) // AT_ONCE)):
+                states, copies = (
+                    (at.rows[some], slice(None)) if taken > 1 else np.unique(at.rows[some], axis=0, return_inverse=True)
+                )
+                solved = stage.learn(states, precision, planes=False)
+                is_lost[some] |= solved.distances[copies] > 0
+                terms, then, heights, discounts = _step(
+                    tree, step, mode, at.rows[some], solved.actions[copies], some % 2 == 1, generator
+                )
+                terms[:2] -= ahead[some]
+                sums[:, some] += np.maximum(weights[some], least) * terms
+                at.modes[some], at.rows[some], ahead[some] = then.modes, then.rows, heights
+                weights[some] *= discounts
+    return PathCosts(*(part.reshape(-1, count) for part in (*sums, is_lost)))
+
+
+def _step(
+    tree: Tree, step: int, mode: int, states: Array, actions: Array, tilts: Array, generator: np.random.Generator
+) -> tuple[Array, Points, Array, Array]:
+    """The step's share of each sum of `PathCosts`, and of one outcome: the next states, U there, and the discount."""
+    model, problem, after, count = tree.model, tree.model.problem, tree.stages[step][mode].after, len(states)
+    given = {"step": np.full((1, 1), float(step))}
+    given |= {s.name: np.full((1, 1), x) for s, x in zip(chains(problem), mode_values(problem)[mode], strict=True)}
+    picks, chances, sampled = after.picks, after.chances, slice(len(after.chances))
+    real = sampled
+    if drawn_noises(model):
+        fresh = outcomes(
+            model, given | {"step": given["step"].repeat(count, axis=0)}, tree.samples, generator, fresh=True
+        )
+        picks = {
+            name: np.hstack([np.broadcast_to(part, (count, part.shape[-1])) for part in (own, fresh.picks[name])])
+            for name, own in picks.items()
+        }
+        chances, real = fresh.chances, slice(len(after.chances), None)
+    given |= dict(zip(problem.names_of("continuous"), np.hstack([states, actions]).T[..., None], strict=True))
+    given |= noise_values(model, given | picks)
+    cost, discount, *following = evaluate([model.motion.cost, model.motion.discount, *model.motion.next], FIXED | given)
+    landed = np.reshape(following, (len(following), -1))
+    then, heights = split_states(problem, landed), np.empty(cost.size)
+    if stages := tree.following(step):
+        for each, own in by_mode(then.modes):
+            heights[own] = stages[each].planes.highest(then.rows[own])[0]
+    else:
+        heights[:] = evaluate(
+            [model.terminal], dict(zip(problem.state_names, landed, strict=True)) | {"step": step + 1}
+        )[0]
+    totals = cost + discount * heights.reshape(cost.shape)
+    totals[:, real] = np.where(chances > 0, totals[:, real], 0)
+    if not np.isfinite(totals).all():
+        raise NotANumber(f"the cost or the next state is not a number at step {step}")
+    weights = tilted(model, totals[:, real], chances)
+    measured = (weights * totals[:, real]).sum(axis=1)
+    shift = measured - (tilted(model, totals[:, sampled], after.chances) * totals[:, sampled]).sum(axis=1)
+    paths = np.arange(count)
+    taken = pick_from(np.where(tilts[:, None], weights, chances), generator) + (real.start or 0)
+    terms = np.array([(chances * totals[:, real]).sum(axis=1), measured, shift, np.abs(cost[paths, taken])])
+    flat = paths * cost.shape[1] + taken
+    return terms, Points(then.modes[flat], then.rows[flat]), heights[flat], discount[paths, taken]
