@@ -5,7 +5,8 @@ For any function U of the state, the cost from a start is the mean over paths of
     U(start) + sum over steps of discount^t (E[cost + discount U(next state)] - U(state)).
 
 With the planes under the value as U, the terms are small and need no linear program. Under a measure of risk, that
-takes the place of E, and half of the paths are drawn by the weights that it gives the outcomes.
+takes the place of E, and half of the paths are drawn by the weights that it gives the outcomes. Rare outcomes are drawn
+more often than they occur, and their paths count for that much less.
 """
 
 from collections.abc import Mapping
@@ -25,6 +26,8 @@ from dpcli.model.step import Model
 
 THINNED_BELOW = 0.25
 """With no horizon, a path whose discount falls below this keeps it, and ends by chance instead."""
+RARE_DRAWS = 0.25
+"""About so many draws of a path take all outcomes as equally likely."""
 AT_ONCE = 1 << 17
 """Paths times outcomes."""
 
@@ -61,7 +64,7 @@ def path_costs(tree: Tree, starts: Array, count: int, precision: float, generato
     """`count` paths from each column of `starts`; under a measure of risk, the odd ones follow its weights."""
     problem, at = tree.model.problem, split_states(tree.model.problem, starts.repeat(count, axis=1))
     sums, is_lost = np.zeros((4, len(at.modes))), np.zeros(len(at.modes), bool)
-    weights, ahead = np.ones(len(is_lost)), np.zeros(len(is_lost))
+    (weights, odds), ahead = np.ones((2, len(is_lost))), np.zeros(len(is_lost))
     ends = THINNED_BELOW * (1 - generator.random(len(is_lost))) * (not problem.horizon)
     if not tree.model.noises and not problem.horizon:
         ends[:] = 1e-3 * problem.options.accuracy  # one path cannot be thinned
@@ -77,20 +80,22 @@ def path_costs(tree: Tree, starts: Array, count: int, precision: float, generato
                 )
                 solved = stage.learn(states, precision, planes=False)
                 is_lost[some] |= solved.distances[copies] > 0
-                terms, then, heights, discounts = _step(
+                terms, then, heights, (discounts, ratios) = _step(
                     tree, step, mode, at.rows[some], solved.actions[copies], some % 2 == 1, generator
                 )
                 terms[:2] -= ahead[some]
-                sums[:, some] += np.maximum(weights[some], least) * terms
+                sums[:, some] += np.maximum(weights[some], least) * odds[some] * terms
                 at.modes[some], at.rows[some], ahead[some] = then.modes, then.rows, heights
                 weights[some] *= discounts
+                odds[some] *= ratios
     return PathCosts(*(part.reshape(-1, count) for part in (*sums, is_lost)))
 
 
 def _step(
     tree: Tree, step: int, mode: int, states: Array, actions: Array, tilts: Array, generator: np.random.Generator
 ) -> tuple[Array, Points, Array, Array]:
-    """The step's share of each sum of `PathCosts`, and of one outcome: the next states, U there, and the discount."""
+    """The step's share of each sum of `PathCosts`, and of one outcome: the next states, U there, and the discount
+    with the odds that correct for how it was drawn."""
     model, problem, after, count = tree.model, tree.model.problem, tree.stages[step][mode].after, len(states)
     given = {"step": np.full((1, 1), float(step))}
     given |= {s.name: np.full((1, 1), x) for s, x in zip(chains(problem), mode_values(problem)[mode], strict=True)}
@@ -125,7 +130,10 @@ def _step(
     measured = (weights * totals[:, real]).sum(axis=1)
     shift = measured - (tilted(model, totals[:, sampled], after.chances) * totals[:, sampled]).sum(axis=1)
     paths = np.arange(count)
-    taken = pick_from(np.where(tilts[:, None], weights, chances), generator) + (real.start or 0)
+    due, even = np.where(tilts[:, None], weights, chances), (chances > 0) / (chances > 0).sum(axis=-1, keepdims=True)
+    drawn = due + RARE_DRAWS / tree.counted_steps * (even - due)
+    taken = pick_from(drawn, generator)
+    ratios, taken = due[paths, taken] / drawn[paths, taken], taken + (real.start or 0)
     terms = np.array([(chances * totals[:, real]).sum(axis=1), measured, shift, np.abs(cost[paths, taken])])
     flat = paths * cost.shape[1] + taken
-    return terms, Points(then.modes[flat], then.rows[flat]), heights[flat], discount[paths, taken]
+    return terms, Points(then.modes[flat], then.rows[flat]), heights[flat], np.array([discount[paths, taken], ratios])

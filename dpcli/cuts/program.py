@@ -19,16 +19,19 @@ TOLERANCE = 5e-10
 """Within the slack that a simulation gives a constraint."""
 NEAR = 1e-8
 """A state within this share of the ranges from a feasible one counts as feasible."""
-SPARE_ROWS, MOST_ROUNDS, BATCH = 40, 60, 32
+SPARE_ROWS, MOST_ROUNDS, BATCH = 80, 60, 32
 OPTIONS = {
     "output_flag": False,
     "presolve": "off",
     "simplex_scale_strategy": 0,
+    "simplex_dual_edge_weight_strategy": 1,  # Devex, whose weights need no fresh start after a new row
+    "dual_simplex_cost_perturbation_multiplier": 0.0,
     "primal_feasibility_tolerance": TOLERANCE,
+    "simplex_iteration_limit": 100_000,  # with no perturbation it could cycle
     "small_matrix_value": 1e-12,
 }
 RESCUES: tuple[dict[str, Any], ...] = (
-    {},
+    {"dual_simplex_cost_perturbation_multiplier": 1.0},
     {"simplex_scale_strategy": 2, "primal_feasibility_tolerance": 1e-7},
     {"presolve": "on", "solver": "ipm", "primal_feasibility_tolerance": 1e-7},
 )

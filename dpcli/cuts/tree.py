@@ -81,6 +81,8 @@ class Tree:
         steps, most = list(stages), stages.model.problem.options.max_states or MOST_CUTS
         self.unit = _typical_cost(*steps[0][0], *steps[-1][0])
         self.stages = [[Stage(*parts, most, self.unit) for parts in modes] for modes in steps]
+        self.counted_steps = self.model.problem.horizon or len(steps) / (1 - discount_bound(self.model))
+        """About how many steps make up a value."""
 
     def __iter__(self) -> Iterator[Stage]:
         return (stage for modes in self.stages for stage in modes)

@@ -1,10 +1,9 @@
 """Choosing a method.
 
 A linear-quadratic problem whose bounds do not bind goes to `lqr`, and a convex one with many states or actions to
-`sddp`. Otherwise the answer is a grid: backward induction
-with a horizon; random actions where a search over all actions would be slow; else policy iteration with short
-evaluations. An option that only one method takes chooses that method. Where few states can be reached from the
-starts, they are solved exactly.
+`sddp`. Otherwise the answer is a grid: backward induction with a horizon; random actions where a search over all
+actions would be slow; else policy iteration with short evaluations. An option that only one method takes chooses that
+method. Where few states can be reached from the starts, they are solved exactly.
 """
 
 from collections.abc import Generator

@@ -28,7 +28,6 @@ from dpcli.cuts.tree import MOST_CUTS, MOST_PLANES, Tree
 from dpcli.expr.operations import Array
 from dpcli.iterate.method import Checkpoint, Context, Plan, Snapshot
 from dpcli.model.numpy_step import unless_ended
-from dpcli.model.properties import discount_bound
 from dpcli.model.step import Model
 
 FIRST_SAMPLES, MOST_SAMPLES, SAMPLE_GROWTH = 32, 2048, 4
@@ -94,13 +93,12 @@ class _Solver:
         self._seed = [model.problem.options.seed, state.samples, state.sweeps]
         self._passes = Passes(self.tree, self._seed, context.threads)
         self._passes.precision = state.precision = state.precision or 1e-6 * self.tree.unit
-        self._steps = model.problem.horizon or len(self.tree.stages) / (1 - discount_bound(model))
         self._barred = unless_ended(model, self._starts, np.zeros(self._starts.shape[1]))
         self.bound = self._passes.at_starts() + self._barred
 
     def sweep(self) -> float:
         """A pass or, with no horizon, as many as go through the steps that count. Returns the bound's largest rise."""
-        for _ in range(min(round(self._steps / len(self.tree.stages)), 100)):
+        for _ in range(min(round(self.tree.counted_steps / len(self.tree.stages)), 100)):
             self._passes.run()
         earlier, self.bound = self.bound, self._passes.at_starts() + self._barred
         self.state.sweeps += 1
@@ -126,7 +124,7 @@ class _Solver:
         if (feasible := np.isfinite(self.bound)).any():
             state.gaps.append((float((found.gap + found.chance)[feasible].mean()), float(self.bound[feasible].mean())))
             state.precision = (
-                NEGLIGIBLE * float(np.maximum(found.allowed, found.gap - found.chance).min()) / self._steps
+                NEGLIGIBLE * float(np.maximum(found.allowed, found.gap - found.chance).min()) / self.tree.counted_steps
             )
             self._passes.precision = state.precision
         return found

@@ -36,7 +36,7 @@ LQ = """
 name: lq
 system:
   states:
-    x: {range: [-30, 30]}
+    x: {range: [-30, 30], edge: forbid}
   actions:
     u: {range: [-20, 20]}
   noise:
@@ -84,9 +84,9 @@ def test_a_reward_is_bounded_from_above():
     "changes",
     [
         {"cost.running": "(1 + step) * (abs(4 - u) + 4 - u) / 2 - 6 * min(u - 2, 0)"},
-        {"cost.running": "(1 + step) * where(u < 4, 4 - u, 0) + where(u >= 2, 0, 12 - 6 * u)"},
+        {"cost.running": "(1 + step) * (4 - u if u < 4 else 0) + (0 if u >= 2 else 12 - 6 * u)"},
         {"cost.running": "0", "system.constraints": [{"holds": "u >= 4", "price": "1 + step"}, {"holds": "u >= 2", "price": 6}]},
-        {"cost.running": "step * max(4 - u, 0) + f(u)", "tables": {"f": {"points": [0, 2, 4, 6], "values": [16, 2, 0, 0]}}},
+        {"cost.running": "step * max(4 - u, 0) + f(u)", "parameters": {"f": {"at": [0, 2, 4, 6], "values": [16, 2, 0, 0]}}},
         {"system.states.x.edge": "forbid", "system.next.x": "min(x - u + w, 10)"},
         {"system.states.x.edge": "clip"},
         {"system.actions.u.range": [0, 6], "system.constraints": ["u <= x or step > 9"]},
@@ -163,8 +163,9 @@ def test_a_rare_outcome_is_guarded_against_at_every_step():
     """Five draws of 2 must leave 3, so four units are needed in time. The first step is the dearest, and can wait."""
     result = by_cuts(RESERVE)
     assert start(result)["action"]["u"] == approx(0, abs=1e-7)
+    result = by_cuts(RESERVE, {"starts": [{"x": 8.25}]})
+    assert start(result)["action"]["u"] == approx(0.75)
     assert np.isinf(values(result, [[7.99, 8.01]])).tolist() == [True, False]
-    assert start(by_cuts(RESERVE, {"starts": [{"x": 8.25}]}))["action"]["u"] == approx(0.75)
 
 
 @pytest.mark.parametrize("changes", [{"starts": [{"x": 7.5}, {"x": 9}]}, {"system.final": ["x >= 30"]}])
