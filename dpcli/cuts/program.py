@@ -179,6 +179,7 @@ class Program:
                     if not self._solve_at(scaled[k], scaled[k], columns[k], duals[k]):
                         distances[k] = self._solve_nearby(scaled[k], columns[k], duals[k], normals[k])
                 waiting = waiting[np.isfinite(distances[waiting])]
+                self._undo_drift(waiting, columns, duals)
                 tight = (columns[waiting] @ self._rows.T > self._limits - 1e-7).any(axis=0)
                 self._tight[tight] = np.maximum(self._tight[tight], self.solves)
                 if not len(waiting := waiting[self._tighten(columns[waiting], precision)]):
@@ -204,6 +205,16 @@ class Program:
         found = highs.getSolution()
         columns[:], duals[:] = found.col_value, found.col_dual[: len(low)]
         return True
+
+    def _undo_drift(self, solved: Array, columns: Array, duals: Array) -> None:
+        """Updates of a factored basis can leave a row off by more than the tolerance. Setting it factors it anew."""
+        rows, least, most = self._fixed
+        found = columns[solved] @ rows.T
+        for k in solved[((found > most + TOLERANCE) | (found < least - TOLERANCE)).any(axis=1)]:
+            state = columns[k, : len(self._states)].copy()
+            self._solve_at(state, state, columns[k], duals[k])
+            self._highs.setBasis(self._highs.getBasis())
+            self._solve_at(state, state, columns[k], duals[k])
 
     def _solve_nearby(self, state: Array, columns: Array, duals: Array, normal: Array) -> float:
         size, (rows, least, most) = len(state), self._fixed

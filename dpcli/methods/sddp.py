@@ -35,7 +35,7 @@ FIRST_AUDIT, AUDIT_GROWTH = 8, 1.4
 """In sweeps."""
 FIRST_PATHS, FEWEST_PATHS, MOST_PATHS = 32, 256, 4096
 """An audit begins with the first, and goes on to the second before it believes a small gap."""
-NEGLIGIBLE = 0.02
+NEGLIGIBLE = 0.1
 """Of the gap or the allowed error: what all the steps' linear programs together may leave out."""
 PATIENCE, CLOSING = 8, 0.9
 """In so many audits, a gap must shrink to this share, or the bound close the rest of it."""
@@ -92,7 +92,9 @@ class _Solver:
             self.tree.seed()
         self._seed = [model.problem.options.seed, state.samples, state.sweeps]
         self._passes = Passes(self.tree, self._seed, context.threads)
-        self._passes.precision = state.precision = state.precision or 1e-6 * self.tree.unit
+        self._passes.precision = state.precision = (
+            state.precision or model.problem.options.accuracy * self.tree.unit / self.tree.counted_steps
+        )
         self._barred = unless_ended(model, self._starts, np.zeros(self._starts.shape[1]))
         self.bound = self._passes.at_starts() + self._barred
 
@@ -104,7 +106,13 @@ class _Solver:
         self.state.sweeps += 1
         self.state.progress.append([float(self.bound[0]), math.nan, math.nan])
         feasible = np.isfinite(self.bound) & np.isfinite(earlier)
-        return float(np.abs(self.bound[feasible] - earlier[feasible]).max(initial=0))
+        rise = float(np.abs(self.bound[feasible] - earlier[feasible]).max(initial=0))
+        if rise and not self.state.gaps:  # until an audit tells the gap, it is at least this
+            self._tolerate(max(rise, self.model.problem.options.accuracy * np.abs(self.bound[feasible]).min()))
+        return rise
+
+    def _tolerate(self, error: float) -> None:
+        self._passes.precision = self.state.precision = NEGLIGIBLE * float(error) / self.tree.counted_steps
 
     def audit(self) -> Gap:
         """On more paths for as long as they might show that the accuracy is met."""

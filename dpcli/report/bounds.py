@@ -29,7 +29,10 @@ def bound_section(run: Run) -> Markup | None:
         return RIM + (high - np.clip(value, low, high)) / (high - low) * (HEIGHT - BELOW - RIM)
 
     picks = np.rint(np.linspace(0, len(bounds) - 1, min(len(bounds), MOST_POINTS))).astype(int)
-    marks = [_line(np.full(2, LEFT + np.array([0, WIDTH - LEFT - RIM])), up(np.full(2, y)), "#edf0f4") for y in np.linspace(low, high, 5)]
+    marks = [
+        _line(np.full(2, LEFT + np.array([0, WIDTH - LEFT - RIM])), up(np.full(2, y)), "#edf0f4")
+        for y in np.linspace(low, high, 5)
+    ]
     marks += [_label(LEFT - 8, up(y) + 4, number(y), "end") for y in np.linspace(low, high, 5)]
     marks += [_label(across(t), HEIGHT - BELOW + 20, f"{t:.2g} s", "end") for t in np.linspace(0, seconds[-1], 5)[1:]]
     marks.append(_line(across(seconds[picks]), up(bounds[picks]), BOUND))

@@ -85,8 +85,14 @@ def test_a_reward_is_bounded_from_above():
     [
         {"cost.running": "(1 + step) * (abs(4 - u) + 4 - u) / 2 - 6 * min(u - 2, 0)"},
         {"cost.running": "(1 + step) * (4 - u if u < 4 else 0) + (0 if u >= 2 else 12 - 6 * u)"},
-        {"cost.running": "0", "system.constraints": [{"holds": "u >= 4", "price": "1 + step"}, {"holds": "u >= 2", "price": 6}]},
-        {"cost.running": "step * max(4 - u, 0) + f(u)", "parameters": {"f": {"at": [0, 2, 4, 6], "values": [16, 2, 0, 0]}}},
+        {
+            "cost.running": "0",
+            "system.constraints": [{"holds": "u >= 4", "price": "1 + step"}, {"holds": "u >= 2", "price": 6}],
+        },
+        {
+            "cost.running": "step * max(4 - u, 0) + f(u)",
+            "parameters": {"f": {"at": [0, 2, 4, 6], "values": [16, 2, 0, 0]}},
+        },
         {"system.states.x.edge": "forbid", "system.next.x": "min(x - u + w, 10)"},
         {"system.states.x.edge": "clip"},
         {"system.actions.u.range": [0, 6], "system.constraints": ["u <= x or step > 9"]},
