@@ -10,32 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.cuts.highs import TOLERANCE, add_rows, is_solved, loaded, sparse
 from dpcli.cuts.planes import Planes
 from dpcli.cuts.stages import Before
 from dpcli.expr.operations import Array
 from dpcli.model.diagnosis import NotANumber
 
-TOLERANCE = 5e-10
-"""Within the slack that a simulation gives a constraint."""
 NEAR = 1e-8
 """A state within this share of the ranges from a feasible one counts as feasible."""
 SPARE_ROWS, MOST_ROUNDS, BATCH = 80, 60, 32
-OPTIONS = {
-    "output_flag": False,
-    "presolve": "off",
-    "simplex_scale_strategy": 0,
-    "simplex_dual_edge_weight_strategy": 1,  # Devex, whose weights need no fresh start after a new row
-    "dual_simplex_cost_perturbation_multiplier": 0.0,
-    "primal_feasibility_tolerance": TOLERANCE,
-    "simplex_iteration_limit": 100_000,  # with no perturbation it could cycle
-    "small_matrix_value": 1e-12,
-}
-RESCUES: tuple[dict[str, Any], ...] = (
-    {"dual_simplex_cost_perturbation_multiplier": 1.0},
-    {"simplex_scale_strategy": 2, "primal_feasibility_tolerance": 1e-7},
-    {"presolve": "on", "solver": "ipm", "primal_feasibility_tolerance": 1e-7},
-)
-"""Tried in turn, each from no basis, where HiGHS ends with no answer."""
 
 
 @dataclass(frozen=True)
@@ -53,48 +36,10 @@ class Solved:
     """The slopes of that distance."""
 
 
-def _loaded(cost: Array, low: Array, high: Array, rows: Array, least: Array, most: Array) -> Any:
-    from highspy import _core
-
-    highs = _core._Highs()  # the wrapper class adds only a modelling layer, which is slow to make
-    for option in OPTIONS.items():
-        highs.setOptionValue(*option)
-    highs.addVars(len(cost), low, high)
-    highs.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
-    _add_rows(highs, rows, least, most)
-    return highs
-
-
-def _add_rows(highs: Any, rows: Array, least: Array, most: Array) -> None:
-    row, place = np.nonzero(rows)
-    starts = np.searchsorted(row, np.arange(len(rows))).astype(np.int32)
-    highs.addRows(len(rows), least, most, len(row), starts, place.astype(np.int32), rows[row, place])
-
-
 def _normalised(rows: Array, limits: Array) -> tuple[Array, Array]:
     sizes = np.abs(rows).max(axis=1)
     sizes[sizes == 0] = 1
     return rows / sizes[:, None], limits / sizes
-
-
-def _is_solved(highs: Any) -> bool:
-    """False where it is infeasible."""
-    highs.run()
-    if (status := highs.getModelStatus().name) == "kOptimal":
-        return True
-    for options in RESCUES:
-        if status in ("kOptimal", "kInfeasible"):
-            break
-        highs.clearSolver()
-        for option in options.items():
-            highs.setOptionValue(*option)
-        highs.run()
-        status = highs.getModelStatus().name
-        for option in (OPTIONS | {"solver": "choose"}).items():
-            highs.setOptionValue(*option)
-    if status not in ("kOptimal", "kInfeasible"):
-        raise NotANumber(f"HiGHS ended a step's linear program as {status[1:]}; give the problem narrower ranges")
-    return status == "kOptimal"
 
 
 class Program:
@@ -117,7 +62,7 @@ class Program:
         self._bounds = np.append(before.low, -free) / self._sizes, np.append(before.high, free) / self._sizes
         self._cost, self._roots = self._widened(before.cost.slopes[0])[0], self._widened(before.roots.slopes[0])
         self._cost[-1], self._fixed = unit, (rows, least, most)
-        self._highs = _loaded(self._cost / unit, *self._bounds, rows, least, most)
+        self._highs = loaded(self._cost / unit, *self._bounds, sparse(rows), least, most)
         self._first, self._nearest = len(rows), None
         self._rows, self._limits = np.empty((0, len(self._sizes))), np.empty(0)
         self._names, self._tight = np.empty((2, 0), int)
@@ -131,7 +76,7 @@ class Program:
 
     def _hold(self, rows: Array, limits: Array, names: Array, until: int = 0) -> tuple[Array, Array]:
         rows, limits = _normalised(rows, limits)
-        _add_rows(self._highs, rows, np.full(len(rows), -np.inf), limits)
+        add_rows(self._highs, sparse(rows), np.full(len(rows), -np.inf), limits)
         self._rows, self._limits = np.concatenate([self._rows, rows]), np.concatenate([self._limits, limits])
         self._names = np.concatenate([self._names, names])
         self._tight = np.concatenate([self._tight, np.full(len(rows), until or self.solves)])
@@ -200,7 +145,7 @@ class Program:
     def _solve_at(self, low: Array, high: Array, columns: Array, duals: Array) -> bool:
         highs, self.solves = self._highs, self.solves + 1
         highs.changeColsBounds(len(low), self._states, low, high)
-        if not _is_solved(highs):
+        if not is_solved(highs):
             return False
         found = highs.getSolution()
         columns[:], duals[:] = found.col_value, found.col_dual[: len(low)]
@@ -224,10 +169,10 @@ class Program:
             low, high = (
                 np.append(own, np.full(2 * size, end)) for own, end in zip(self._bounds, (0, np.inf), strict=True)
             )
-            self._nearest = _loaded(cost, low, high, moves, least, most)
+            self._nearest = loaded(cost, low, high, sparse(moves), least, most)
         highs: Any = self._nearest
         highs.changeColsBounds(size, self._states, state, state)
-        if not _is_solved(highs):
+        if not is_solved(highs):
             return np.inf
         found = highs.getSolution()
         normal[:], (up, down) = found.col_dual[:size], np.reshape(found.col_value[-2 * size :], (2, size))

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from dpcli.cuts.mean_plan import MeanPlan, applies
 from dpcli.cuts.outcomes import tilted
 from dpcli.cuts.planes import Planes, through
 from dpcli.cuts.program import NEAR, Program, Solved
@@ -22,6 +23,7 @@ from dpcli.expr.operations import Array
 from dpcli.model.properties import discount_bound
 
 MOST_CUTS, MOST_PLANES = 4000, 1500
+MOST_PLANS = 4
 HELD = ("cuts", "walls", "planes", "state_walls")
 
 
@@ -90,7 +92,7 @@ class Tree:
     def following(self, step: int) -> list[Stage] | None:
         return None if step + 1 == self.model.problem.horizon else self.stages[(step + 1) % len(self.stages)]
 
-    def seed(self) -> None:
+    def seed(self, starts: Array) -> None:
         """A first plane and a first cut for every stage, from the last step back."""
         problem = self.model.problem
         middle = problem.ranges.mean(axis=0)[None, [state.kind == "continuous" for state in problem.states]]
@@ -101,12 +103,27 @@ class Tree:
                 floor = self._least_cost / (1 - self.model.discount.data)
             for stage in self.stages[0]:
                 stage.planes.add(through(middle, np.full(1, floor), 0 * middle))
+        planned = self._planned(starts)
         for step in reversed(range(len(self.stages))):
             for stage in self.stages[step]:
                 posts = np.zeros((1, len(stage.before.post)))
                 stage.add(*self.backup(step, stage, posts, stage.after.landing(posts), None))
+                if step < len(planned):
+                    posts = planned[step]
+                    stage.add(*self.backup(step, stage, posts, stage.after.landing(posts), None))
             for stage in self.stages[step]:
                 stage.learn(middle, np.inf)
+
+    def _planned(self, starts: Array) -> list[Array]:
+        """Add the planes of `MeanPlan`, and return its post-decision states, step by step."""
+        parts = [(stage.before, stage.after) for stage in self]
+        if not self.model.problem.horizon or len(parts) > len(self.stages) or not applies(parts):
+            return []
+        plan = MeanPlan(parts, self.unit)
+        found = [each for start in starts[:MOST_PLANS] if (each := plan.along(start))]
+        for stage, steps in zip([*self][1:], zip(*found, strict=True), strict=False):
+            stage.planes.add(np.vstack([plane for _, plane in steps]))
+        return [np.vstack([post for post, _ in steps]) for steps in zip(*found, strict=True)]
 
     def outlook(self, step: int, stage: Stage, landing: Landing) -> tuple[Array, Array]:
         """By post-decision state and outcome: all the cost after the noise, and its slopes in the next state."""

@@ -20,7 +20,7 @@ from dpcli.audit.accuracy import watched_states
 from dpcli.audit.verdict import shares_of_allowed, shortfall
 from dpcli.cuts.assessment import Gap, assessment_of
 from dpcli.cuts.outcomes import drawn_noises
-from dpcli.cuts.passes import Passes
+from dpcli.cuts.passes import Passes, split_states
 from dpcli.cuts.policy_cost import path_costs
 from dpcli.cuts.solution import CutSolution
 from dpcli.cuts.stages import Stages
@@ -89,7 +89,7 @@ class _Solver:
         if saved:
             self.tree.restore(saved)
         else:
-            self.tree.seed()
+            self.tree.seed(split_states(model.problem, self._starts).rows)
         self._seed = [model.problem.options.seed, state.samples, state.sweeps]
         self._passes = Passes(self.tree, self._seed, context.threads)
         self._passes.precision = state.precision = (
@@ -131,10 +131,7 @@ class _Solver:
         state.next_audit = math.ceil(AUDIT_GROWTH * state.sweeps)
         if (feasible := np.isfinite(self.bound)).any():
             state.gaps.append((float((found.gap + found.chance)[feasible].mean()), float(self.bound[feasible].mean())))
-            state.precision = (
-                NEGLIGIBLE * float(np.maximum(found.allowed, found.gap - found.chance).min()) / self.tree.counted_steps
-            )
-            self._passes.precision = state.precision
+            self._tolerate(np.maximum(found.allowed, found.gap - found.chance).min())
         return found
 
     def verdict(self, found: Gap) -> Verdict | None:
