@@ -62,8 +62,8 @@ def timed(label: str, spec: Any, changes: dict[str, Any], target: float = np.inf
     result = driver.solve(load_problem(spec, changes), watch=watch)
     start = result.summary()["starts"][0]
     print(
-        f"{label}: {result.method} {result.status} in {time.perf_counter() - began:.1f} s, bound {start['bound']:,.2f}, "
-        f"simulated {start['simulated']:,.0f} +- {start['simulated_error']:,.0f}"
+        f"{label}: {result.method} {result.status} in {time.perf_counter() - began:.1f} s, "
+        f"bound {start['bound']:,.2f}, simulated {start['simulated']:,.0f} +- {start['simulated_error']:,.0f}"
         + "".join(f"; a bound of {target:,.0f} after {seconds:.1f} s" for seconds in reached),
         flush=True,
     )

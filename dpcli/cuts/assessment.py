@@ -1,4 +1,4 @@
-"""The audit of some cuts. The optimum lies between their bound and what their policy costs, so that gap is the error."""
+"""The audit of some cuts. The optimum lies between their bound and their policy's cost, so that gap is the error."""
 
 from dataclasses import dataclass
 
@@ -47,12 +47,15 @@ class Gap:
         typical = max(
             costs.size.mean(axis=1)[feasible].max(initial=0), 1e-6 * tree.unit / model.problem.options.accuracy
         )
+        gap, chance, expectation = np.where(feasible, np.maximum([gap, chance, expectation], 0), 0)
         return cls(
             bound,
             np.where(feasible, plain.mean(axis=1), np.inf),
             standard_error(plain),
-            *(np.where(feasible, np.maximum(part, 0), 0) for part in (gap, chance, expectation)),
-            allowed_errors(model, bound, typical, bool(model.noises) & costs.size.any(axis=1)),
+            gap,
+            chance,
+            expectation,
+            allowed_errors(model, bound, typical, bool(model.noises) & (costs.size.max(axis=1) > 0)),
             bool(costs.is_lost[feasible].any()),
         )
 

@@ -48,12 +48,12 @@ def require_plain(model: Model, samples: int) -> None:
     stages = steps * math.prod(len(np.asarray(state.values)) for state in chains(problem))
     count = math.prod(as_listed(model, n).count for n in model.noises if n not in drawn) * (samples if drawn else 1)
     faults = {
-        f"system.states.{s.name}": f"continuous states or Markov chains, but {s.name} {'wraps' if s.wraps else f'is {s.kind}'}"
+        f"system.states.{s.name}": f"states that are continuous and do not wrap, or Markov chains, unlike {s.name}"
         for s in problem.states
         if s.wraps or (s.kind != "continuous" and s.transition is None)
     }
     faults |= {
-        f"system.actions.{a.name}": f"continuous actions, but {a.name} is {'on a grid' if a.name in problem.grid else a.kind}"
+        f"system.actions.{a.name}": f"continuous actions with no grid, unlike {a.name}"
         for a in problem.actions
         if a.kind != "continuous" or a.name in problem.grid
     }
@@ -196,8 +196,9 @@ class Steps:
                     raise _refusal(self.model, fault, (f"system.next.{name}", f"system.derivatives.{name}")) from None
                 raise self.model.problem.refuse(
                     f"system.states.{name}",
-                    f"{NEEDS}, but {name} can reach an edge that clips, and dp cannot prove that {'more' if sign > 0 else 'less'} "
-                    "of it never does harm; use edge: forbid, with an action for what is spilt or made up",
+                    f"{NEEDS}, but {name} can reach an edge that clips, and dp cannot prove that "
+                    f"{'more' if sign < 0 else 'less'} of it never does harm; "
+                    "use edge: forbid, with an action for what is spilt or made up",
                 ) from None
 
 

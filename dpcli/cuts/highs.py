@@ -9,7 +9,7 @@ from dpcli.model.diagnosis import NotANumber
 
 TOLERANCE = 5e-10
 """Within the slack that a simulation gives a constraint."""
-OPTIONS = {
+OPTIONS: dict[str, Any] = {
     "output_flag": False,
     "presolve": "off",
     "simplex_scale_strategy": 0,

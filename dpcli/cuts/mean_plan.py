@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dpcli.cuts.highs import Sparse, is_solved, loaded
+from dpcli.cuts.highs import Sparse, loaded
 from dpcli.cuts.planes import through
 from dpcli.cuts.stages import Affine, After, Before
 from dpcli.expr.operations import Array
@@ -28,7 +28,8 @@ class MeanPlan:
 
     def __init__(self, stages: Sequence[tuple[Before, After]], unit: float) -> None:
         self._unit, self._size, self._scales = unit, stages[0][0].states, stages[0][0].sizes[: stages[0][0].states]
-        blocks, costs, lows, highs, leasts, mosts, links, constants = [], [], [], [], [], [], [], []
+        blocks, costs, leasts, mosts, links, constants = [], [], [], [], [], []
+        lows, highs = list[Array](), list[Array]()
         self._posts = [before.post * before.sizes for before, _ in stages]
         self._firsts, first, count, size = [], 0, 0, self._size
         self._weights = np.cumprod([1.0, *(after.discounts[0] for _, after in stages[:-1])])
@@ -67,15 +68,15 @@ class MeanPlan:
             first += own + atoms
         self._cost, self._constants, self._links = np.concatenate(costs), np.array(constants), links[:-1]
         matrix = Sparse(*map(np.concatenate, zip(*blocks, strict=True)))
-        self._highs = loaded(
-            self._cost / unit, *map(np.concatenate, (lows, highs)), matrix, *map(np.concatenate, (leasts, mosts))
-        )
+        low, high, least, greatest = map(np.concatenate, (lows, highs, leasts, mosts))
+        self._highs = loaded(self._cost / unit, low, high, matrix, least, greatest)
 
     def along(self, start: Array) -> list[tuple[Array, Array]]:
-        """Step by step on the best plan from `start`, if there is one: the post-decision state, and the next plane."""
+        """On the best plan from `start`, if HiGHS finds one: each post-decision state, and the next step's plane."""
         scaled = start / self._scales
         self._highs.changeColsBounds(self._size, np.arange(self._size, dtype=np.int32), scaled, scaled)
-        if not is_solved(self._highs):
+        self._highs.run()
+        if self._highs.getModelStatus().name != "kOptimal":
             return []
         found = self._highs.getSolution()
         columns, duals = np.array(found.col_value), np.array(found.row_dual)

@@ -61,7 +61,7 @@ def drawn_noises(model: Model) -> list[Noise]:
 def outcomes(
     model: Model, given: Mapping[str, Array], samples: int, generator: np.random.Generator, fresh: bool = False
 ) -> Outcomes:
-    """`given` holds `step` and the chains' values, with a last axis of length 1; each row of `step` gets its own sample.
+    """`given` holds `step` and the chains' values, with a last axis of length 1; each row of `step` gets a sample.
     The draws stand at the means of their strata or, if `fresh`, anywhere in them, which leaves a mean with no bias."""
     drawn = drawn_noises(model)
     summed = [as_listed(model, noise) for noise in model.noises if noise not in drawn]

@@ -77,13 +77,8 @@ class Passes:
         earlier, handed = list(self._ends), dict[int, list[tuple[Stage, Array, Array]]]()
 
         def walk(k: int) -> None:
-            leg, generator, entry = (
-                self._legs[k],
-                self._generators[k],
-                (earlier or self._ends or [None])[k - 1 if earlier else -1],
-            )
-            if k == 0 and self._tree.model.problem.horizon:
-                entry = None
+            leg, generator, ends = self._legs[k], self._generators[k], earlier or self._ends
+            entry = ends[k - 1] if k or (earlier and not self._tree.model.problem.horizon) else None
             visits, end = self._forward(leg.tolist(), entry, self._paths, generator, None)
             self._ends[k : k + 1] = [end]
             entered = (

@@ -54,7 +54,7 @@ def standard_error(samples: Array) -> Array:
     return samples.std(axis=1, ddof=int(samples.shape[1] > 1)) / np.sqrt(samples.shape[1])
 
 
-def noise_values(model: Model, given: Mapping[str, Array]) -> dict[str, Array]:
+def noise_values(model: Model, given: Mapping[str, Array | float]) -> dict[str, Array]:
     """`given` holds the picks of some outcomes."""
     values = evaluate([value_of(model, noise) for noise in model.noises], given)
     return dict(zip(model.noise_names, values, strict=True))

@@ -1,7 +1,7 @@
 """One stage's linear program in HiGHS, which keeps its basis from one state to the next.
 
 The states are columns fixed by their bounds, so that their reduced costs are the value's slopes. A last column lies
-above the cuts. HiGHS holds only the cuts, and the tangents of squares, that have been tight of late; one that a solution
+above the cuts. HiGHS holds only the cuts, and the tangents of squares, that were tight of late; one that a solution
 breaks is added, and the program is solved again. Columns, rows and costs are scaled to about 1.
 """
 

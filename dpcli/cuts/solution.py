@@ -61,9 +61,9 @@ class CutSolution(Solution):
         model, found = self.model, np.empty(states.shape[1])
         for mode, own in by_mode(split_states(model.problem, states).modes):
             after = self._tree.stages[step][mode].after
-            each = [part[:, own].repeat(len(after.chances), axis=1) for part in (states, actions)]
-            picks = {name: np.resize(pick, each[0].shape[1]) for name, pick in after.picks.items()}
-            taken = take_step(model, *each, step, noise_values(model, named(model, *each, step) | picks))
+            x, u = (part[:, own].repeat(len(after.chances), axis=1) for part in (states, actions))
+            picks = {name: np.resize(pick, x.shape[1]) for name, pick in after.picks.items()}
+            taken = take_step(model, x, u, step, noise_values(model, {**named(model, x, u, step), **picks}))
             totals = taken.followed_by(lambda x: self.values(x, following_step(model.problem, step)))
             allowed = np.isfinite(totals).reshape(-1, len(after.chances))
             totals = np.where(allowed, totals.reshape(allowed.shape), 0)

@@ -132,7 +132,7 @@ class After:
 
 class _Split:
     def __init__(self, steps: Steps) -> None:
-        columns, model, problem = steps.columns, steps.model, steps.model.problem
+        columns, problem = steps.columns, steps.model.problem
         self._steps, self._posts = steps, list[Form]()
         self._variables = len(steps.states) + len(problem.actions)
         cost, chances = steps.cost, steps.outcomes.chances
@@ -165,7 +165,7 @@ class _Split:
         self._outcomes = _stacked(
             [chances, steps.outcomes.binds, steps.discount, modes, *steps.outcomes.picks.values()]
         )
-        self.least_cost = float(np.min(columns.least(cost))) if not model.problem.horizon else 0.0
+        self.least_cost = float(np.min(columns.least(cost)))
 
     def _column_sizes(self, used: list[int]) -> Array:
         columns, sizes = self._steps.columns, dict[int, float]()
@@ -222,7 +222,7 @@ class _Split:
             or np.isnan([*limits, *low, *high]).any()
         ):
             raise NotANumber(
-                f"a coefficient of the dynamics, a constraint or the cost is not a number at step {self._steps.steps[step]}"
+                f"the dynamics, a constraint or the cost is not a number at step {self._steps.steps[step]}"
             )
         states = len(self._steps.states)
         parts = rows, limits, balances.slopes.shape[1], self._squares, roots, post.slopes[0], self._sizes
@@ -251,8 +251,8 @@ class Stages:
         self.model, self.samples, self.modes = model, samples, len(mode_values(model.problem))
         with np.errstate(all="ignore"):
             self._splits = [(_Split(steps), len(steps.steps)) for steps in convex_steps(model, samples)]
-        self.least_cost = self._splits[0][0].least_cost
-        """Of a step, where there is no horizon."""
+        self.least_costs = [split.least_cost for split, steps in self._splits for _ in range(steps)]
+        """What each step cannot cost less than."""
 
     def __iter__(self) -> Iterator[list[tuple[Before, After]]]:
         for split, steps in self._splits:

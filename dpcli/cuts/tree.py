@@ -79,7 +79,7 @@ def by_mode(modes: Array) -> Iterator[tuple[int, Any]]:
 
 class Tree:
     def __init__(self, stages: Stages) -> None:
-        self.model, self.samples, self._least_cost = stages.model, stages.samples, stages.least_cost
+        self.model, self.samples, self._least_costs = stages.model, stages.samples, stages.least_costs
         steps, most = list(stages), stages.model.problem.options.max_states or MOST_CUTS
         self.unit = _typical_cost(*steps[0][0], *steps[-1][0])
         self.stages = [[Stage(*parts, most, self.unit) for parts in modes] for modes in steps]
@@ -96,12 +96,8 @@ class Tree:
         """A first plane and a first cut for every stage, from the last step back."""
         problem = self.model.problem
         middle = problem.ranges.mean(axis=0)[None, [state.kind == "continuous" for state in problem.states]]
-        if not problem.horizon:
-            # The steps of one period are worth no less than their least cost each, with or without the discount.
-            floor = min(self._least_cost, 0) * len(self.stages) / (1 - discount_bound(self.model))
-            if self.model.discount.is_constant:
-                floor = self._least_cost / (1 - self.model.discount.data)
-            for stage in self.stages[0]:
+        for modes, floor in zip(self.stages, self._floors(), strict=True):
+            for stage in modes if np.isfinite(floor) else ():
                 stage.planes.add(through(middle, np.full(1, floor), 0 * middle))
         planned = self._planned(starts)
         for step in reversed(range(len(self.stages))):
@@ -113,6 +109,18 @@ class Tree:
                     stage.add(*self.backup(step, stage, posts, stage.after.landing(posts), None))
             for stage in self.stages[step]:
                 stage.learn(middle, np.inf)
+
+    def _floors(self) -> list[float]:
+        """What each step's value cannot be less than."""
+        least, discount, floors = self._least_costs, self.model.discount, [0.0]
+        if not self.model.problem.horizon:
+            # A whole period is worth no less than its steps' least costs, with or without the discount.
+            by_periods = min(least[0], 0) * len(least) / (1 - discount_bound(self.model))
+            floors = [least[0] / (1 - discount.data) if discount.is_constant else by_periods]
+        for modes, cost in zip(self.stages[::-1], least[::-1], strict=True):
+            ends = [float(end(stage.after.discounts)) for stage in modes for end in (np.min, np.max)]
+            floors.append(cost + min(each and each * floors[-1] for each in ends))
+        return floors[:0:-1]
 
     def _planned(self, starts: Array) -> list[Array]:
         """Add the planes of `MeanPlan`, and return its post-decision states, step by step."""

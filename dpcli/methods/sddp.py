@@ -64,7 +64,7 @@ def _stages(model: Model, samples: int) -> Stages:
     for name in filter(model.problem.states_option, ("tolerance", "precision")):
         raise model.problem.refuse(f"solver.{name}", f"'{name}' does nothing under sddp; remove it")
     stages = Stages(model, samples)
-    if not math.isfinite(stages.least_cost):
+    if not model.problem.horizon and not math.isfinite(stages.least_costs[0]):
         needed = "with no horizon, sddp needs a cost that is bounded below within the ranges; use no edge: extend"
         raise model.problem.refuse(model.problem.objective, needed)
     return stages
@@ -139,12 +139,13 @@ class _Solver:
         if not np.isfinite(self.bound).any():
             return "converged"
         is_met = found.share(found.gap, found.chance, found.expectation) <= 1
-        if is_met or found.share(found.gap, found.chance) <= max(found.share(found.expectation) / 2, 0):
+        if is_met or found.share(found.gap, found.chance) <= found.share(found.expectation) / 2:
             if self._passes.finds_walls() or (
                 found.is_lost and not drawn_noises(self.model) and not self._has_stalled()
             ):
-                while self._passes.finds_walls():
-                    pass
+                for _ in range(self.state.sweeps):
+                    if not self._passes.finds_walls():
+                        break
                 return None
             return "converged" if is_met else "inaccurate"
         return "inaccurate" if self._has_stalled() else None

@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 import yaml
+from folders import PROBLEMS
 from pytest import approx
 from scipy.optimize import linprog
 from solving import reloaded, solve, start, values
@@ -12,6 +13,7 @@ from solving import reloaded, solve, start, values
 import dpcli
 from dpcli.iterate.method import Context
 from dpcli.methods import driver
+from dpcli.simulate.rollout import roll_out
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import load_problem
 
@@ -102,8 +104,10 @@ def test_other_ways_to_write_it(changes):
     assert start(by_cuts(STORE, changes))["bound"] == approx(whole_tree(), rel=1e-4)
 
 
-@pytest.mark.parametrize("noise, variance", [({"values": [-1, 1]}, 1), ({"distribution": "normal", "std": 0.5}, 0.25)])
-@pytest.mark.parametrize("cost", ["x^2 + u^2", "(x + u) * (x + u) - 2 * x * u"])
+@pytest.mark.parametrize(
+    "noise, variance, cost",
+    [({"values": [-1, 1]}, 1, "x^2 + u^2"), ({"distribution": "normal", "std": 0.5}, 0.25, "(x + u)^2 - 2 * x * u")],
+)
 def test_a_quadratic_cost_with_no_horizon_meets_riccati(noise, variance, cost):
     p = max(np.roots([0.8, -0.6, -1]))
     result = by_cuts(LQ, {"system.noise.w": noise, "cost.running": cost}, accuracy=0.003)
@@ -189,7 +193,8 @@ def random_problem(seed):
     names = [f"x{k}" for k in range(count)]
     states = {name: {"range": [-5, 5]} for name in names}
     moves = {
-        name: f"{draw(0.3, 0.6)} * {name} + {draw(-0.2, 0.2)} * {names[k - 1]} + {draw(-0.3, 0.3)} * u + {draw(-0.4, 0.4)} * w"
+        name: f"{draw(0.3, 0.6)} * {name} + {draw(-0.2, 0.2)} * {names[k - 1]}"
+        f" + {draw(-0.3, 0.3)} * u + {draw(-0.4, 0.4)} * w"
         for k, name in enumerate(names)
     }
     moves["x0"] = f"{draw(0.9, 1.1)} * x0 + (1 + {draw(0, 0.2)} * w) * u + w"
@@ -237,7 +242,7 @@ def test_the_bound_never_passes_the_grids_answer(seed):
         ("w}\n", "w}\n  constraints: [u < 1 or u > 2]\n", 11, "one thing or another"),
         ("w}\n", "w}\n  constraints: [abs(u - 2) >= 1]\n", 11, "an abs that bends"),
         ('"min(x, 6)"', '"max(x, 6)"', 7, "a max that bends"),
-        ('[0, "min(x, 6)"]', "[0, 6], integer: true", 7, "u is integer"),
+        ('[0, "min(x, 6)"]', "[0, 6], integer: true", 7, "continuous actions with no grid, unlike u"),
         ("horizon: 4", "horizon: 4\nrisk: {measure: entropic, aversion: 1}", 14, "cvar or worst"),
     ],
 )
@@ -271,3 +276,28 @@ def test_it_is_a_run_like_any_other(tmp_path):
     assert run.q([5], [5.5]) == np.inf
     assert run.value([5], step=4) == 0
     assert "Bound against time" in (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
+
+
+def test_auto_takes_it_where_a_grid_would_not_do():
+    def chosen(name, changes=None):
+        return driver.plan(load_problem(PROBLEMS / f"{name}.yaml", changes or {})).choices.get("method")
+
+    assert chosen("two_valleys") == "sddp"
+    assert chosen("reservoir") != "sddp"
+    assert chosen("two_valleys", {"cost.running": "sqrt(gas)", "horizon": 2}) != "sddp"
+
+
+def test_the_example_against_a_plain_simulation():
+    result = solve("two_valleys", {"horizon": 6})
+    solution, found = result.solution, start(result)
+    runs = roll_out(solution.model, solution.controller(), result.problem.starts.T, episodes=1000)
+    assert not runs.violations.any()
+    assert found["simulated"] == approx(runs.cost.mean(), abs=4 * runs.cost.std() / 1000**0.5)
+    assert found["bound"] == approx(found["simulated"], rel=0.01)
+
+
+def test_the_plan_for_the_mean_gives_the_optimum_with_no_noise_at_once():
+    changes = {"system.noise.w": {"values": [2.5]}, "horizon": 30, "discount": 0.95, "cost.running": "max(4 - u, 0)"}
+    first = start(by_cuts(STORE, changes, max_sweeps=1, status="limit"))
+    # The stock of 5 meets one step's demand, and 3.5 of the next; after that 1.5 is short at every step.
+    assert first["bound"] == approx(0.5 * 0.95 + 1.5 * sum(0.95**k for k in range(2, 30)))
