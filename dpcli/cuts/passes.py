@@ -25,6 +25,8 @@ PATHS, SOLVED = 8, 2
 LEG_STEPS, MOST_LEGS = 6, 16
 EXPLORING = 0.05
 """The share of draws that take all outcomes as equally likely, so that what follows a rare one is learnt too."""
+FINER = 1e-3
+"""The precision of a value that is shown, as a share of the passes' own."""
 TRIALS, TRIED_STEPS = 16, 100
 
 
@@ -68,7 +70,7 @@ class Passes:
         """The bound at each start."""
         values = np.empty(len(self.starts.modes))
         for mode, own in by_mode(self.starts.modes):
-            solved = self._tree.stages[0][mode].program.solve(self.starts.rows[own], self.precision)
+            solved = self._tree.stages[0][mode].program.solve(self.starts.rows[own], FINER * self.precision)
             values[own] = np.where(solved.distances > 0, np.inf, solved.values)
         return values
 

@@ -11,7 +11,7 @@ from dpcli.audit.assessment import Assessment
 from dpcli.audit.solution import Solution
 from dpcli.cuts.assessment import assessment_of, measured_gap
 from dpcli.cuts.outcomes import tilted
-from dpcli.cuts.passes import split_states
+from dpcli.cuts.passes import FINER, split_states
 from dpcli.cuts.policy_cost import noise_values
 from dpcli.cuts.stages import Stages
 from dpcli.cuts.tree import Tree, by_mode
@@ -23,7 +23,8 @@ from dpcli.model.numpy_step import following_step, named, take_step, unless_ende
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import Controller
 
-PATHS = 256
+FEWEST_PATHS, MOST_PATHS, PATH_STEPS = 32, 256, 10_000
+"""Of an audit that the solve has not made."""
 FILE = "cuts.npz"
 
 
@@ -45,7 +46,7 @@ class CutSolution(Solution):
         at, problem = split_states(self.model.problem, np.nan_to_num(states)), self.model.problem
         (values, distances), actions = np.empty((2, len(at.modes))), np.empty((len(at.modes), len(problem.actions)))
         for mode, own in by_mode(at.modes):
-            solved = self._tree.stages[step][mode].new_program().solve(at.rows[own], self._precision)
+            solved = self._tree.stages[step][mode].new_program().solve(at.rows[own], FINER * self._precision)
             values[own], actions[own], distances[own] = solved.values, solved.actions, solved.distances
         return values, actions.T, distances
 
@@ -78,7 +79,8 @@ class CutSolution(Solution):
 
     def own_assessment(self, draws: tuple[int, int] | None) -> Assessment:
         seed, bound = draws[0] if draws else self.model.problem.options.seed, self.values(watched_states(self.model))
-        return assessment_of(self, measured_gap(self._tree, bound, self._precision, PATHS, seed), seed)
+        paths = 2 * int(np.clip(PATH_STEPS / self._tree.counted_steps, FEWEST_PATHS, MOST_PATHS) / 2)
+        return assessment_of(self, measured_gap(self._tree, bound, self._precision, paths, seed), seed)
 
     def save(self, folder: Path) -> dict[str, Any]:
         arrays: dict[str, Any] = self._tree.arrays()

@@ -10,7 +10,7 @@ the gap has stopped closing. The gap is measured each time that the passes have 
 
 import math
 from collections.abc import Generator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
 from typing import Literal
 
@@ -185,6 +185,7 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
             yield Snapshot(cuts, rise, solver.solution, done, checkpoint=solver.checkpoint)
     solution = solver.solution()
     solution.threads = context.threads
+    found = replace(found, bound=solution.values(watched_states(model)))  # to the digit, as a query will give it
     assessment = assessment_of(solution, found, options.seed)
     if verdict == "inaccurate":
         shares = shares_of_allowed(assessment.parts(model), found.allowed, counts_resolution=True)
