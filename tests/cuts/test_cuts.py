@@ -301,3 +301,20 @@ def test_the_plan_for_the_mean_gives_the_optimum_with_no_noise_at_once():
     first = start(by_cuts(STORE, changes, max_sweeps=1, status="limit"))
     # The stock of 5 meets one step's demand, and 3.5 of the next; after that 1.5 is short at every step.
     assert first["bound"] == approx(0.5 * 0.95 + 1.5 * sum(0.95**k for k in range(2, 30)))
+
+
+def test_vectors_with_a_noise_of_rows_add_up():
+    """Two stores that share nothing but the order of their outcomes."""
+    changes = {
+        "system.states.x.size": 2,
+        "system.actions.u.size": 2,
+        "system.noise.w.values": [[0, 0], [2, 2], [7, 7]],
+        "cost.running": "sum((1 + step) * max(4 - u, 0) + 6 * max(2 - u, 0))",
+        "starts": [{"x": [5, 1]}],
+    }
+    assert start(by_cuts(STORE, changes))["bound"] == approx(whole_tree(5) + whole_tree(1), rel=1e-4)
+
+
+def test_exponential_demand_meets_the_newsvendors_fractile():
+    found = start(by_cuts(NEWSVENDOR, {"system.noise.d": {"distribution": "exponential", "scale": 2}}, accuracy=0.01))
+    assert found["value"] == approx(2 * 2 * (1 + np.log(3)), abs=found["error_estimate"])
