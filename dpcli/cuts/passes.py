@@ -16,13 +16,15 @@ from dpcli.cuts.outcomes import pick_from, tilted
 from dpcli.cuts.stages import Landing, modes_of
 from dpcli.cuts.tree import Stage, Tree, by_mode
 from dpcli.expr.operations import Array
-from dpcli.jit.threads import run_all
+from dpcli.jit.threads import available_threads, run_all
 from dpcli.model.properties import discount_bound
 from dpcli.spec.problem import Problem
 
 PATHS, SOLVED = 8, 2
 """Of a pass; and the outcomes that are solved anew after each of their post-decision states."""
 LEG_STEPS, MOST_LEGS = 6, 16
+MOST_THREADS = 4
+"""Only HiGHS runs outside the interpreter's lock, so more would wait for each other."""
 EXPLORING = 0.05
 """The share of draws that take all outcomes as equally likely, so that what follows a rare one is learnt too."""
 FINER = 1e-3
@@ -57,7 +59,7 @@ class _Visit:
 
 class Passes:
     def __init__(self, tree: Tree, seed: list[int], threads: int | None) -> None:
-        self._tree, self._threads, self.precision = tree, threads, 0.0
+        self._tree, self._threads, self.precision = tree, min(threads or available_threads(), MOST_THREADS), 0.0
         steps = len(tree.stages)
         self._legs = np.array_split(np.arange(steps), int(np.clip(steps // LEG_STEPS, 1, MOST_LEGS)))
         self._generators = np.random.default_rng(seed).spawn(len(self._legs))

@@ -5,7 +5,7 @@ the value at a start is a bound that no policy beats, and the optimum lies betwe
 
 It stops when, at every start, that gap with two standard errors, and the error of a sampled expectation, are together
 within `solver.accuracy`, and paths through extreme outcomes find no state without a feasible action. It gives up where
-the gap has stopped closing. The gap is measured each time that the passes have grown by a share.
+the gap has stopped closing, or the work is spent. The gap is measured each time that the passes have grown by a share.
 """
 
 import math
@@ -39,6 +39,8 @@ NEGLIGIBLE = 0.1
 """Of the gap or the allowed error: what all the steps' linear programs together may leave out."""
 PATIENCE, CLOSING = 8, 0.9
 """In so many audits, a gap must shrink to this share, or the bound close the rest of it."""
+MOST_PROGRAMS = 3_000_000
+"""dp solves no more than these, unless the file states a limit of its own."""
 ESTIMATE = "an estimate, since the noise is sampled"
 
 Verdict = Literal["converged", "inaccurate"]
@@ -53,6 +55,8 @@ class _State:
     """With these samples."""
     next_audit: int = FIRST_AUDIT
     precision: float = 0.0
+    programs: int = 0
+    """Solved so far."""
     gaps: list[tuple[float, float]] = field(default_factory=list)
     """At each audit: the mean gap, and the mean bound."""
     progress: list[list[float]] = field(default_factory=list)
@@ -90,6 +94,7 @@ class _Solver:
             self.tree.restore(saved)
         else:
             self.tree.seed(split_states(model.problem, self._starts).rows)
+        self._earlier_programs = state.programs
         self._seed = [model.problem.options.seed, state.samples, state.sweeps]
         self._passes = Passes(self.tree, self._seed, context.threads)
         self._passes.precision = state.precision = (
@@ -104,6 +109,7 @@ class _Solver:
             self._passes.run()
         earlier, self.bound = self.bound, self._passes.at_starts() + self._barred
         self.state.sweeps += 1
+        self.state.programs = self._earlier_programs + sum(stage.solves for stage in self.tree)
         self.state.progress.append([float(self.bound[0]), math.nan, math.nan])
         feasible = np.isfinite(self.bound) & np.isfinite(earlier)
         rise = float(np.abs(self.bound[feasible] - earlier[feasible]).max(initial=0))
@@ -171,14 +177,20 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
         context.choices |= _choices(model, solver.state.samples)
         rise, verdict = solver.sweep(), None
         cuts = sum(len(stage.cuts) for stage in solver.tree)
-        if solver.state.sweeps >= solver.state.next_audit:
-            verdict = solver.verdict(found := solver.audit())
+        is_spent = solver.state.programs >= MOST_PROGRAMS and not (options.max_seconds or options.max_sweeps)
+        if is_spent or solver.state.sweeps >= solver.state.next_audit:
+            verdict = solver.verdict(found := solver.audit()) or ("inaccurate" if is_spent else None)
             done = 1 / max(found.share(found.gap, found.chance, found.expectation), 1) ** 2
         samples = solver.state.samples * SAMPLE_GROWTH
         is_coarse = verdict == "inaccurate" and found.share(found.expectation) > found.share(found.gap, found.chance)
-        if is_coarse and not options.samples and samples <= MOST_SAMPLES:
+        if is_coarse and not (is_spent or options.samples) and samples <= MOST_SAMPLES:
             # Cuts for one sample are no bound for another.
-            solver = _Solver(model, context, _State(samples, progress=solver.state.progress[:-1]), None)
+            solver = _Solver(
+                model,
+                context,
+                _State(samples, programs=solver.state.programs, progress=solver.state.progress[:-1]),
+                None,
+            )
         elif verdict:
             break
         else:
@@ -189,13 +201,14 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
     assessment = assessment_of(solution, found, options.seed)
     if verdict == "inaccurate":
         shares = shares_of_allowed(assessment.parts(model), found.allowed, counts_resolution=True)
-        context.warnings.append(shortfall(shares, options.accuracy, "raise solver.max_states"))
+        remedy = "state solver.max_seconds to spend more" if is_spent else "raise solver.max_states"
+        context.warnings.append(shortfall(shares, options.accuracy, remedy))
     yield Snapshot(
         cuts,
         rise,
         lambda: solution,
         1.0,
         verdict,
-        "gap" if verdict == "converged" else "stalled",
+        "gap" if verdict == "converged" else "budget" if is_spent else "stalled",
         assessment=assessment,
     )

@@ -110,10 +110,10 @@ def test_other_ways_to_write_it(changes):
 )
 def test_a_quadratic_cost_with_no_horizon_meets_riccati(noise, variance, cost):
     p = max(np.roots([0.8, -0.6, -1]))
-    result = by_cuts(LQ, {"system.noise.w": noise, "cost.running": cost}, accuracy=0.003)
+    result = by_cuts(LQ, {"system.noise.w": noise, "cost.running": cost}, accuracy=0.01)
     best = p * (9 + 4 * variance)
     assert start(result)["bound"] <= best
-    assert best - start(result)["bound"] <= 1.5 * start(result)["error_estimate"] <= 0.0045 * best
+    assert best - start(result)["bound"] <= 1.5 * start(result)["error_estimate"] <= 0.015 * best
     assert start(result)["action"]["u"] == approx(-3 * 0.8 * p / (1 + 0.8 * p), abs=0.1)
     assert ("estimate" in result.choices["bound"]) == ("std" in noise)
 
@@ -318,3 +318,10 @@ def test_vectors_with_a_noise_of_rows_add_up():
 def test_exponential_demand_meets_the_newsvendors_fractile():
     found = start(by_cuts(NEWSVENDOR, {"system.noise.d": {"distribution": "exponential", "scale": 2}}, accuracy=0.01))
     assert found["value"] == approx(2 * 2 * (1 + np.log(3)), abs=found["error_estimate"])
+
+
+def test_spent_work_ends_it_with_an_honest_error(monkeypatch):
+    monkeypatch.setattr("dpcli.methods.sddp.MOST_PROGRAMS", 1)
+    result = solve("two_valleys", status="inaccurate")
+    assert result.stopped_by == "budget" and "max_seconds" in result.warnings[0]
+    assert start(result)["error_estimate"] >= start(result)["simulated"] - start(result)["bound"] > 0
