@@ -11,7 +11,7 @@ from dpcli.spec.errors import BadInput
 if TYPE_CHECKING:
     from dpcli.spec.problem import Problem
 
-METHOD_NAMES = "auto value-iteration policy-iteration monte-carlo random-actions adaptive-grid random-states lqr"
+METHOD_NAMES = "auto value-iteration policy-iteration monte-carlo random-actions adaptive-grid random-states lqr sddp"
 
 
 def choice(name: str, words: str, help: str, metavar: str | None = None) -> Any:

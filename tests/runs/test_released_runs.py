@@ -26,7 +26,11 @@ def test_it_opens_with_the_same_values_and_actions(name):
 
 
 def test_every_kind_is_here():
-    assert {dpcli.load(SAVED / name).solution.kind for name in ANSWERS} == set(SOLUTIONS) - {"reachable", "plan"}
+    assert {dpcli.load(SAVED / name).solution.kind for name in ANSWERS} == set(SOLUTIONS) - {
+        "reachable",
+        "plan",
+        "cuts",
+    }
 
 
 @pytest.mark.parametrize("name", [name for name, known in ANSWERS.items() if "finished" in known])

@@ -44,6 +44,7 @@ RUNS = {
         "system.actions.u.range": [-0.1, 0.1],
         "system.final": "x < -1.9",
     },
+    "cuts": {"solver": {"method": "sddp"}, "system.states.x.edge": "forbid", "horizon": 3},
     "lqr": {"solver": {"method": "lqr"}},
     "lqr with a horizon": {"solver": {"method": "lqr"}, "horizon": 4},
 }
