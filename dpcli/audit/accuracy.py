@@ -7,7 +7,7 @@ from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.numpy_step import action_limits, named
 from dpcli.model.step import Model
-from dpcli.simulate.plant import STOP
+from dpcli.simulate.plant import SETTLED, STOP
 from dpcli.simulate.rollout import roll_out
 
 
@@ -45,9 +45,12 @@ def allowed_errors(model: Model, values: Array, typical: float, spends: Array | 
 
 
 def starts_arrive(solution: IteratedSolution) -> bool:
-    """Whether paths from all the starts reach a stop, and so disprove values that grow without bound."""
+    """Whether paths from all the starts reach a stop or a rest that is free, and so disprove values that grow without
+    bound."""
     model = solution.model
-    if model.noises or model.cost_range[0] < 0 or not (model.problem.stops and len(model.problem.starts)):
+    if model.noises or model.cost_range[0] < 0 or not len(model.problem.starts):
         return False
     runs = roll_out(model, solution.controller("auto"), model.problem.starts.T, threads=solution.threads)
-    return bool((runs.ended == STOP).all())
+    staying = roll_out(model, solution.controller("auto"), runs.final, steps=1).cost
+    is_free = runs.cost + staying == runs.cost
+    return bool(((runs.ended == STOP) | ((runs.ended == SETTLED) & is_free)).all())

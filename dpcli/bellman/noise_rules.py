@@ -56,10 +56,16 @@ def expectation_for(
     )
     needed = [noise for noise in summed if any(noise.name in node.names for node in (*uses, model.action_margin))]
     drawn = tuple(noise for noise in model.averaged if noise not in summed)
+    risk = model.problem.risk
+    most = MOST_RANKED if risk and risk.measure == "cvar" else MOST_ROWS
     expectation: Expectation
     if rule not in ("monte-carlo", "gaussian"):
-        drawn = tuple(noise for noise in needed if level and not is_discrete(noise))
-        expectation = product = quadrature(model, [noise for noise in needed if noise not in drawn], uses, samples)
+        whole = None if level else quadrature(model, needed, uses, samples)
+        if whole and (whole.rows <= most or samples):
+            drawn, expectation = (), whole
+        else:
+            drawn = tuple(noise for noise in needed if not is_discrete(noise))
+            expectation = product = quadrature(model, [noise for noise in needed if noise not in drawn], uses, samples)
         if drawn:
             points = LEAST_LATTICE * OUTCOME_GROWTH ** (level + (len(drawn) > 1))
             expectation = Paths(model, drawn, product, 1, points, lattice=True)
@@ -68,11 +74,11 @@ def expectation_for(
         if drawn:
             count = samples and samples * OUTCOME_GROWTH**level if rule == "monte-carlo" else None
             expectation = Paths(model, drawn, product, legs, count)
-    risk, replies = model.problem.risk, reply_search(model).tries
+    replies = reply_search(model).tries
     if replies > MOST_ROWS:
         message = f"the opponent has {replies:,} combinations, and the limit is {MOST_ROWS:,}"
         raise model.problem.refuse("system.disturbances" if model.problem.disturbances else "risk", message)
-    if expectation.rows > (most := MOST_RANKED if risk and risk.measure == "cvar" else MOST_ROWS):
+    if expectation.rows > most:
         raise model.problem.refuse(
             "system.noise",
             f"the noises have {expectation.rows:,} joint outcomes, and the limit is {most:,}; "

@@ -15,6 +15,7 @@ from dpcli.plans.solution import table_policy
 from dpcli.simulate.rollout import roll_out
 from dpcli.trajectory.ddp import Path
 from dpcli.trajectory.endings import MOST_STEPS
+from dpcli.trajectory.objective import IN_TAIL
 from dpcli.trajectory.routes import Routes
 
 SPARED = 0.25
@@ -33,13 +34,15 @@ class Planned:
 
 
 def plan_from(table: GridSolution, start: Array, seconds: float, interrupt: threading.Event) -> Planned | None:
-    """None if no path was found that keeps to the constraints."""
+    """None if no path was found that keeps to the constraints and has a total."""
     model, policy = table.model, table_policy(table)
     steps = model.problem.horizon or int(min(MOST_STEPS, MOST_SEGMENTS * table.segment_steps))
     own = roll_out(model, policy, start[:, None], steps=steps, record=True, explore=True, threads=table.threads)
     routes = Routes(model, own, 0, table.threads)
     routes.optimizer.interrupt = interrupt
-    if not (paths := routes.best(policy, seconds)):
+    if routes.may_never_end and not model.problem.stops:
+        return None
+    if not (paths := routes.best(policy, seconds)) or (routes.may_never_end and paths[0].ending == IN_TAIL):
         return None
     best, levels = paths[0], range(LEAST_BARRIER_LEVEL, int(paths[0].controls[0]))
     cautious = routes.optimizer.improve([best.held_off(level) for level in levels], 100)

@@ -14,7 +14,7 @@ from dpcli.simulate.plant import STOP, VIOLATION
 from dpcli.simulate.rollout import Episodes
 from dpcli.spec.ranges import HUGE
 from dpcli.trajectory.ddp import Optimizer, Path, Tail
-from dpcli.trajectory.equilibrium import find_equilibrium
+from dpcli.trajectory.equilibrium import can_have_equilibrium, find_equilibrium
 from dpcli.trajectory.limits import conjuncts
 from dpcli.trajectory.objective import AT_HORIZON, FIRST_STOP, IN_TAIL
 from dpcli.trajectory.seeds import PIN, Landing, pin, points_of, spent_before, tail_values, wander
@@ -41,6 +41,8 @@ class Endings:
         self.length = self.longest if problem.horizon else min(self.longest, steps * 3 // 2 + 10)
         self.optimizer = Optimizer(model, scale or self._typical_cost(), first_step, threads)
         self.landing: Landing | None = None
+        self.may_never_end = False
+        """Whether there is no discount and no rest that is free, so that a path which does not stop has no total."""
         if not problem.horizon and own.ended[0] != STOP:
             self._land(states)
 
@@ -56,6 +58,7 @@ class Endings:
         if not (equilibrium and equilibrium.local):
             equilibrium = find_equilibrium(model) or equilibrium
         if not equilibrium:
+            self.may_never_end = can_have_equilibrium(model) and model.discount.data >= 1
             return
         away = (shortest(states - equilibrium.state, self.circles) / self.optimizer.spans[: self.n]) ** 2
         totals = np.abs(spent_before(model, own, 0)[0]) + abs(float(own.cost[0])) * 1e-9

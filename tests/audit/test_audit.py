@@ -11,7 +11,7 @@ from solving import solve, start
 import dpcli
 
 CASES = yaml.safe_load((DATA / "audited.yaml").read_text())
-SLOW = {"edge_pays_in_five_states"}
+SLOW = {"edge_pays_in_five_states", "lift_in_least_time"}
 WALK = """
 system:
   states: {x: {range: [-6, 6], edge: clip}}

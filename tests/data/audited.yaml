@@ -322,3 +322,65 @@
       - {x: 0}
   value: 4.47213596
   within: 0.01
+
+- name: slowest_of_five_suppliers
+  spec: |
+    system:
+      states:
+        done:
+          values: [0, 1]
+      actions:
+        promise:
+          range: [20, 45]
+      noise:
+        a: {distribution: normal, mean: 20, std: 3.0}
+        b: {distribution: normal, mean: 21, std: 2.0}
+        c: {distribution: normal, mean: 19, std: 4.0}
+        d: {distribution: normal, mean: 22, std: 1.5}
+        f: {distribution: normal, mean: 18, std: 5.0}
+      next: {done: 1}
+    cost: {running: '(promise-20)+40*max(max(a,b,c,d,f)-promise,0)'}
+    horizon: 1
+    starts:
+    - {done: 0}
+  value: 10.32186
+  within: 0.01
+
+- name: barely_recoverable
+  spec: |
+    system:
+      states:
+        x:
+          range: [-10, 10]
+      actions:
+        u:
+          range: [-1, 1]
+      next: {x: 1.2*x+u}
+    cost: {running: x^2+u^2}
+    starts:
+    - {x: 4.995}
+  value: 791.8048
+  within: 0.01
+
+- name: lift_in_least_time
+  spec: |
+    system:
+      states:
+        x:
+          range: [-10, 10]
+        v:
+          range: [-2.5, 2.5]
+        a:
+          range: [-1, 1]
+      actions:
+        j:
+          range: [-1.1, 1.1]
+      next: {x: 1*x+0.2*v, v: 1*v+0.2*a, a: 1*a+0.2*j}
+    cost:
+      running: '0.2'
+      stop:
+      - {when: 'max(abs(x),abs(v),abs(a))<=0.05', value: 0}
+    starts:
+    - {x: -9, v: 0, a: 0}
+  value: 7.0
+  within: 0.01

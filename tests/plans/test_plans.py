@@ -1,5 +1,6 @@
 """Policies that follow optimized trajectories."""
 
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from solving import meets, solve
 import dpcli
 from dpcli.iterate.method import Context
 from dpcli.model.circles import shortest
+from dpcli.plans.search import plan_from
 from dpcli.plans.tubes import Tubes
 
 TO_A_POINT = """
@@ -94,3 +96,10 @@ def test_refinement_passes_a_kink_in_the_cost(tmp_path):
 )
 def test_four_to_six_states_with_no_grid(name, best):
     meets(solve(name, {"grid": {}}, context=Context()), best, within=0.005)
+
+
+def test_a_path_that_pays_for_ever_is_no_plan():
+    system = {"states": {"x": {"range": [-2, 2]}}, "actions": {"u": {"range": [-1, 1]}}, "next": {"x": "1.2 * x + u"}}
+    spec = {"system": system, "cost": {"running": "x^2 + u^2 + 0.01"}, "starts": [{"x": 1}], "grid": {"x": 21}}
+    table = dpcli.Model(spec, {"solver.max_sweeps": 30}).solve().solution
+    assert plan_from(table, np.ones(1), 1, threading.Event()) is None

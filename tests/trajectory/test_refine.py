@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from scipy.optimize import lsq_linear
 
+from dpcli.expr.graph import evaluate
 from dpcli.methods import driver
 from dpcli.model.step import Model
 from dpcli.simulate.rollout import ENDINGS, roll_out
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import load_problem
+from dpcli.trajectory.limits import conjuncts
 from dpcli.trajectory.refine import refine
 
 
@@ -143,3 +145,23 @@ def test_the_two_link_arm_from_a_coarse_table():
     problem = load_problem("problems/two_link.yaml", {"grid": dict.fromkeys(["q1", "q2", "v1", "v2"], 30)})
     solution = driver.solve(problem).solution
     assert refined(solution.model, solution.controller())[0] <= 10.31
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("max(abs(x), abs(v)) <= 0.5", 4),
+        ("abs(x) + 2 * abs(v) < 1", 4),
+        ("0.7 - max(x / -2, v) >= 0", 2),
+        ("min(x, v) >= -abs(x)", 2),
+        ("min(x, v) <= 0.3", 1),
+        ("1 / abs(x) <= 2", 1),
+    ],
+)
+def test_corners_of_a_condition_become_conditions_of_their_own(text, count):
+    system = {"states": {name: {"range": [-1, 1]} for name in "xv"}, "next": {"x": "x", "v": "v"}}
+    problem = load_problem({"system": system | {"constraints": [text]}, "cost": {"running": 1}, "horizon": 1})
+    points = dict(zip("xv", np.random.default_rng(0).uniform(-1, 1, (2, 500)), strict=True))
+    parts = conjuncts(problem.constraints)
+    assert len(parts) == count
+    assert np.array_equal(np.all(evaluate(parts, points), axis=0), evaluate(problem.constraints, points)[0] > 0)
