@@ -32,7 +32,8 @@ def random_actions(model: Model, visits: Sample, step: int, count: int, generato
                 shares = ((shares - AT_A_BOUND) / (1 - 2 * AT_A_BOUND)).clip(0, 1)
             found[k] = least + shares * (most - least)
             if span.guessed:  # the solver's guess at what is any use must not be the audit's
-                wider = ((high - low) / (most - least)) ** generator.random(found[k, :, ::4].shape)
+                ratio = np.divide(high - low, most - least, out=np.ones(found[k, :, :1].shape), where=most > least)
+                wider = ratio ** generator.random(found[k, :, ::4].shape)
                 found[k, :, ::4] = (found[k, :, ::4] * wider).clip(low, high)
         elif points := problem.grid.get(action.name):
             if points.values is not None or points.spacing == "uniform":

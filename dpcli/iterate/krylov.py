@@ -193,7 +193,7 @@ class _PolicyEquation:
         if self._far_ahead:
             x = eliminate(lambda x: product(x) + x / FAR_AHEAD, right, unknown, self._layers.operator.xp)
             return None if x is None or not math.isfinite(_largest(x)) else (x * scale, 1.0)
-        is_small = len(right) <= budget // 4  # a column each is then less work than BiCGSTAB may take
+        is_small = shifted and len(right) <= budget // 4  # a column each is then less work than BiCGSTAB may take
         x = None if is_small else bicgstab(product, right, 1e-7 if self._affine else 1e-4, budget // 4)
         if not solves(x) and len(right) <= MOST_ELIMINATED:
             x = eliminate(product, right, unknown, self._layers.operator.xp)

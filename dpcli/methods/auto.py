@@ -29,7 +29,8 @@ def _outgrows_a_grid(model: Model) -> bool:
     problem = model.problem
     is_large = max(problem.dimensions, len(problem.actions)) >= MANY_VARIABLES
     is_directed = len(problem.starts) or problem.dimensions > GRID_DIMENSIONS
-    return bool(is_large and is_directed and (model.noises or problem.horizon) and not problem.stops)
+    wants_a_table = problem.stops or any(map(problem.states_option, ("tolerance", "precision")))
+    return bool(is_large and is_directed and (model.noises or problem.horizon) and not wants_a_table)
 
 
 def _choose(model: Model) -> Recipe | str:

@@ -65,8 +65,6 @@ class _State:
 
 @lru_cache(maxsize=1)
 def _stages(model: Model, samples: int) -> Stages:
-    for name in filter(model.problem.states_option, ("tolerance", "precision")):
-        raise model.problem.refuse(f"solver.{name}", f"'{name}' does nothing under sddp; remove it")
     stages = Stages(model, samples)
     if not model.problem.horizon and not math.isfinite(stages.least_costs[0]):
         needed = "with no horizon, sddp needs a cost that is bounded below within the ranges; use no edge: extend"

@@ -125,6 +125,8 @@ def idle_options(problem: Problem) -> dict[str, str]:
         reasons |= dict.fromkeys(idle, "with a horizon")
     if method == "lqr":
         reasons |= dict.fromkeys(("tolerance", "precision", "max_sweeps", "max_seconds"), "under lqr")
+    if method == "sddp":
+        reasons |= dict.fromkeys(("tolerance", "precision"), "under sddp")
     if method == "random-states":
         reasons["precision"] = "under random-states"
     return {name: f"'{name}' does nothing {why}" for name, why in reasons.items() if problem.states_option(name)}

@@ -41,7 +41,7 @@ def test_thresholds_drive_the_exit_code(dp, line, code):
     assert [run["status"] for run in outcome.json["runs"]] == ["converged"] * 2
 
 
-def test_under_a_measure_of_risk_runs_are_judged_by_their_value():
+def test_under_a_measure_of_risk_runs_are_judged_by_their_value(workdir):
     runs = [
         dpcli.solve("cautious_reservoir", {"risk.weight": weight}, output=f"run{weight}", report=False)
         for weight in (0.5, 0.9)
