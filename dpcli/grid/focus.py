@@ -54,8 +54,10 @@ def _errors(solution: GridSolution, visits: Sample, k: int) -> tuple[float, floa
         around = axis.nodes[axis.nearest(some.states[k]).clip(1, axis.count - 2) + np.arange(-1, 2)[:, None]]
         states = np.tile(some.states, 3)
         states[k] = around.ravel()
-        slopes = np.diff(solution.continuation(states, step).reshape(3, -1), axis=0) / np.diff(around, axis=0)
-        return np.array([np.abs(slopes[1] - slopes[0]), (around[2] - around[0]) / 2])
+        values = solution.continuation(states, step).reshape(3, -1)
+        with np.errstate(invalid="ignore"):  # beside an infeasible node
+            slopes = np.diff(values, axis=0) / np.diff(around, axis=0)
+            return np.array([np.abs(slopes[1] - slopes[0]), (around[2] - around[0]) / 2])
 
     kinks, widths = by_step(visits, bends)
     weights = np.nan_to_num(visits.weights * kinks / widths, posinf=0)

@@ -265,12 +265,15 @@ class Refinement:
             and self._plan_rigour(replace(rigour, outcomes=rigour.outcomes + 1))
         )
 
-    def _plan_better_expectation(self, error: float, seconds: float, audit: Audit) -> bool:
-        """One that is tabulated along an axis may need finer cells, not more outcomes. So where one remedy has left
-        the error as it was, the other is next."""
-        last, before = self._tried
-        helped = not math.isclose(error, before, rel_tol=0.05)
+    def _plan_remedy(self, part: str, seconds: float, audit: Audit) -> bool:
+        """An expectation that is tabulated along an axis may need finer cells, not more outcomes. So where one remedy
+        has left its error as it was, the other is next."""
+        if part != "expectation":
+            return self._plan_shrinking(part, seconds, audit)
+        (last, before), error = self._tried, float(audit.assessment.expectation.sum())
+        helped = not before or not error or error < 0.95 * before
         refines = self._model.problem.dimensions and (helped if last == "resolution" else not helped)
+        refines = refines and self._seconds(4) <= seconds
         for remedy in ("resolution", "expectation") if refines else ("expectation",):
             if self._plan_shrinking(remedy, seconds, audit):
                 self._go_on = partial(self._note_remedy, cast(Any, self._go_on), remedy, error)
@@ -371,11 +374,7 @@ class Refinement:
         budget, needed = patience(self._model), sum(shares.values()) > 1
         # A higher rigour begins again, so a part that fits by itself waits for those that need not.
         for part in sorted(shares, key=lambda part: part in RIGOROUS and shares[part] < 1) if needed else ():
-            if shares[part] > WORTH_SHRINKING and (
-                self._plan_better_expectation(float(assessment.expectation.sum()), budget, audit)
-                if part == "expectation"
-                else self._plan_shrinking(part, budget, audit)
-            ):
+            if shares[part] > WORTH_SHRINKING and self._plan_remedy(part, budget, audit):
                 return True
             if shares[part] > 1:
                 break  # the accuracy is out of reach
@@ -384,7 +383,7 @@ class Refinement:
         cheap = CHEAP_SECONDS - SECONDS_A_Q * decisions  # the audit would have to be made again
         for part in () if needed else RIGOROUS:
             wanted = shares[part] > WORTH_SHRINKING or part in assessment.elsewhere
-            if wanted and self._plan_shrinking(part, cheap, audit):
+            if wanted and self._plan_remedy(part, cheap, audit):
                 return True
         if (
             not coarse
