@@ -16,12 +16,10 @@ from timing import HERE, show, timed
 LARGE = {"two_link", "three_link", "four_link", "cart_pole", "gym_acrobot"}
 
 
-def seconds(tree: Path, name: str, cache: str) -> float:
+def seconds(tree: Path, spec: Path, cache: str) -> float:
     os.environ |= {"PYTHONPATH": str(tree), "DP_CACHE_DIR": cache}
     with tempfile.TemporaryDirectory() as folder:
-        timing = timed(
-            sys.executable, "-P", "-m", "dpcli", "solve", HERE.parent / f"problems/{name}.yaml", "-o", folder
-        )
+        timing = timed(sys.executable, "-P", "-m", "dpcli", "solve", spec, "-o", folder)
     assert not timing.failure, timing.failure
     return timing.seconds
 
@@ -36,11 +34,11 @@ if __name__ == "__main__":
         compileall.compile_dir(tree / "dpcli", quiet=1)
     gains = []
     show("example", "other", "first run", "second run", "gain", "gain on a second run")
-    for name in options.examples or sorted({file.stem for file in HERE.parent.glob("problems/*.yaml")} - LARGE):
-        rounds = []
+    for name in options.examples or sorted({file.stem for file in options.other.glob("problems/*.yaml")} - LARGE):
+        rounds, spec = [], options.other / f"problems/{name}.yaml"
         for _ in range(options.repeats):
             with tempfile.TemporaryDirectory() as theirs, tempfile.TemporaryDirectory() as ours:
-                rounds.append([seconds(options.other, name, theirs), *(seconds(HERE.parent, name, ours) for _ in "12")])
+                rounds.append([seconds(options.other, spec, theirs), *(seconds(HERE.parent, spec, ours) for _ in "12")])
         other, first, second = map(min, zip(*rounds, strict=True))
         gains.append((other / first, other / second))
         show(name, *(f"{x:.2f}" for x in (other, first, second, *gains[-1])))
