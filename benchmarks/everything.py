@@ -108,7 +108,7 @@ def solves() -> Iterator[Feature]:
     yield feature(
         "backward induction", "96 steps", THERMOSTAT, lambda k: square(1, 40, "air", "wall") | {"horizon": 96 * k}
     )
-    yield feature("sddp", "12 steps", DEPOTS, lambda scale: {"horizon": 12 * scale}, method="sddp")
+    yield feature("sddp, 10 sweeps", "12 steps", DEPOTS, lambda k: {"horizon": 12 * k}, method="sddp", max_sweeps=10)
     for name, (spec, changes) in VARIANTS.items():
         size, grid = ("1,024 states", lake) if spec == LAKE else ("10,000 states", oscillator)
         yield Feature(name, size, lambda k, spec=spec, grid=grid, more=changes: solve(spec, grid(k) | more))
