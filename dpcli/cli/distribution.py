@@ -15,13 +15,8 @@ def distribution(
     expressions: Annotated[
         list[str] | None, typer.Option("--of", metavar="EXPRESSION", help="Of states, actions and let. Repeatable.")
     ] = None,
-    starts: Annotated[
-        list[str] | None,
-        typer.Option("--from", metavar="a=1,b=2", help="A start, in place of those of the file. Repeatable."),
-    ] = None,
-    file: Annotated[
-        Path | None, typer.Option("--states", metavar="FILE.csv", help="Starts, one a row, under their names.")
-    ] = None,
+    starts: options.Starts = None,
+    file: options.StartsFile = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Follow the mass for this many steps.")] = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the mass at every node to this file.")] = None,
     as_json: options.Json = False,

@@ -30,6 +30,13 @@ RunArgument = Annotated[
     Path,
     typer.Argument(metavar="RUN", help="A run's folder; outputs/NAME, or just NAME, means the newest finished run."),
 ]
+Starts = Annotated[
+    list[str] | None,
+    typer.Option("--from", metavar="a=1,b=2", help="A start, in place of those of the file. Repeatable."),
+]
+StartsFile = Annotated[
+    Path | None, typer.Option("--states", metavar="FILE.csv", help="Starts, one a row, under their names.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Set = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a dotted key, as grid.x=200. Repeatable.")

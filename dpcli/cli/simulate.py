@@ -21,13 +21,8 @@ MOST_PLANTS = 1000
 
 def simulate(
     folder: options.RunArgument,
-    starts: Annotated[
-        list[str] | None,
-        typer.Option("--from", metavar="a=1,b=2", help="A start, in place of those of the file. Repeatable."),
-    ] = None,
-    file: Annotated[
-        Path | None, typer.Option("--states", metavar="FILE.csv", help="Starts, one a row, under their names.")
-    ] = None,
+    starts: options.Starts = None,
+    file: options.StartsFile = None,
     steps: Annotated[int | None, typer.Option(metavar="N", help="Take at most this many steps.")] = None,
     step: Annotated[int, typer.Option(metavar="N", help="Begin at this step of the horizon or period.")] = 0,
     episodes: Annotated[int | None, typer.Option(metavar="N", help="Episodes from each start, under noise.")] = None,

@@ -16,8 +16,10 @@ from dpcli.expr.c_source import CSource
 from dpcli.expr.graph import apply, evaluate, variable
 from dpcli.expr.numpy_source import NumpySource
 from dpcli.expr.operations import OPERATIONS, Data
+from dpcli.model.step import Model
 from dpcli.simulate.plant import VIOLATION
 from dpcli.simulate.rollout import roll_out
+from dpcli.spec.load import reload
 
 LIBRARIES = count()
 FLOATS = np.ctypeslib.ndpointer(np.float32, flags="C")
@@ -284,3 +286,20 @@ def test_a_table_hands_over_to_the_regulator(tmp_path):
     facts = dpcli.export(run, "python", tmp_path / "policy.py")
     assert facts["policy"].endswith("and regulator")
     assert facts["starts"][0]["ended"] == "settled"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "heavier"),
+    [
+        ("cart_pole_swing", {"parameters.m": 0.309, "parameters.M": 1.03}),
+        ("two_link", {"parameters.rod": "1.03 * (1 + 0.1^2) / 12", "parameters.g": 9.81 * 1.03}),
+    ],
+)
+def test_plans_swing_up_and_hold_a_plant_that_is_3_percent_off(tmp_path, name, heavier):
+    run = dpcli.solve(name, {"grid": {}}, output=tmp_path / "run", report=False)
+    plant = Model(reload(run.problem, heavier))
+    exported = [controller_in(export(run, to, tmp_path / file), run) for to, file in (("python", "a.py"), ("c", "a.c"))]
+    for controller in (run.controller(), *exported):
+        found = roll_out(plant, controller, run.problem.starts.T, steps=1500)
+        assert VIOLATION not in found.ended and np.abs(found.final).max() < 1e-2
