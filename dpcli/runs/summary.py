@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,12 @@ from dpcli.spec.errors import BadInput, Fault
 
 FORMAT = 2
 SUMMARY = "summary.json"
+
+
+@dataclass(frozen=True)
+class _Optional:
+    shape: Any
+
 
 _NUMBER = (int, float, type(None))
 _ABSENT = type(...)
@@ -20,12 +27,14 @@ _START = {
     "simulated": _NUMBER,
     **dict.fromkeys(("simulated_error", "violation_rate", "error_estimate", "sampling_error"), (*_NUMBER, _ABSENT)),
     "bound": (*_NUMBER, _ABSENT),
+    "error_parts": _Optional({_EVERY_KEY: _NUMBER}),
 }
 _SHAPE = {
     "status": str,
     "name": str,
     "objective": str,
     "method": str,
+    "stopped_by": (str, type(None)),
     "device": str,
     "choices": dict,
     "states": int,
@@ -72,13 +81,16 @@ def read_summary(path: Path) -> dict[str, Any]:
     if found > FORMAT:
         message = f"this run has format {found}, and this dp reads up to format {FORMAT}; install a newer dp"
         raise BadInput(Fault(str(path), None, message))
+    summary = summary | {"stopped_by": None} if found == 1 else summary
     if key := _misfit(summary, _SHAPE, ""):
         raise damaged(path, f"{key.lstrip('.')} is missing or of the wrong type")
-    return summary | {"stopped_by": None} if found == 1 else summary
+    return dict(summary)
 
 
 def _misfit(data: Any, shape: Any, key: str) -> str | None:
     """The dotted key of the first entry that does not have its shape."""
+    if isinstance(shape, _Optional):
+        return None if data in (..., None) else _misfit(data, shape.shape, key)
     kind: Any = type(shape) if isinstance(shape, dict | list) else shape
     if not isinstance(data, kind):
         return key
