@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from dpcli.exports.controllers import write_controller
-from dpcli.exports.tables import write_table
 from dpcli.expr.parse import shown
 from dpcli.runs.atomic import replacing
 from dpcli.runs.run import POLICIES, Run
@@ -16,6 +14,10 @@ DTYPES = ("float", "int16", "int8")
 
 def export(run: Run, to: str, path: Path, policy: str | None = None, dtype: str = "float") -> dict[str, Any]:
     """Write `path`, whole or not at all, and return facts about it."""
+    # Every report reads this package's tables, and should not pay for importing the writers.
+    from dpcli.exports.controllers import write_controller
+    from dpcli.exports.tables import write_table
+
     for name, given, allowed in (("--to", to, FORMATS), ("--policy", policy, POLICIES), ("--dtype", dtype, DTYPES)):
         if given not in allowed and (name, given) != ("--policy", None):
             raise BadInput(f"{name} is one of {', '.join(allowed)}, not {shown(given)}")

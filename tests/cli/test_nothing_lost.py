@@ -43,7 +43,7 @@ def assert_refused(dp, line, *more):
 
 @pytest.mark.parametrize("writer", WRITERS)
 def test_no_command_replaces_an_input_or_a_run(dp, project, writer, monkeypatch):
-    for work in ("dpcli.runs.simulation.roll_out", "dpcli.api.solve_and_save", "dpcli.exports.write_table"):
+    for work in ("dpcli.runs.simulation.roll_out", "dpcli.api.solve_and_save", "dpcli.exports.tables.write_table"):
         monkeypatch.setattr(work, lambda *_, **__: pytest.fail("the work began"))
     Path("link.csv").symlink_to("data/2024/tolls.csv")
     inputs = ["models/tolls.yaml", "walk.yaml", "data/2024/tolls.csv", "models/../data/2024/tolls.csv", "link.csv"]
