@@ -56,6 +56,11 @@ class PointBackup:
         """Which of those actions are not allowed."""
         return self._margins > DOUBLE_SLACK
 
+    def best(self, states: Array, kept: Array) -> tuple[Array, Array]:
+        """The actions, and their `costs`."""
+        costs = self.costs(states, kept)
+        return self._plans[: self._actions].copy(), costs
+
     def costs(self, states: Array, kept: Array | None = None) -> Array:
         """The Q of those actions, infinite where they are not allowed."""
         self.actions(states, kept)

@@ -58,7 +58,8 @@ def simulate(
         raise BadInput("--csv writes the paths of one plant; use --set in place of --vary")
     if csv:
         inputs_of(run, plant_of(run, overrides), noise).protect(csv)
-        run.inputs([file] if file else []).protect(csv)
+        if file:
+            run.inputs([file]).protect(csv)
     rows = options.starts(run.problem, starts, file)
     formulas = [part for text in actions or () for part in split_at_commas(text) or [text]]
     trajectories, warnings = [], []

@@ -107,8 +107,7 @@ def _simulated_again(run: Run, seed: int, episodes: int, as_mean: bool) -> list[
 
 
 def _costs(entry: Entry) -> list[float]:
-    sign = 1 if entry.summary["objective"] == "cost" else -1
-    return [math.inf if result is None else sign * result for result in entry.results]
+    return [math.inf if result is None else entry.sign * result for result in entry.results]
 
 
 def _measure(entry: Entry, baseline: Entry) -> None:

@@ -29,6 +29,11 @@ class Entry:
     """`seconds.solve` over the baseline's."""
 
     @property
+    def sign(self) -> int:
+        """By which its results become costs."""
+        return 1 if self.summary["objective"] == "cost" else -1
+
+    @property
     def judged_by(self) -> str:
         """The key of a start that says how good the run is. A mean over paths would count caution as a loss."""
         return "value" if "risk" in self.summary["fingerprint"] else "simulated"

@@ -38,8 +38,7 @@ def _counts(entry: Entry) -> bool:
 
 
 def _standing(group: str, entries: list[Entry]) -> Standing:
-    sign = 1 if entries[0].summary["objective"] == "cost" else -1
-    costs = sign * np.array([entry.results for entry in entries], dtype=float).mean(axis=1)
+    costs = entries[0].sign * np.array([entry.results for entry in entries], dtype=float).mean(axis=1)
     sampling = np.mean([entry.errors for entry in entries])
     seeds = costs.std(ddof=1) / math.sqrt(len(costs)) if len(costs) > 1 else 0
     return Standing(group, float(costs.mean()), math.hypot(sampling, seeds))

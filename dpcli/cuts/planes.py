@@ -39,6 +39,11 @@ class Planes:
         self._used[places] = self._clock
         return np.einsum("pc,pc->p", ones, self.rows[places]), places
 
+    def tangents(self, points: Array) -> tuple[Array, Array]:
+        """The height and the slopes at points that lie along the last axis."""
+        heights, places = self.highest(points.reshape(-1, points.shape[-1]))
+        return heights.reshape(points.shape[:-1]), self.rows[places, :-1].reshape(points.shape)
+
 
 def through(points: Array, heights: Array, slopes: Array) -> Array:
     """Rows for `Planes`."""

@@ -138,12 +138,7 @@ class Tree:
         heights, slopes = np.zeros(landing.cost.shape), np.zeros(landing.next.shape)
         if following := self.following(step):
             for mode, own in by_mode(stage.after.modes):
-                states, planes = landing.next[:, own], following[mode].planes
-                found, places = planes.highest(states.reshape(-1, states.shape[2]))
-                heights[:, own], slopes[:, own] = (
-                    found.reshape(states.shape[:2]),
-                    planes.rows[places, :-1].reshape(states.shape),
-                )
+                heights[:, own], slopes[:, own] = following[mode].planes.tangents(landing.next[:, own])
         return landing.cost + stage.after.discounts * heights, slopes * stage.after.discounts[:, None]
 
     def backup(
@@ -166,12 +161,7 @@ class Tree:
         beyond, normals = np.zeros(landing.cost.shape), np.zeros(landing.next.shape)
         for mode, own in by_mode(after.modes):
             if len(walls := following[mode].state_walls):
-                states = landing.next[:, own]
-                found, places = walls.highest(states.reshape(-1, states.shape[2]))
-                beyond[:, own], normals[:, own] = (
-                    found.reshape(states.shape[:2]),
-                    walls.rows[places, :-1].reshape(states.shape),
-                )
+                beyond[:, own], normals[:, own] = walls.tangents(landing.next[:, own])
         worst = np.arange(len(posts)), beyond.argmax(axis=1)
         held = stage.walls.highest(posts)[0] if len(stage.walls) else np.zeros(len(posts))
         crossed = beyond[worst] > np.maximum(held, 0) + NEAR / 2

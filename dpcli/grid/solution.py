@@ -179,8 +179,7 @@ class GridSolution(IteratedSolution):
         return self._pricer(step).replies(states, actions)
 
     def best_within(self, states: Array, actions: Array, step: int) -> tuple[Array, Array]:
-        backup = self._pinned(step)
-        return backup.actions(states, actions).copy(), np.where(backup.is_barred, np.inf, backup.q)
+        return self._pinned(step).best(states, actions)
 
     @cached_property
     def _pinned(self) -> Callable[[int], PointBackup]:

@@ -104,12 +104,12 @@ def _linked(entry: Entry, folder: Path) -> Markup | str:
 
 
 def _best_in_words(comparison: Comparison, real: str) -> str:
-    ranked, summary = standings(comparison), comparison.entries[0].summary
+    ranked, baseline = standings(comparison), comparison.entries[0]
     if not ranked:
         return "No run has a result to trust at every start, so none is best."
-    (best, *others), starts = ranked, len(summary["starts"])
-    real = "value" if comparison.entries[0].judged_by == "value" else real
-    result = f"a {real} of {number(best.cost * (1 if summary['objective'] == 'cost' else -1) + 0.0, best.error)}"
+    (best, *others), starts = ranked, len(baseline.results)
+    real = "value" if baseline.judged_by == "value" else real
+    result = f"a {real} of {number(best.cost * baseline.sign + 0.0, best.error)}"
     result += f", on average over the {starts:,} starts" * (starts > 1)
     if not others:
         return f"{best.group} is the only one with a result to trust: {result}."

@@ -86,9 +86,8 @@ class UnsavedRun(Run):
         run."""
         claim, reporter = claim_folder(Path(folder), may_hold_run=force), self._reporter if report else None
         try:
-            keeper = Checkpointer(claim.work / CHECKPOINT, self._facts["fingerprint"])
-            return save_run(
-                claim, replace(self._result), self._facts, keeper, reporter, time.perf_counter() - self._seconds
-            )
+            facts = self._facts
+            keeper = Checkpointer(claim.work / CHECKPOINT, facts["fingerprint"])
+            return save_run(claim, replace(self._result), facts, keeper, reporter, time.perf_counter() - self._seconds)
         finally:
             claim.release()

@@ -217,10 +217,10 @@ _HOLDS_NAMES: tuple[str, ...] = (
     "functions",
     "system.states",
     "system.actions",
+    "system.disturbances",
     "system.noise",
     "system.let",
 )
-_HOLDS_NAMES += ("system.disturbances",)
 _WANTED = {"model": "a mapping", "dict": "a mapping", "list": "a list", "bool": "true or false", "string": "text"}
 
 

@@ -93,8 +93,7 @@ class TrieSolution(IteratedSolution):
         return self._pricer.replies(states, actions)
 
     def best_within(self, states: Array, actions: Array, step: int) -> tuple[Array, Array]:
-        backup = self._pinned
-        return backup.actions(states, actions).copy(), np.where(backup.is_barred, np.inf, backup.q)
+        return self._pinned.best(states, actions)
 
     @cached_property
     def _pinned(self) -> PointBackup:
