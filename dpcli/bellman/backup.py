@@ -96,6 +96,7 @@ def _minimise(
             parameter(ROUNDS_A_LEVEL * model.rigour.search, I32),
         )
 
+    segment.read_early(values)
     kept, scale = [plane.load(block) for plane in planes], model.problem.taste_shock
     found = over_choices(scale, choices, kept, search_among) if scale else search_among(choices)
     if not joins_each_plan(model):

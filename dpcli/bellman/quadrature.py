@@ -84,7 +84,13 @@ def _from_draws(noise: Noise, count: int, draw: Node, weight: Node, guarded: boo
         draw, weight = where(extra, where(outcome - count, high, low), draw), where(extra, 0, weight)
     if is_gaussian(noise):
         binding = apply("le", apply("abs", draw), TAIL_DEVIATIONS)
-    return Outcomes(noise.name, count + 2 * guarded, continuous_value(noise, draw), weight, binding)
+    count += 2 * guarded
+
+    def listed(graph: Node) -> Node:
+        """What is the same at every state is worked out here, and not in each backup."""
+        return element(evaluate([graph], {OUTCOME: np.arange(count)})[0], outcome) if graph.names == {OUTCOME} else graph
+
+    return Outcomes(noise.name, count, listed(continuous_value(noise, listed(draw))), listed(weight), listed(binding))
 
 
 def for_uses(

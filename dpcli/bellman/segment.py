@@ -28,11 +28,12 @@ from dpcli.bellman.ranking import Best, QValue
 from dpcli.bellman.risk import measure_of
 from dpcli.expr.graph import ZERO
 from dpcli.jit.flow import Variable, branch, loop, repeat
-from dpcli.jit.graph import on_lanes
+from dpcli.jit.graph import on_lanes, read_early
 from dpcli.jit.lanes import Lane, is_finite, maximum, minimum, number, select
 from dpcli.jit.memory import parameter
 from dpcli.jit.trace import BOOL, I32
 from dpcli.model.aggregators import LATER
+from dpcli.model.edges import position_in_list
 from dpcli.model.step import Model, Motion
 from dpcli.model.transition import Transition, slack, transition, with_slack
 
@@ -67,6 +68,14 @@ class Segment:
     def reads(self) -> int:
         """Of the continuation value, in one Q."""
         return self.expectation.rows * reply_search(self.model).tries
+
+    def read_early(self, values: dict[str, Lane]) -> None:
+        """Ahead of a loop over whatever `values` lack."""
+        if self.length == "step":
+            motion, states = self.motion, self.model.problem.states
+            listed = [position_in_list(s, x) for s, x in zip(states, motion.next, strict=True) if s.kind == "listed"]
+            graphs = [motion.cost, motion.discount, motion.landing_margin, self.model.action_margin, *motion.next]
+            read_early(graphs + listed, with_slack(values))
 
     @property
     def tie_discount(self) -> float:
@@ -122,6 +131,8 @@ def over_noise(
         return _Path(segment, continuation, start, plan, checked, number(0, I32)).follow(length)
     mass, margin, still = Variable(0), Variable(-1), Variable(True, BOOL)
     measure = measure_of(segment.model.problem.risk if expectation.rows > 1 else None, expectation.rows)
+    values = start | dict(zip(segment.model.problem.action_names, plan, strict=False))
+    segment.read_early(values)
     with loop(parameter(expectation.rows, I32)) as row:
         path = _Path(segment, continuation, start, plan, checked, row)
         ahead, _ = path.follow(length)
@@ -130,7 +141,6 @@ def over_noise(
         still.set(still.get() & (path.still.get() | (path.weight.get() == 0)))
         margin.set(maximum(ahead.margin, margin.get()), where=path.binding.get())
     worst = margin.get() if segment.model.can_fail else number(-1)
-    values = start | dict(zip(segment.model.problem.action_names, plan, strict=False))
     unsound = ~(abs(mass.get() - 1) < 2e-3)
     if segment.model.can_fail:
         worst = select(unsound, 1, worst)

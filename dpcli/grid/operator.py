@@ -79,6 +79,8 @@ class GridOperator(Operator):
         self._unfinished: list[list[int]] | None = None
         """What is left of a backup that Ctrl-C cut short, and in `_totals` what it has found so far."""
         self._totals: list[dict[str, float]] = []
+        self._paces: dict[tuple[int, ...], float] = {}
+        """Seconds a node, by effort. They decide only how the work is shared among threads."""
         self._faults, self._legs = Faults(self.model, kernel, self.xp), Legs(longest=calibration.longest)
         kernel.bind(
             scheme.nodes.arguments(grid, settings.real), scheme.table.arguments(self._averager.grid, settings.real)
@@ -163,11 +165,13 @@ class GridOperator(Operator):
             held_back=self.held_back if len(self.held_back) else None,
         )
         kernel.bind(written, Plans(policy=self.policy[step], lengths=self.lengths[step]), effort, sweep)
+        kernel.seconds_an_item = self._paces.get(kind := (effort.scan, effort.near, effort.polish), 1.0)
         try:
             self.device.run_tiles(kernel.bind(*timing(self.model.problem, step, read, legs)), tiles)
         except KeyboardInterrupt:
             if all(begin >= end for begin, end in tiles):
                 raise
+        self._paces[kind] = kernel.seconds_an_item
         return Swept([tile for tile in tiles if tile[0] < tile[1]], kernel.take_totals(), self._faults.take())
 
     def publish(self, *rows: Row) -> None:

@@ -118,18 +118,21 @@ class Arguments:
     """Immutable. A subclass of a group is another group, with the same fields."""
 
     defaults: ClassVar[dict[str, Any]] = {}
+    _needed: ClassVar[list[str]] = []
 
     def __init_subclass__(cls) -> None:
         cls.defaults = cls.defaults | {name: f.default for name, f in vars(cls).items() if isinstance(f, Field)}
+        cls._needed = [name for name, default in cls.defaults.items() if default is not None]
 
     def __init__(self, **given: Any) -> None:
-        values = self.defaults | given
+        values = vars(self)
+        values |= self.defaults
+        values |= given
         if len(values) > len(self.defaults):
             raise TypeError(f"{type(self).__name__} has no argument {sorted(given.keys() - self.defaults.keys())}")
-        for name, value in values.items():
-            if value is REQUIRED or (value is None and self.defaults[name] is not None):
+        for name in self._needed:
+            if values[name] is REQUIRED or values[name] is None:
                 raise TypeError(f"{type(self).__name__} needs the argument {name}")
-        vars(self).update(values)
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError(f"{type(self).__name__} is immutable")

@@ -101,8 +101,8 @@ class GpuKernel(Kernel):
     def _launch(self, begin: int, end: int) -> None:
         function, resident = self._function
         with np.errstate(over="ignore"):
-            singles = self._reals[self._singles].astype(np.float32)
-        arguments = (*self._integers[:-1], *singles, np.int64(begin), np.int64(end))
+            singles = self._block.view(np.float64)[self._singles].astype(np.float32)
+        arguments = (*self._block[:-1], *singles, np.int64(begin), np.int64(end))
         function((min(resident, -(-(end - begin) // GROUP)),), (GROUP,), arguments)
 
     def _sortable(self, slots: Array) -> Array:

@@ -6,13 +6,13 @@ from itertools import product
 
 import numpy as np
 
-from dpcli.expr.graph import Node, fold
+from dpcli.expr.graph import Node, fold, ordered
 from dpcli.expr.operations import Data
 from dpcli.jit import maths
 from dpcli.jit.flow import Variable, repeat
 from dpcli.jit.lanes import Lane, Value, clamp, floor, intrinsic, maximum, minimum, number, select
 from dpcli.jit.memory import Buffer, constant_buffer, parameter
-from dpcli.jit.trace import BOOL, I32
+from dpcli.jit.trace import ACTIVE, BOOL, I32
 
 ON_MASKS: dict[str, Callable[..., Lane]] = {"and": operator.and_, "or": operator.or_, "not": operator.invert}
 
@@ -29,6 +29,7 @@ ON_REALS: dict[str, Callable[..., Lane]] = {
     "round": maths.rint,
 }
 EXTREMES = {"min": minimum, "max": maximum}
+READS = "index", "table"
 
 
 def on_lanes(roots: Sequence[Node], values: Mapping[str, Value]) -> list[Lane]:
@@ -48,10 +49,17 @@ def on_lanes(roots: Sequence[Node], values: Mapping[str, Value]) -> list[Lane]:
             parameter(arg.data, use=(node, k)) if lane is None else lane
             for k, (arg, lane) in enumerate(zip(node.args, found, strict=True))
         ]
+        if node.op in READS:  # the data never changes, so a read is as good as pure
+            return ACTIVE.get().once((node.data, *(arg.text for arg in args)), lambda: _operation(node, args))
         return _operation(node, args)
 
     lanes = fold(roots, visit)
     return [parameter(root.data) if lane is None else number(lane) for root, lane in zip(roots, lanes, strict=True)]
+
+
+def read_early(roots: Sequence[Node], values: Mapping[str, Value]) -> None:
+    """Make the reads of data that need only these `values`, ahead of a loop. LLVM lifts only arithmetic out of one."""
+    on_lanes([node for node in ordered(roots) if node.op in READS and node.names <= values.keys()], values)
 
 
 def _operation(node: Node, args: list[Lane]) -> Lane:

@@ -1,9 +1,8 @@
 """Trace a Python function into a kernel, bind its arguments, and run it."""
 
 import copy
-import operator
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -15,7 +14,7 @@ from dpcli.jit.arguments import Arguments
 from dpcli.jit.flow import Variable, repeat
 from dpcli.jit.lanes import BITS, Lane, number
 from dpcli.jit.memory import TOTALS, Block, publish_totals
-from dpcli.jit.trace import ACTIVE, F64, I64, NUMPY_TYPES, Slot, Target, Trace
+from dpcli.jit.trace import ACTIVE, F64, I64, NUMPY_TYPES, Target, Trace
 
 
 class CompileClock:
@@ -33,10 +32,12 @@ _machine_code = lru_cache(maxsize=64)(native.machine_code)
 
 
 class _Place(NamedTuple):
-    slot: Slot
+    name: Any
+    position: int | None
     at: int
-    passed_as: str
-    element: str | None
+    is_real: bool
+    element: np.dtype | None
+    """Of an array."""
 
 
 class Kernel:
@@ -52,33 +53,36 @@ class Kernel:
         trace = self._traced(body)
         self._function = self._compile(trace.module())
         CompileClock.seconds += time.perf_counter() - began
-        self._places = {
-            slot: _Place(slot, index, passed_as, trace.elements.get(slot))
-            for index, (slot, passed_as) in enumerate(trace.arguments.items())
-        }
-        self._fields = {group: [p for p in self._places.values() if p.slot.group is group] for group in takes}
-        if undeclared := {
-            slot.group.__name__ for slot in self._places if slot.group and slot.group not in self._fields
-        }:
-            raise TypeError(f"the kernel reads arguments that it does not take: {sorted(undeclared)}")
-        self._integers = np.zeros(len(self._places) + 1, np.int64)
-        self._reals = self._integers.view(np.float64)
-        self._address = self._integers.ctypes.data
-        self._arrays: dict[int, Any] = {}
+        self._fields: dict[type | None, list[_Place]] = {group: [] for group in (None, *takes)}
+        for at, (slot, passed_as) in enumerate(trace.arguments.items()):
+            if slot.group not in self._fields:
+                raise TypeError(f"the kernel reads arguments that it does not take: {slot.group and slot.group.__name__}")
+            element = np.dtype(NUMPY_TYPES[trace.elements[slot]]) if slot in trace.elements else None
+            self._fields[slot.group].append(_Place(slot.name, slot.position, at, passed_as == F64, element))
+        own = self._fields.pop(None)
+        self._totals_place = [place for place in own if place.name == TOTALS.name]
         self._total_names = list(trace.totals)
         self._is_max = np.array([how == "max" for how, _ in trace.totals.values()], bool)
         self._empty_totals = np.where(self._is_max, -np.inf, 0)
-        self._unbound = {group for group, fields in self._fields.items() if fields}
-        for slot, value in trace.constants.items():
-            self._set(self._places[slot], value)
-        self._open_totals()
+        self._unbound = {group for group, fields in self._fields.items() if group and fields}
+        self._open(np.zeros(len(trace.arguments) + 1, np.int64), {})
+        constants = {slot.name: value for slot, value in trace.constants.items()}
+        self._set([place for place in own if place.name in constants], constants)
+
+    def _open(self, block: Array, arrays: dict[int, Any]) -> None:
+        """`block` has a word for each argument, and `arrays` keeps alive what they point to."""
+        self._block, self._address, self._arrays = block, block.ctypes.data, arrays
+        self._integers, self._reals = block.data, block.view(np.float64).data
+        self._bound: dict[type, Arguments] = {}
+        if self._total_names:
+            self._totals = self._resident(self._stored_totals(self._empty_totals))
+            self._set(self._totals_place, {TOTALS.name: self._totals})
 
     def copy(self) -> Self:
         """The same code with arguments of its own, which start as these."""
         twin = copy.copy(self)
-        twin._integers, twin._arrays, twin._unbound = self._integers.copy(), dict(self._arrays), set(self._unbound)
-        twin._reals, twin._address = twin._integers.view(np.float64), twin._integers.ctypes.data
-        twin._open_totals()
+        twin._unbound = set(self._unbound)
+        twin._open(self._block.copy(), dict(self._arrays))
         return twin
 
     def _traced(self, body: Callable[[Block], None]) -> Trace:
@@ -120,34 +124,30 @@ class Kernel:
     def bind(self, *groups: Arguments) -> Self:
         """Set arguments, which then stay set."""
         for group in groups:
-            if type(group) not in self._fields:
-                raise TypeError(f"the kernel does not take {type(group).__name__}")
-            values = vars(group)
-            for place in self._fields[type(group)]:
-                _, name, position = place.slot
-                self._set(place, values[name] if position is None else values[name][position])
-            self._unbound.discard(type(group))
+            kind = type(group)
+            if self._bound.get(kind) is not group or self.target.gpu:  # a GPU holds copies of the host's arrays
+                if kind not in self._fields:
+                    raise TypeError(f"the kernel does not take {kind.__name__}")
+                self._set(self._fields[kind], vars(group))
+                self._bound[kind] = group
+                self._unbound.discard(kind)
         return self
 
-    def _set(self, place: _Place, value: Any) -> None:
-        slot, at, passed_as, element = place
-        if passed_as == F64:
-            self._reals[at] = value
-        elif element is None:
-            self._integers[at] = operator.index(value)
-        elif value is None:
-            self._integers[at] = 0
-            self._arrays.pop(at, None)
-        elif value is not self._arrays.get(at):
-            if value.dtype != NUMPY_TYPES[element] or not value.flags.c_contiguous:
-                raise TypeError(f"kernel argument {slot.name} must be a contiguous array of {element}")
-            self._arrays[at] = value = self._resident(value)
-            self._integers[at] = self._address_of(value)
-
-    def _open_totals(self) -> None:
-        if self._total_names:
-            self._totals = self._resident(self._stored_totals(self._empty_totals))
-            self._set(self._places[TOTALS], self._totals)
+    def _set(self, places: list[_Place], values: Mapping[Any, Any]) -> None:
+        integers, reals, arrays = self._integers, self._reals, self._arrays
+        for name, position, at, is_real, element in places:
+            value = values[name] if position is None else values[name][position]
+            if is_real:
+                reals[at] = value
+            elif element is None:
+                integers[at] = value
+            elif value is None:
+                integers[at], arrays[at] = 0, None
+            elif value is not arrays.get(at):
+                if value.dtype != element or not value.flags.c_contiguous:
+                    raise TypeError(f"kernel argument {name} must be a contiguous array of {element}")
+                arrays[at] = value = self._resident(value)
+                integers[at] = self._address_of(value)
 
     def run(self, begin: int, end: int) -> None:
         """Work on the items [begin, end) in this thread. Other threads may run other items at the same time."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,24 +29,22 @@ INSTRUCTIONS = {
     "==": ("fcmp oeq", "icmp eq"),
     "!=": ("fcmp une", "icmp ne"),
 }
+NEUTRAL = {"+": 0, "-": 0, "*": 1, "/": 1, "|": 0, "&": -1}
 
 
 class Lane:
     """`kind` is an LLVM scalar type. A lane that is not `varying` is one scalar for the whole block."""
 
-    __slots__ = ("kind", "literal", "text", "varying")
+    __slots__ = ("kind", "literal", "text", "type", "varying")
     __array_ufunc__ = None
 
     def __init__(self, text: str, kind: str, varying: bool, literal: float | None = None) -> None:
         self.text, self.kind, self.varying, self.literal = text, kind, varying, literal
+        self.type = ACTIVE.get().vector_types[kind] if varying else kind
 
     @property
     def is_real(self) -> bool:
         return self.kind in (F32, F64)
-
-    @property
-    def type(self) -> str:
-        return type_name(self.kind, self.varying)
 
     @property
     def typed(self) -> str:
@@ -55,7 +54,8 @@ class Lane:
         """This lane in the shape of a varying one."""
         if self.varying or not varying:
             return self
-        trace, wide = ACTIVE.get(), type_name(self.kind, True)
+        trace = ACTIVE.get()
+        wide = trace.vector_types[self.kind]
         if wide == self.kind:
             return Lane(self.text, self.kind, True)
         if self.literal is not None:
@@ -156,8 +156,7 @@ Value = Lane | float
 
 
 def type_name(kind: str, varying: bool) -> str:
-    width = ACTIVE.get().target.width
-    return f"<{width} x {kind}>" if varying and width > 1 else kind
+    return ACTIVE.get().vector_types[kind] if varying else kind
 
 
 def type_suffix(kind: str, varying: bool) -> str:
@@ -170,7 +169,7 @@ def number(value: Value, kind: str | None = None) -> Lane:
     """A Python number or a lane as a lane of `kind`, by default the kernel's real type."""
     kind = kind or ACTIVE.get().target.real
     if isinstance(value, Lane):
-        return value.to(kind)
+        return value if value.kind == kind else value.to(kind)
     if kind in (F32, F64):
         rounded = ctypes.c_float(value).value if kind == F32 else float(value)
         return Lane("0x" + struct.pack(">d", rounded).hex(), kind, False, rounded)
@@ -185,29 +184,31 @@ def _result(instruction: str, kind: str, varying: bool) -> Lane:
     return Lane(ACTIVE.get().emit(instruction), kind, varying)
 
 
-def _same_kind(*values: Value) -> list[Lane]:
-    kinds = {value.kind for value in values if isinstance(value, Lane)}
-    if len(kinds) > 1:
-        raise TypeError(f"lanes of different types: {sorted(kinds)}")
-    return [number(value, next(iter(kinds), None)) for value in values]
-
-
-def _same_shape(*lanes: Lane) -> list[Lane]:
-    return [lane.spread(any(other.varying for other in lanes)) for lane in lanes]
+def _same_kind(a: Value, b: Value) -> tuple[Lane, Lane]:
+    if not isinstance(a, Lane):
+        a = number(a, b.kind if isinstance(b, Lane) else None)
+    if not isinstance(b, Lane):
+        return a, number(b, a.kind)
+    if a.kind != b.kind:
+        raise TypeError(f"lanes of different types: {sorted((a.kind, b.kind))}")
+    return a, b
 
 
 def _binary(symbol: str, left: Value, right: Value) -> Lane:
     a, b = _same_kind(left, right)
-    neutral = {"+": 0, "-": 0, "*": 1, "/": 1, "|": 0, "&": True if a.kind == BOOL else -1}.get(symbol, np.nan)
-    if b.literal == neutral:
-        return a
-    if a.literal == neutral and symbol not in "-/":
-        return b
-    a, b = _same_shape(a, b)
-    instruction = INSTRUCTIONS[symbol][not a.is_real]
-    if a.kind == F32 and symbol in "+-*":
+    kind = a.kind
+    if a.literal is not None or b.literal is not None:
+        neutral = True if symbol == "&" and kind == BOOL else NEUTRAL.get(symbol, np.nan)
+        if b.literal == neutral:
+            return a
+        if a.literal == neutral and symbol not in "-/":
+            return b
+    if a.varying != b.varying:
+        a, b = a.spread(), b.spread()
+    instruction = INSTRUCTIONS[symbol][kind not in (F32, F64)]
+    if kind == F32 and symbol in "+-*":
         instruction += " contract"  # double precision rounds exactly as NumPy does; single may fuse
-    return _result(f"{instruction} {a.typed}, {b.text}", BOOL if "cmp" in instruction else a.kind, a.varying)
+    return _result(f"{instruction} {a.type} {a.text}, {b.text}", BOOL if "cmp" in instruction else kind, a.varying)
 
 
 def select(condition: Lane | bool, then: Value, otherwise: Value) -> Lane:
@@ -215,8 +216,9 @@ def select(condition: Lane | bool, then: Value, otherwise: Value) -> Lane:
     test = number(condition, BOOL)
     if test.literal is not None or a.text == b.text:
         return a if test.literal else b
-    a, b = _same_shape(test, a, b)[1:]
-    return _result(f"select {test.typed}, {a.typed}, {b.typed}", a.kind, a.varying)
+    if test.varying or a.varying or b.varying:
+        a, b = a.spread(), b.spread()
+    return _result(f"select {test.type} {test.text}, {a.type} {a.text}, {b.type} {b.text}", a.kind, a.varying)
 
 
 def minimum(a: Value, b: Value) -> Lane:
@@ -238,7 +240,9 @@ def clamp(x: Lane, low: Value, high: Value) -> Lane:
 
 def intrinsic(name: str, *values: Value) -> Lane:
     """One of fabs, sqrt, floor, ceil, roundeven, copysign and fma, which every target has."""
-    lanes = _same_shape(*_same_kind(*values))
+    given = [value for value in values if isinstance(value, Lane)]
+    varying = any(lane.varying for lane in given)
+    lanes = [_same_kind(value, given[0] if given else 0)[0].spread(varying) for value in values]
     first = lanes[0]
     function = f"llvm.{name}.{type_suffix(first.kind, first.varying)}"
     text = ACTIVE.get().call(first.type, function, *((lane.type, lane.text) for lane in lanes))
@@ -271,6 +275,10 @@ def any_lane(mask: Lane) -> Lane:
 
 def lane_numbers(kind: str) -> Lane:
     """0, 1, ... width - 1."""
-    width = ACTIVE.get().target.width
+    return Lane(_counting(kind, ACTIVE.get().target.width), kind, True)
+
+
+@cache
+def _counting(kind: str, width: int) -> str:
     entries = [number(i, kind) for i in range(width)]
-    return Lane(f"<{', '.join(entry.typed for entry in entries)}>" if width > 1 else entries[0].text, kind, True)
+    return f"<{', '.join(entry.typed for entry in entries)}>" if width > 1 else entries[0].text

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ class Buffer:
     def shifted(self, offset: Lane | int) -> Buffer:
         """The array from a shared `offset` on."""
         address = ACTIVE.get().emit(f"getelementptr {self.kind}, ptr {self.pointer}, {number(offset, I64).typed}")
-        return replace(self, pointer=address)
+        return Buffer(address, self.kind)
 
     def __getitem__(self, index: Lane | int) -> Lane:
         """One element for each lane, or one for all if `index` is shared."""
@@ -90,13 +91,13 @@ class Buffer:
         trace, width = ACTIVE.get(), ACTIVE.get().target.width
         packed = length == 2 and BITS[self.kind] == 32
         piece = F64 if packed else self.kind if length == 1 else f"<{length} x {self.kind}>"
-        pieces = []
+        pieces, typed, alignment = [], index.typed, BITS[self.kind] // 8
         for lane in range(width):
-            offset = trace.emit(f"extractelement {index.typed}, i32 {lane}")
+            offset = trace.emit(f"extractelement {typed}, i32 {lane}")
             if index.kind != I64:
                 offset = trace.emit(f"zext {index.kind} {offset} to i64")
             address = trace.emit(f"getelementptr {self.kind}, ptr {self.pointer}, i64 {offset}")
-            pieces.append(trace.emit(f"load {piece}, ptr {address}, align {BITS[self.kind] // 8}", False))
+            pieces.append(trace.emit(f"load {piece}, ptr {address}, align {alignment}", False))
         whole = f"<{width * length} x {self.kind}>"
         if packed or length == 1:
             joined = "poison"
@@ -153,8 +154,12 @@ class Buffer:
 
 
 def _shuffle(operand_type: str, a: str, b: str, picks: range) -> str:
-    mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
-    return ACTIVE.get().emit(f"shufflevector {operand_type} {a}, {operand_type} {b}, {mask}")
+    return ACTIVE.get().emit(f"shufflevector {operand_type} {a}, {operand_type} {b}, {_mask(picks)}")
+
+
+@cache
+def _mask(picks: range) -> str:
+    return f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
 
 
 def buffer(slot: Slot, kind: str | None = None) -> Buffer:

@@ -68,12 +68,19 @@ def run_all(jobs: Sequence[Callable[[], object]], threads: int | None = None) ->
             other.result()
 
 
+def _run_timed(kernel: Kernel, begin: int, end: int) -> None:
+    began = time.perf_counter()
+    kernel.run(begin, end)
+    kernel.seconds_an_item = (time.perf_counter() - began + 1e-9) / max(end - begin, kernel.target.width)
+
+
 def run_shared(kernel: Kernel, end: int, threads: int | None = None, begin: int = 0) -> None:
     """Run the items [begin, end), in any order."""
-    threads, width = threads or available_threads(), kernel.target.width
-    if end - begin <= width:
-        kernel.run(begin, end)
+    width = kernel.target.width
+    if end - begin <= width or kernel.seconds_an_item * (end - begin) <= SHARE_ABOVE_SECONDS:
+        _run_timed(kernel, begin, end)
         return
+    threads = threads or available_threads()
     size = -((begin - end) // (4 * threads * width)) * width
     run_tiles(kernel, [[first, min(first + size, end)] for first in range(begin, end, size)], threads)
 
@@ -83,6 +90,13 @@ def run_tiles(
 ) -> None:
     """Run each [begin, end) of `tiles` in order on one thread, moving its begin up as the work is done. If `stop` is
     set the work ends early with KeyboardInterrupt, and the same `tiles` finish it."""
+    items = sum([end - begin for begin, end in tiles])
+    worthwhile = kernel.seconds_an_item * items > SHARE_ABOVE_SECONDS
+    if items and not worthwhile and items == tiles[-1][1] - tiles[0][0] and not (stop and stop.is_set()):
+        _run_timed(kernel, tiles[0][0], tiles[-1][1])
+        for tile in tiles:
+            tile[0] = tile[1]
+        return
     waiting, width, halt = iter(tiles), kernel.target.width, stop or threading.Event()
 
     def work() -> None:
@@ -91,13 +105,11 @@ def run_tiles(
         )
         for tile in waiting:
             while tile[0] < tile[1] and not halt.is_set():
-                began, upto = time.perf_counter(), min(tile[0] + size, tile[1])
-                kernel.run(tile[0], upto)
-                kernel.seconds_an_item = (time.perf_counter() - began + 1e-9) / (upto - tile[0])
+                upto = min(tile[0] + size, tile[1])
+                _run_timed(kernel, tile[0], upto)
                 size = min(8 * size, width * max(1, int(CALL_SECONDS / kernel.seconds_an_item / width)))
                 tile[0] = upto
 
-    worthwhile = kernel.seconds_an_item * sum(end - begin for begin, end in tiles) > SHARE_ABOVE_SECONDS
     threads = threads or available_threads()
     others = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, len(tiles)) - 1) if worthwhile]
     try:

@@ -4,7 +4,7 @@ A kernel is `void kernel(ptr arguments, i64 begin, i64 end)`. It walks [begin, e
 On a CPU a block is a vector; on a GPU it is one thread's item. Arguments take their places in the order of first use.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -36,7 +36,8 @@ class Slot(NamedTuple):
 
 class Trace:
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target, width = target, target.width
+        self.vector_types = {kind: f"<{width} x {kind}>" if width > 1 else kind for kind in (BOOL, *NUMPY_TYPES)}
         self.arguments: dict[Slot, str] = {}
         """How each is passed: as a double, a 64-bit integer or a pointer."""
         self.elements: dict[Slot, str] = {}
@@ -47,7 +48,9 @@ class Trace:
         self.entry: list[str] = []
         self.body: list[str] = []
         self.declarations: set[str] = set()
-        self._known: list[dict[str, str]] = [{}]
+        self._known: dict[Hashable, Any] = {}
+        """The pure instructions that are sure to have run, in the order of their scopes."""
+        self._first: dict[str, str] = {}
         self._places: dict[Slot, int] = {}
         self._count = 0
 
@@ -57,22 +60,27 @@ class Trace:
 
     def emit(self, instruction: str, pure: bool = True) -> str:
         """The register that holds `instruction`. A pure one is reused wherever an earlier copy is sure to have run."""
-        if pure:
-            for scope in self._known:
-                if instruction in scope:
-                    return scope[instruction]
-        register = self.name()
+        if pure and (register := self._known.get(instruction)):
+            return register
+        self._count += 1
+        register = f"%v{self._count}"
         self.body.append(f"{register} = {instruction}")
         if pure:
-            self._known[-1][instruction] = register
+            self._known[instruction] = register
         return register
+
+    def once(self, key: Hashable, work: Callable[[], Any]) -> Any:
+        """As `emit`, for a result of many instructions."""
+        if key not in self._known:
+            self._known[key] = work()
+        return self._known[key]
 
     def emit_first(self, instruction: str, pure: bool = True) -> str:
         """As `emit`, but run once, before the first block."""
-        if not pure or instruction not in self._known[0]:
-            self._known[0][instruction] = self.name()
-            self.entry.append(f"{self._known[0][instruction]} = {instruction}")
-        return self._known[0][instruction]
+        if not pure or instruction not in self._first:
+            self._first[instruction] = self.name()
+            self.entry.append(f"{self._first[instruction]} = {instruction}")
+        return self._first[instruction]
 
     def place_of(self, slot: Slot, passed_as: str) -> int:
         self.arguments.setdefault(slot, passed_as)
@@ -96,9 +104,10 @@ class Trace:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Code that may not run, so that nothing after it may reuse its registers."""
-        self._known.append({})
+        known = len(self._known)
         yield
-        self._known.pop()
+        for _ in range(len(self._known) - known):
+            self._known.popitem()
 
     def module(self) -> str:
         convention = "ptx_kernel " if self.target.gpu else ""

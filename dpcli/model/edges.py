@@ -1,8 +1,10 @@
 """A state's edge rules and its discrete values, as graphs of where a step has put it."""
 
+from functools import lru_cache
+
 import numpy as np
 
-from dpcli.expr.graph import Node, apply, combine, constant, element, rank, variable, where
+from dpcli.expr.graph import Node, apply, clip, combine, constant, element, rank, substitute, variable, where
 from dpcli.model.margins import SLACK, bounded
 from dpcli.spec.problem import State
 
@@ -17,10 +19,16 @@ def wrapped(state: State, x: Node) -> Node:
 
 def position_in_list(state: State, x: Node) -> Node:
     """The position, in file order, of the listed value nearest to x."""
+    return substitute([_position(state)], {state.name: x})[0]
+
+
+@lru_cache(maxsize=64)
+def _position(state: State) -> Node:
+    """One graph a state, so that a kernel searches its list only once."""
     assert state.values is not None
-    order = np.argsort(state.values)
-    if np.array_equal(state.values, np.arange(len(order))):
-        return apply("min", apply("max", apply("round", x), 0), len(order) - 1)
+    x, order, gaps = variable(state.name), np.argsort(state.values), np.diff(state.values)
+    if not len(gaps) or np.ptp(gaps) <= 1e-12 * abs(gaps[0]):
+        return clip(apply("round", (x - state.values[0]) * (1 / gaps[0] if len(gaps) else 1)), 0, len(gaps))
     position = apply("round", rank(x, state.values[order]))
     return position if np.all(np.diff(order) > 0) else element(order, position)
 
