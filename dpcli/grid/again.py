@@ -10,6 +10,7 @@ from dpcli.grid.levels import first_grid, grid_at
 from dpcli.grid.operator import GridOperator
 from dpcli.grid.representation import Grids
 from dpcli.grid.solution import GridSolution
+from dpcli.iterate.local_search import may_search_locally
 from dpcli.iterate.method import Context, Snapshot
 from dpcli.iterate.operator import Operator
 from dpcli.iterate.refinement import Refinement
@@ -27,10 +28,13 @@ class SameGrid(Grids):
         self._lowest = next(k for k in count() if grid_at(model, k).size >= earlier.grid.size)
 
     def first(self) -> GridOperator:
-        operator, stored = self._operator(self._lowest, warm=True), self._earlier.stored
-        begins_anew = self.model.problem.horizon or not self.model.preserves.one_fixed_point
-        if begins_anew or operator.policy.shape != stored.policy.shape:
+        stored, horizon = self._earlier.stored, self.model.problem.horizon
+        operator = self._operator(self._lowest, warm=True)
+        if operator.policy.shape != stored.policy.shape or not (horizon or self.model.preserves.one_fixed_point):
+            operator.warm = not horizon
             first_guess(operator, self._earlier)
+        elif horizon and (stored.margins is not None or not may_search_locally(self.model)):
+            operator.warm = False
         else:
             operator.values[0], operator.policy[:] = (
                 operator.xp.asarray(x) for x in (stored.values[0] * stored.sign, stored.policy)
@@ -60,6 +64,7 @@ class Again(Refinement):
     def _reviewed(self, snapshot: Snapshot, stop: Stop) -> Snapshot:
         self._answer = self._solution_of(self._iteration)
         self._answer.decide_by(self._decision)
+        self._context.precedent = self._iteration.precedent
         self._context.warnings += [stop.warning] * bool(stop.warning)
         return replace(snapshot, done=1.0, verdict=stop.outcome, stopped_by=stop.rule)
 

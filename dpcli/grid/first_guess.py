@@ -1,5 +1,6 @@
 """What a grid's tables hold before their first sweep."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -67,23 +68,30 @@ def first_guess(operator: GridOperator, earlier: Solution | None) -> None:
 
 
 def inherit(operator: GridOperator, coarse: Grid, values: Any, policy: Any) -> None:
-    """Interpolate the values; take each action from the nearest node, since a blend may be no action at all."""
     if not operator.model.preserves.one_fixed_point:
         first_guess(operator, None)
         return
-    _resample(operator, operator.values[0], values, coarse, nearest=False)
-    for step, slot in np.ndindex(policy.shape[:2]):
-        _resample(operator, operator.policy[step, slot], policy[step, slot], coarse, nearest=True)
+    _resample(operator, operator.values[:1], values[None], coarse, nearest=False)
+    inherit_policy(operator, coarse, policy)
 
 
-def _resample(operator: GridOperator, out: Any, table: Any, coarse: Grid, nearest: bool) -> None:
-    """One axis at a time, slab by slab, where the tables are."""
+def inherit_policy(operator: GridOperator, coarse: Grid, policy: Any) -> None:
+    """Each action is that of the nearest node, since a blend may be no action at all."""
+    layers = math.prod(policy.shape[:2])
+    out, tables = operator.policy.reshape(layers, operator.size), policy.reshape(layers, coarse.size)
+    at_once = max(SLAB // operator.size, 1)
+    for first in range(0, layers, at_once):
+        _resample(operator, out[first : first + at_once], tables[first : first + at_once], coarse, nearest=True)
+
+
+def _resample(operator: GridOperator, out: Any, tables: Any, coarse: Grid, nearest: bool) -> None:
+    """A row a table. One axis at a time, slab by slab, where the tables are."""
     on_device = operator.device.xp.asarray
     for rows, flat in operator.grid.slabs():
         operator.device.heed_interrupt()
-        part = table.reshape(coarse.shape)
-        for k, (axis, old) in enumerate(zip(operator.grid.axes, coarse.axes, strict=True)):
-            x = axis.nodes[rows] if k == 0 else axis.nodes
+        part = tables.reshape(-1, *coarse.shape)
+        for k, (axis, old) in enumerate(zip(operator.grid.axes, coarse.axes, strict=True), 1):
+            x = axis.nodes[rows] if k == 1 else axis.nodes
             if nearest or not old.points:
                 part = part.take(on_device(old.nearest(x)), k)
                 continue
@@ -92,4 +100,4 @@ def _resample(operator: GridOperator, out: Any, table: Any, coarse: Grid, neares
             part -= low
             part *= on_device(share.astype(part.dtype).reshape(-1, *[1] * (part.ndim - k - 1)))
             part += low
-        out[flat] = part.ravel()
+        out[:, flat] = part.reshape(len(out), -1)

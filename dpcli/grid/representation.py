@@ -16,7 +16,7 @@ from dpcli.expr.operations import Array
 from dpcli.grid.budget import HEADROOM, gpu_that_pays, may_refine, needs_disk, refuse_the_hopeless, seconds_on_one_core
 from dpcli.grid.calibration import Calibration, calibrate
 from dpcli.grid.devices import RANKS, Cpu, Gpu, GpuFault, NoGpu
-from dpcli.grid.first_guess import first_guess, inherit
+from dpcli.grid.first_guess import first_guess, inherit, inherit_policy
 from dpcli.grid.focus import refocused
 from dpcli.grid.grid import Grid
 from dpcli.grid.levels import first_grid, free_axes, grid_at, lowest_level
@@ -28,6 +28,7 @@ from dpcli.grid.sizes import bytes_a_node
 from dpcli.grid.solution import GridSolution
 from dpcli.grid.zoom import Zooming
 from dpcli.iterate.iteration import Iteration
+from dpcli.iterate.local_search import may_search_locally
 from dpcli.iterate.method import Context, Plan
 from dpcli.iterate.representation import Representation, Resolution
 from dpcli.iterate.traits import Recipe, patience
@@ -163,20 +164,24 @@ class Grids(Representation[GridOperator]):
         return self._operator(facts["level"], facts["warm"])
 
     def _guessed(self, level: int) -> GridOperator:
-        operator = self._operator(level, self.context.warm_start is not None)
+        operator = self._operator(level, self.context.warm_start is not None and not self.model.problem.horizon)
         first_guess(operator, self.context.warm_start)
         return operator
 
     def _following(self, level: int, coarse: GridOperator, iteration: Iteration) -> GridOperator:
-        """With a horizon, or after values that grew or drifted apart without bound, the coarser tables are no help."""
-        stop = iteration.stop
-        if self.model.problem.horizon or (
-            stop and (stop.outcome == "unbounded" or (stop.drifts and coarse.traits.average))
-        ):
+        """After values that grew or drifted apart without bound, the coarser tables are no help. With a horizon only
+        their policy can be, for a local search."""
+        stop, horizon = iteration.stop, self.model.problem.horizon
+        if horizon and not (stop and may_search_locally(self.model) and not coarse.margins_active):
+            return self._guessed(level)
+        if stop and (stop.outcome == "unbounded" or (stop.drifts and coarse.traits.average)):
             return self._guessed(level)
         coarse.collect()
         operator = self._operator(level, warm=True)
-        inherit(operator, coarse.grid, coarse.values[iteration.layer], coarse.policy)
+        if horizon:
+            inherit_policy(operator, coarse.grid, coarse.policy)
+        else:
+            inherit(operator, coarse.grid, coarse.values[iteration.layer], coarse.policy)
         return operator
 
     def _calibration(self, grid: Grid) -> Calibration:

@@ -13,7 +13,8 @@ from dpcli.bellman.action_values import polished_actions
 from dpcli.bellman.arguments import Effort, Sweep
 from dpcli.expr.graph import where
 from dpcli.iterate.iteration import Iteration
-from dpcli.iterate.operator import Move, Operator
+from dpcli.iterate.local_search import LocalSearch
+from dpcli.iterate.operator import Move, Operator, spread_nodes
 from dpcli.iterate.stopping import Stop
 from dpcli.model.diagnosis import diagnose_end
 from dpcli.model.margins import DOUBLE_SLACK
@@ -26,9 +27,15 @@ class Steps:
 
 
 class Backward(Iteration):
-    def __init__(self, operator: Operator) -> None:
+    """`warm` says that the tables hold a policy for every step."""
+
+    def __init__(self, operator: Operator, warm: bool = False) -> None:
         self.operator, self._horizon = operator, len(operator.policy)
-        self.state = Steps(self._horizon)
+        # The next step's action is a good first try, provided that it is sure to be one of this step's.
+        self._keeps = 0 < polished_actions(operator.model) == len(operator.model.problem.actions)
+        self._efforts = self._effort(False), self._effort(True)
+        self.state, self._local = Steps(self._horizon), LocalSearch(operator.traits, warm, self.tries)
+        self._probes = spread_nodes(operator.size)
         self._fill_last_layer()
 
     @property
@@ -37,22 +44,32 @@ class Backward(Iteration):
 
     @property
     def tries(self) -> float:
-        return self._horizon * self.operator.traits.plans_tried(self._effort(False))
+        return self._horizon * self.operator.traits.plans_tried(self._efforts[False])
 
     @property
     def share_done(self) -> float:
         return 1 - self.state.left / self._horizon
 
     def sweep(self) -> None:
-        operator, model, step = self.operator, self.operator.model, self.state.left - 1
-        # The next step's action is a good first try, provided that it is sure to be one of this step's.
-        keep = self.state.left < self._horizon and 0 < polished_actions(model) == len(model.problem.actions)
-        if keep and not operator.is_mid_sweep:
-            operator.copy(("policy", step), ("policy", step + 1))
-        read = min(step + operator.traits.steps_back, self._horizon)
-        options = Sweep(margins_move=True, salt=hash((model.problem.options.seed, step)) & 0x7FFFFFFF)
-        self.state = Steps(step, operator.improve(Move(step, read, step, read), self._effort(keep), options).residual)
-        self.stop = None if step else Stop("horizon")
+        operator, local, step = self.operator, self._local, self.state.left - 1
+        done, read = self._horizon - self.state.left, min(step + operator.traits.steps_back, self._horizon)
+        move = Move(step, read, step, read)
+        options = Sweep(margins_move=True, salt=hash((operator.model.problem.options.seed, step)) & 0x7FFFFFFF)
+        change = None
+        if local.state.rounds and not local.state.found:
+            change = operator.improve(move, local.effort, options)
+            if operator.margins_active:  # only a global search can call a node infeasible
+                change, local.state.rounds = None, 0
+            elif local.is_checked(done):
+                change, local.state.found = None, operator.read(("values", step), self._probes).tolist()
+        if not change:
+            follows = self._keeps and done > 0 and not local.state.found
+            if follows and not operator.is_mid_sweep:
+                operator.copy(("policy", step), ("policy", step + 1))
+            change = operator.improve(move, self._efforts[follows or bool(local.state.found)], options)
+            if local.state.found:
+                local.judge(done, operator.read(("values", step), self._probes))
+        self.state, self.stop = Steps(step, change.residual), None if step else Stop("horizon")
 
     def _effort(self, keep: bool) -> Effort:
         scan, candidates = self.operator.traits.scan, self.operator.model.problem.options.candidates
@@ -91,4 +108,4 @@ class Backward(Iteration):
         return NodeTables(host(operator.values), host(operator.policy), margins, boxes=boxes)
 
     def parts(self) -> dict[str, Any]:
-        return {"Backward": self}
+        return {"Backward": self, "LocalSearch": self._local}

@@ -8,7 +8,7 @@ import numpy as np
 
 from dpcli.audit.solution import NodeTables
 from dpcli.expr.operations import Array
-from dpcli.iterate.method import Checkpoint
+from dpcli.iterate.method import Checkpoint, Precedent
 from dpcli.iterate.operator import Operator
 from dpcli.iterate.stopping import Stop
 from dpcli.iterate.tolerance import Tolerance
@@ -66,6 +66,10 @@ class Iteration(ABC):
     def fails_to_contract(self) -> bool:
         """Whether a policy has no values of its own in spite of a discount."""
         return False
+
+    @property
+    def precedent(self) -> Precedent | None:
+        return None
 
     @property
     def evaluates_next(self) -> bool:

@@ -3,7 +3,8 @@
 With the policy fixed, a sweep is an affine map T(v) = c + P v, so the policy's values are v + x, where
 (I - P) x = T(v) - v. BiCGSTAB solves that with sweeps as its only products, in about the square root of the number that
 iterating would take. Under `criterion: average` the mean of x is added to the left side, and is the cost a step.
-Where values are carried along a slow flow it can fail, and a small table is then solved directly.
+Where values are carried along a slow flow it can fail, and a small table is then solved directly. The inverse is kept:
+with it as a preconditioner, the next policy's equation, or that for other parameters, takes a few products.
 With several recurrent classes the average criterion's equation has no solution. A small finite problem then leaps
 FAR_AHEAD sweeps by an implicit step, (I - P + I / FAR_AHEAD) x = T(v) - v, after which each node changes by its own
 long-run cost.
@@ -20,6 +21,7 @@ import numpy as np
 from dpcli.bellman.arguments import KEEP, Sweep
 from dpcli.iterate.acceleration import FAR_AHEAD
 from dpcli.iterate.layers import Layers
+from dpcli.iterate.method import Precedent
 
 VECTORS = 14
 """Of the size of a layer, at the peak."""
@@ -62,11 +64,11 @@ def bicgstab(product: Callable[[Any], Any], right: Any, tolerance: float, most_s
     return None
 
 
-def eliminate(product: Callable[[Any], Any], right: Any, unknown: Any, xp: Any) -> Any:
-    """The same by Gaussian elimination, with a product for each column. None where the matrix is singular."""
-    columns = [product(unit) if free else unit for unit, free in zip(xp.eye(len(right)), unknown.tolist(), strict=True)]
+def inverse_of(product: Callable[[Any], Any], unknown: Any, xp: Any) -> Any:
+    """By Gaussian elimination, with a product for each column. None where the matrix is singular."""
+    units = zip(xp.eye(len(unknown)), unknown.tolist(), strict=True)
     try:
-        return xp.linalg.solve(xp.stack(columns, axis=1), right)
+        return xp.linalg.inv(xp.stack([product(unit) if free else unit for unit, free in units], axis=1))
     except np.linalg.LinAlgError:
         return None
 
@@ -81,20 +83,27 @@ class Attempts:
     leaps: int = 0
     sweeps: int = 0
     """That they have taken."""
+    inverse: Any = None
+    """From the last elimination, on the host."""
 
 
 class Krylov:
-    """It pays where values diffuse, and for the slow tail that a discount near 1 leaves.
-    `proven` says that it has paid at a coarser resolution."""
+    """It pays where values diffuse, and for the slow tail that a discount near 1 leaves."""
 
-    def __init__(self, layers: Layers, proven: bool) -> None:
+    def __init__(self, layers: Layers, precedent: Precedent | None) -> None:
         traits = self._traits = layers.operator.traits
         self._layers = layers
         diffuses = bool(traits.model.noises) or traits.average
         self._least_budget = max(4 * FIRST_SWEEP, 8 * traits.diameter)
         first = FIRST_SWEEP if diffuses else FIRST_WITH_NO_DIFFUSION
         able = traits.double and (diffuses or traits.discount < 1)
-        self.state = Attempts((LEAST_GAP / 2 if proven else first) if able else math.inf)
+        self.state = Attempts((LEAST_GAP / 2 if precedent else first) if able else math.inf)
+        if able and precedent and precedent.inverse is not None and len(precedent.inverse) == traits.nodes:
+            self.state = Attempts(0, worked=True, inverse=precedent.inverse)
+
+    @property
+    def precedent(self) -> Precedent | None:
+        return Precedent(self.state.inverse) if self.worked else None
 
     @property
     def worked(self) -> bool:
@@ -121,9 +130,10 @@ class Krylov:
         state = self.state
         may_leap = self._traits.average and not self._traits.continuous
         far_ahead = may_leap and (state.insoluble or state.leaps > 0)
-        equation = _PolicyEquation(self._layers, options, far_ahead)
+        equation = _PolicyEquation(self._layers, options, far_ahead, state.inverse)
         time_constant = equation.solve(max(self._least_budget, sweep))
         state.sweeps += equation.sweeps
+        state.inverse = None if time_constant is None else equation.inverse
         state.insoluble = time_constant is None and self._traits.nodes <= MOST_ELIMINATED
         state.leaps += far_ahead
         if far_ahead or (may_leap and state.insoluble):
@@ -131,15 +141,16 @@ class Krylov:
         elif time_constant is None:
             state.due = sweep + max(equation.sweeps, sweep // 2)
         else:
-            state.due, state.worked = sweep + max(equation.sweeps // 8, LEAST_GAP), True
+            gap = max(equation.sweeps // 8, LEAST_GAP) if state.inverse is None or self._traits.continuous else 0
+            state.due, state.worked = sweep + gap, True
         return time_constant
 
 
 class _PolicyEquation:
     """T is two sweeps, one each way if they are in place. Infeasible nodes are no unknowns."""
 
-    def __init__(self, layers: Layers, options: Sweep, far_ahead: bool) -> None:
-        self._far_ahead = far_ahead
+    def __init__(self, layers: Layers, options: Sweep, far_ahead: bool, inverse: Any) -> None:
+        self._far_ahead, self.inverse = far_ahead, inverse
         self._layers, operator, self.sweeps = layers, layers.operator, 0
         self._directions = [options.changed(backward=backward, lowering=0) for backward in (False, True)]
         self._traits, self._start = operator.traits, operator.whole(layers.present)
@@ -190,14 +201,29 @@ class _PolicyEquation:
                 return False
             return _largest(product(x) - right) < (1e-3 if self._traits.must_not_overshoot else 0.1)
 
+        operator, tolerance = self._layers.operator, 1e-7 if self._affine else 1e-4
         if self._far_ahead:
-            x = eliminate(lambda x: product(x) + x / FAR_AHEAD, right, unknown, self._layers.operator.xp)
+            leap = inverse_of(lambda x: product(x) + x / FAR_AHEAD, unknown, operator.xp)
+            x = None if leap is None else _times(leap, right)
             return None if x is None or not math.isfinite(_largest(x)) else (x * scale, 1.0)
-        is_small = shifted and len(right) <= budget // 4  # a column each is then less work than BiCGSTAB may take
-        x = None if is_small else bicgstab(product, right, 1e-7 if self._affine else 1e-4, budget // 4)
-        if not solves(x) and len(right) <= MOST_ELIMINATED:
-            x = eliminate(product, right, unknown, self._layers.operator.xp)
-        return (x * scale, 2 * _largest(x)) if solves(x) else None
+        x = None
+        if self.inverse is not None:
+            near = operator.xp.asarray(self.inverse)
+            x = bicgstab(lambda y: product(_times(near, y) * unknown), right, tolerance, len(right) // 4)
+            x = None if x is None else _times(near, x) * unknown
+        elif not (shifted and len(right) <= budget // 4):  # a column each is then less work than BiCGSTAB may take
+            x = bicgstab(product, right, tolerance, budget // 4)
+        if not (solved := solves(x)) and len(right) <= MOST_ELIMINATED:
+            if (inverse := inverse_of(product, unknown, operator.xp)) is None:
+                return None
+            x, self.inverse = _times(inverse, right), operator.host(inverse)
+            solved = solves(x)
+        return (x * scale, 2 * _largest(x)) if solved else None
+
+
+def _times(matrix: Any, vector: Any) -> Any:
+    """Not by BLAS, whose sums may depend on its threads."""
+    return (matrix * vector).sum(axis=1)
 
 
 def _largest(vector: Any) -> float:

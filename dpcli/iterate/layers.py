@@ -10,10 +10,7 @@ import numpy as np
 
 from dpcli.bellman.arguments import KEEP, Effort, Sweep
 from dpcli.expr.operations import Array
-from dpcli.iterate.operator import Change, Move, Operator, Row
-
-PROBES = 1024
-
+from dpcli.iterate.operator import Change, Move, Operator, Row, spread_nodes
 
 @dataclass
 class Place:
@@ -28,8 +25,7 @@ class Layers:
     def __init__(self, operator: Operator) -> None:
         self.operator, self.state, problem, size = operator, Place(), operator.model.problem, operator.size
         self.period = problem.period or 0
-        spread = (np.arange(PROBES) * 0.6180339887498949 % 1 * size).astype(np.intp)
-        self.probes = np.append(operator.nearest(problem.starts.T), spread if size > PROBES else np.arange(size))
+        self.probes = np.append(operator.nearest(problem.starts.T), spread_nodes(size))
         """The nodes nearest to the starts, then a sample of all."""
 
     @property

@@ -22,6 +22,8 @@ from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
 SLAB = 1 << 21
 """NumPy works on about this many nodes at a time, so that its temporaries stay small."""
 
+PROBES = 1024
+
 Span = tuple[int, int]
 Row = tuple[Any, ...]
 """A table's name, and the indices that pick one entry a node from it."""
@@ -29,6 +31,11 @@ Row = tuple[Any, ...]
 
 def slabs(spans: list[Span]) -> Iterator[slice]:
     return (slice(first, min(first + SLAB, end)) for begin, end in spans for first in range(begin, end, SLAB))
+
+
+def spread_nodes(size: int) -> Array:
+    """A sample of all."""
+    return (np.arange(PROBES) * 0.6180339887498949 % 1 * size).astype(np.intp) if size > PROBES else np.arange(size)
 
 
 class Move(NamedTuple):

@@ -42,7 +42,7 @@ from dpcli.spec.errors import BadInput
 
 REDRAWS, STUDENT_95 = 5, 2.776
 """The sampling error is the half-width of a 95% interval, from solves on this many sets of draws."""
-COLLECTED_NODES = 3_000_000
+COLLECTED_ENTRIES = 6_000_000
 """From this size on, a coarser resolution's tables are worth a pass of the garbage collector."""
 
 RIGOROUS = ("expectation", "search")
@@ -107,7 +107,7 @@ class Refinement:
                 if self._go_on:
                     self._go_on()
                     self._go_on = None
-                    if self._iteration.operator.size >= COLLECTED_NODES:
+                    if self._iteration.operator.values.size >= COLLECTED_ENTRIES:
                         gc.collect()  # a solution's readers refer to one another, and to its tables
                 if interrupt.is_set():
                     raise KeyboardInterrupt
@@ -130,17 +130,18 @@ class Refinement:
         self._resolution = self._representation.resolution(operator)
 
     def _iteration_on(self, operator: Operator, recipe: Recipe, coarser: Iteration | None, final: bool) -> Iteration:
+        resolution = self._representation.resolution(operator)
         if self._model.problem.horizon:
-            return Backward(operator)
+            return Backward(operator, resolution.warm)
 
         def trial(tables: NodeTables) -> tuple[float, float]:
             solution = self._representation.solution(operator, tables)
             return best_look_ahead(solution)[0], float(solution.values(watched_states(self._model)).sum())
 
-        resolution = self._representation.resolution(operator)
         tolerance = self._tolerance(operator, recipe, final or resolution.final)
+        precedent = coarser.precedent if coarser else self._context.precedent
         return FixedPoint(
-            operator, recipe, tolerance, trial, warm=resolution.warm, salt=resolution.salt, coarser=coarser
+            operator, recipe, tolerance, trial, warm=resolution.warm, salt=resolution.salt, precedent=precedent
         )
 
     def _tolerance(self, operator: Operator, recipe: Recipe, final: bool) -> Tolerance:
@@ -357,6 +358,7 @@ class Refinement:
         elif verdict == "converged" and representation.adapts:
             rule = representation.limit_rule if coarse else "accuracy"
         sampling, self._answer = self._sampling_errors(), solution
+        self._context.precedent = iteration.precedent
         self._context.warnings += [stop.warning] * bool(stop.warning)
         return replace(
             snapshot,
