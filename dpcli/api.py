@@ -14,7 +14,7 @@ from dpcli.audit.solution import Solution
 from dpcli.comparison.outcome import Comparison
 from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
-from dpcli.iterate.method import Context, Precedent
+from dpcli.iterate.method import Context
 from dpcli.methods import driver
 from dpcli.runs.examples import Spec, find_spec
 from dpcli.runs.folders import REPORT, find_run, refusal
@@ -89,7 +89,7 @@ class Model:
     ) -> None:
         self.problem, self._context = _problem(spec, set, method), _context(device, threads)
         self._last: Solution | None = None
-        self._precedent: Precedent | None = None
+        self._inverse: Array | None = None
         self._discretisation: Array | None = None
 
     def solve(self, set: Mapping[str, Any] | None = None) -> UnsavedRun:
@@ -101,13 +101,13 @@ class Model:
         began, problem = time.perf_counter(), reload(self.problem, set) if set else self.problem
         keeps = self._last is not None and can_keep_resolution(self._last, problem)
         context = replace(self._context, keeps_resolution=keeps, warnings=[], choices={})
-        context.warm_start, context.precedent = (self._last, self._precedent) if keeps else (None, None)
+        context.warm_start, context.inverse = (self._last, self._inverse) if keeps else (None, None)
         result = driver.solve(problem, context)
         if not keeps:
             self._discretisation = result.error_parts.get("resolution")
         # With a horizon every solve begins from the first, and so does not depend on those in between.
         if result.solution and result.status != "unbounded" and not (keeps and problem.horizon):
-            self._last, self._precedent = result.solution, context.precedent
+            self._last, self._inverse = result.solution, context.inverse
         context.warm_start, known = None, self._discretisation
         discretisation = known if known is not None and len(known) == len(problem.starts) else None
         return UnsavedRun(result, context, discretisation, time.perf_counter() - began, write_report)

@@ -126,6 +126,15 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
     generator = np.random.default_rng([seed, 1])
     value, action = solution.values(starts).copy(), controller(starts, 0).copy()
     visits = Visits(solution, len(value), count, max(2, KEPT_VISITS // len(value)), generator)
+    accuracy = problem.options.accuracy
+
+    def enough(_taken: int, states: Array, _costs: Array, weights: Array) -> bool:
+        """Only the table's error in what is left is lost, which is a small share of a small share."""
+        if weights.max() > accuracy:
+            return False
+        left = (weights * np.abs(solution.continuation(states, 0))).reshape(-1, count).mean(axis=1)
+        return bool((left <= accuracy * np.abs(value)).all())
+
     runs = roll_out(
         model,
         controller,
@@ -134,6 +143,7 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
         seed=seed,
         record=not random,
         threads=solution.threads,
+        enough=enough if random and not problem.risk and problem.criterion == "total" else None,
         visit=visits,
         players=players_of(solution),
         shared_draws=True,

@@ -147,12 +147,9 @@ class _Search:
         if quantity is variable(state.name):
             return True
         whole = [*model.problem.names_of("integer"), *(n.name for n in model.noises if n.distribution == "poisson")]
-        even = (
-            axis.points.spacing in ("uniform", "sinh")
-            if axis.points
-            else state.kind == "integer" and is_integer(quantity, whole)
-        )
-        low, high = reach(model, quantity, not axis.points) if even else (0, math.nan)
+        if not (axis.points or (state.kind == "integer" and is_integer(quantity, whole))):
+            return False
+        low, high = reach(model, quantity, not axis.points)
         return low <= high < low + WIDEST * (state.high - state.low) and (high > low or not axis.points)
 
     def _stage(

@@ -10,13 +10,13 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from dpcli.audit.solution import NodeTables, Solution
-from dpcli.expr.graph import ONE, where
+from dpcli.expr.graph import constant, where
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Axis, Grid
 from dpcli.grid.scheme import Scheme
 from dpcli.iterate.saved import shaped_arrays
 from dpcli.jit.trace import NUMPY_TYPES
-from dpcli.model.margins import DOUBLE_SLACK, SLACK
+from dpcli.model.margins import DOUBLE_SLACK, SLACK, worst_of
 
 
 @contextmanager
@@ -46,10 +46,10 @@ def save_tables(scheme: Scheme, grid: Grid, stored: NodeTables, folder: Path, so
     holes = stored.margins is not None or not own.is_constant or (problem.horizon is not None and model.can_fail)
 
     def infeasible(step: int, rows: slice, flat: slice) -> Array:
-        tested = where(model.stopped, -1, model.final_margin) if step == problem.horizon else ONE * -1
-        now = step % problem.period if problem.period else step
-        margins = grid.evaluate([own, tested], rows, step=now, **{SLACK.data: DOUBLE_SLACK})
-        fails = np.maximum(*margins) > DOUBLE_SLACK
+        tested = worst_of([own, where(model.stopped, -1, model.final_margin)]) if step == problem.horizon else own
+        now, fails = step % problem.period if problem.period else step, np.zeros(1, bool)
+        if tested is not constant(-1):
+            fails = grid.evaluate([tested], rows, step=now, **{SLACK.data: DOUBLE_SLACK})[0] > DOUBLE_SLACK
         return (
             fails if stored.margins is None else fails | (stored.margins[step, flat] > scheme.slack - solution.back_off)
         )
@@ -71,12 +71,13 @@ def save_tables(scheme: Scheme, grid: Grid, stored: NodeTables, folder: Path, so
                 for step in range(len(stored.values)):
                     for rows, flat in grid.slabs():
                         value, actions, mask = layer(step, rows, flat, masked=not prefix)
-                        value, found = value.astype(dtype, copy=False) + 0.0, found or bool(mask.any())
-                        value[np.flatnonzero(mask)] = problem.sign * np.inf
+                        value, masked = value.astype(dtype, copy=False), np.flatnonzero(mask)
+                        value += 0.0
+                        value[masked], found = problem.sign * np.inf, found or len(masked) > 0
                         values.write(value.data)
                         if step < len(stored.policy):
                             actions = np.array(actions, dtype, order="C")
-                            actions[np.flatnonzero(mask)] = np.nan
+                            actions[masked] = np.nan
                             policy.write(actions.ravel().data)
         if not found:
             break

@@ -136,6 +136,9 @@ class GridOperator(Operator):
         self._unfinished, self._totals = swept.unfinished or None, [totals] if swept.unfinished else []
         if self._unfinished:
             raise KeyboardInterrupt
+        if self.model.problem.horizon and not self.margins_active and totals.get("infeasible"):
+            self.copy(("margins", move.write), ("margins", 0))
+            self.add(("margins", slice(move.write + 1, -1)), -1)
         self.publish(("values", move.write), *[("margins", move.write)] * sweep.margins_move)
         return self.finish_backup(move, sweep, totals)
 
@@ -157,11 +160,12 @@ class GridOperator(Operator):
         if margins and sweep.margins_move and (rung := self.calibration.margin_rung):
             # Margins grow from below, by the shortest segment a sweep, and long ones add nothing to them.
             legs = Legs(shortest=rung, longest=min(2 * rung, legs.longest))
+        # Until a node is infeasible, all the steps of a horizon write one layer, so that the others take no memory.
         written = Written(
             before=self.values[compare],
             after=self.values[write],
             margin_before=self.margins[compare],
-            margin_after=self.margins[write],
+            margin_after=self.margins[0 if self.model.problem.horizon and not margins else write],
             held_back=self.held_back if len(self.held_back) else None,
         )
         kernel.bind(written, Plans(policy=self.policy[step], lengths=self.lengths[step]), effort, sweep)

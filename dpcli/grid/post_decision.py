@@ -28,7 +28,7 @@ from dpcli.grid.grid import Axis, Grid
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.sampling import as_listed, continuous_value, is_discrete
 from dpcli.model.step import Model
-from dpcli.spec.problem import OUTCOME, State
+from dpcli.spec.problem import OUTCOME, Points, State
 
 SMOOTH_OUTCOMES, ROUGH_OUTCOMES, FEW_OUTCOMES = 96, 768, 32
 """The second is for a value that jumps, since the cost does, and the third for a large table."""
@@ -123,14 +123,34 @@ def axis_of(model: Model, quantity: Node, grid: Grid, position: int) -> Axis:
     low, high = reach(model, quantity, not own.points)
     if not own.points:
         return Axis(State(slot(position), "integer", round(low), round(high), ("clip", "clip")))
-    if own.points.spacing == "sinh":
-        lengths = np.diff(own.points.unfolded(np.array([[low, high], [own.state.low, own.state.high]])))[:, 0]
-        ends, cells = (low, high), round(own.cells * lengths[0] / lengths[1])
+    points, ends, cells, state = own.points, (low, high), own.cells, own.state
+    if points.spacing == "log":  # the quantity may reach 0, where a sinh axis is even
+        points = replace(points, spacing="sinh", centre=0, spread=state.low)
+    if points.spacing == "sinh":
+        lengths = np.diff(points.unfolded(np.array([ends, (state.low, state.high)])))[:, 0]
+        cells = round(own.cells * lengths[0] / lengths[1])
+    elif points.spacing == "uniform":
+        first, last = (math.floor((end - state.low) / own.width + pad) for end, pad in ((low, -1), (high, 2)))
+        ends, cells = (state.low + first * own.width, state.low + last * own.width), last - first
     else:
-        first, last = (math.floor((end - own.state.low) / own.width + pad) for end, pad in ((low, -1), (high, 2)))
-        ends, cells = (own.state.low + first * own.width, own.state.low + last * own.width), last - first
-    points = replace(own.points, count=min(max(cells, own.cells), 3 * own.cells) + 1)
+        points = _following_nodes(own, low, high)
+        cells = points.count - 1
+    points = replace(points, count=_count_beside(own, cells))
     return Axis(State(slot(position), "continuous", *ends, ("clip", "clip")), points)
+
+
+def _count_beside(own: Axis, cells: int) -> int:
+    return min(max(cells, own.cells), 3 * own.cells) + 1
+
+
+def _following_nodes(own: Axis, low: float, high: float) -> Points:
+    """As close as the nodes of `own` where it has any, and even beyond them."""
+    below, above = (max(gap, 0) / own.width + 1 for gap in (own.state.low - low, high - own.state.high))
+    known = np.r_[own.state.low - below * own.width, own.nodes, own.state.high + above * own.width]
+    ranks = np.r_[-below, np.arange(own.count), own.cells + above]
+    first, last = (float(np.interp(end, known, ranks)) for end in (low, high))
+    count = _count_beside(own, round(last - first))
+    return Points(count, "values", values=np.interp(np.linspace(first, last, count), ranks, known))
 
 
 @lru_cache(maxsize=64)

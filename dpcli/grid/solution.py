@@ -38,7 +38,7 @@ from dpcli.model.step import Model
 from dpcli.simulate.rollout import Controller
 
 LOOK_AHEADS = (0.2, 0.35, 0.5, 0.75, 1.0, 1.25, 1.5)
-DEAR_LOOK_UPS, POLISHED_SHARE = 500, 0.005
+DEAR_LOOK_UPS, POLISHED_SHARE = 64, 0.005
 STALLED = 0.9
 """The share of a segment's cost by which its Q exceeds the value, where the state goes nowhere."""
 

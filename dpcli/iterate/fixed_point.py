@@ -22,7 +22,6 @@ from dpcli.iterate.feasibility import FeasibleSet
 from dpcli.iterate.iteration import Iteration
 from dpcli.iterate.krylov import Krylov
 from dpcli.iterate.layers import Layers
-from dpcli.iterate.method import Precedent
 from dpcli.iterate.operator import Change, Operator, slabs
 from dpcli.iterate.rules import rules_for
 from dpcli.iterate.schedule import Schedule
@@ -63,12 +62,13 @@ class FixedPoint(Iteration):
         *,
         warm: bool = False,
         salt: int = 0,
-        precedent: Precedent | None = None,
+        coarser: Iteration | None = None,
+        inverse: Array | None = None,
     ) -> None:
         self.operator, self._recipe, self._trial, self._salt = operator, recipe, trial, salt
         self._traits, self.state, self._layers = operator.traits, Tally(), Layers(operator)
         self._feasible = FeasibleSet(self._traits)
-        self._krylov = Krylov(self._layers, precedent)
+        self._krylov = Krylov(self._layers, isinstance(coarser, FixedPoint) and coarser.solves_directly, inverse)
         self._hold_to(tolerance, warm)
 
     def _hold_to(self, tolerance: Tolerance, warm: bool) -> None:
@@ -126,8 +126,12 @@ class FixedPoint(Iteration):
         return self._schedule.kind == "evaluation"
 
     @property
-    def precedent(self) -> Precedent | None:
-        return self._krylov.precedent
+    def solves_directly(self) -> bool:
+        return self._krylov.worked
+
+    @property
+    def inverse(self) -> Array | None:
+        return self._krylov.state.inverse
 
     @property
     def fails_to_contract(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dpcli.audit.solution import NodeTables
 from dpcli.expr.operations import Array
-from dpcli.iterate.method import Checkpoint, Precedent
+from dpcli.iterate.method import Checkpoint
 from dpcli.iterate.operator import Operator
 from dpcli.iterate.stopping import Stop
 from dpcli.iterate.tolerance import Tolerance
@@ -68,7 +68,8 @@ class Iteration(ABC):
         return False
 
     @property
-    def precedent(self) -> Precedent | None:
+    def inverse(self) -> Array | None:
+        """As in `Context`."""
         return None
 
     @property

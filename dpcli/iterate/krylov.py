@@ -21,7 +21,6 @@ import numpy as np
 from dpcli.bellman.arguments import KEEP, Sweep
 from dpcli.iterate.acceleration import FAR_AHEAD
 from dpcli.iterate.layers import Layers
-from dpcli.iterate.method import Precedent
 
 VECTORS = 14
 """Of the size of a layer, at the peak."""
@@ -88,22 +87,19 @@ class Attempts:
 
 
 class Krylov:
-    """It pays where values diffuse, and for the slow tail that a discount near 1 leaves."""
+    """It pays where values diffuse, and for the slow tail that a discount near 1 leaves.
+    `proven` says that it has paid at a coarser resolution, and `inverse` is that of nearby parameters."""
 
-    def __init__(self, layers: Layers, precedent: Precedent | None) -> None:
+    def __init__(self, layers: Layers, proven: bool, inverse: Any) -> None:
         traits = self._traits = layers.operator.traits
         self._layers = layers
         diffuses = bool(traits.model.noises) or traits.average
         self._least_budget = max(4 * FIRST_SWEEP, 8 * traits.diameter)
         first = FIRST_SWEEP if diffuses else FIRST_WITH_NO_DIFFUSION
         able = traits.double and (diffuses or traits.discount < 1)
-        self.state = Attempts((LEAST_GAP / 2 if precedent else first) if able else math.inf)
-        if able and precedent and precedent.inverse is not None and len(precedent.inverse) == traits.nodes:
-            self.state = Attempts(0, worked=True, inverse=precedent.inverse)
-
-    @property
-    def precedent(self) -> Precedent | None:
-        return Precedent(self.state.inverse) if self.worked else None
+        self.state = Attempts((LEAST_GAP / 2 if proven else first) if able else math.inf)
+        if able and inverse is not None and len(inverse) == traits.nodes:
+            self.state = Attempts(0, worked=True, inverse=inverse)
 
     @property
     def worked(self) -> bool:
@@ -181,14 +177,17 @@ class _PolicyEquation:
 
     def _correction(self, budget: int) -> tuple[Any, float] | None:
         start, unknown, base = self._start, self._unknown, self._swept(self._start)
-        count, scale = max(int(unknown.sum()), 1), _largest((base - start) * unknown) or 1
-        right = (base - start) * unknown / scale
         # Where T is only piecewise affine, a product is a finite difference and the solve is a step of Newton's.
         reach = (_largest(base * unknown) or 1) * (1 if self._affine else 1e-6)
 
         # A finite difference cannot resolve a constant's slow decay, and MacQueen's shift makes up for any constant.
         shifted = self._traits.shifts and not (self._affine or self._traits.continuous)
         is_relative = (self._traits.average or shifted) and not self._far_ahead
+        right, count = (base - start) * unknown, max(int(unknown.sum()), 1)
+        if is_relative:  # a change that all nodes share would use up the tolerance
+            right = (right - float(right.sum()) / count) * unknown
+        scale = _largest(right) or 1
+        right = right / scale
 
         def product(x: Any) -> Any:
             size = reach / (_largest(x) or 1)
@@ -206,7 +205,7 @@ class _PolicyEquation:
             leap = inverse_of(lambda x: product(x) + x / FAR_AHEAD, unknown, operator.xp)
             x = None if leap is None else _times(leap, right)
             return None if x is None or not math.isfinite(_largest(x)) else (x * scale, 1.0)
-        x = None
+        x: Any = None
         if self.inverse is not None:
             near = operator.xp.asarray(self.inverse)
             x = bicgstab(lambda y: product(_times(near, y) * unknown), right, tolerance, len(right) // 4)

@@ -17,8 +17,10 @@ from dpcli.iterate.traits import Traits
 from dpcli.model.margins import median
 from dpcli.model.step import Model
 
-REGRET_SHARE = 0.02
+REGRET_SHARE = 0.1
 MOST_ROUNDS, LONGEST_GAP = 4, 16
+EFFORTS = [Effort(keep=True, scan=2, polish=rounds, reach=0.03) for rounds in range(MOST_ROUNDS + 1)]
+"""The ends are tried too, since a bound that moves with the state leaves an inherited action short of it."""
 LEAST_WORK = 5e6
 """Evaluations of Q in a whole pass, below which there is nothing worth saving."""
 
@@ -48,7 +50,7 @@ class LocalSearch:
 
     @property
     def effort(self) -> Effort:
-        return Effort(keep=True, scan=1, polish=self.state.rounds, reach=0.5 / max(self._traits.scan - 1, 16))
+        return EFFORTS[self.state.rounds]
 
     def is_checked(self, done: int) -> bool:
         return done >= self.state.due

@@ -21,14 +21,6 @@ class Checkpoint:
     arrays: dict[str, Array]
 
 
-@dataclass(frozen=True)
-class Precedent:
-    """That solving for a policy's values has paid, at another resolution or for other parameters."""
-
-    inverse: Any = None
-    """Of the matrix of that equation, if it was eliminated."""
-
-
 @dataclass
 class Context:
     """How to run, as against what to solve. A method adds to `warnings` and records what it chose in `choices`."""
@@ -39,8 +31,8 @@ class Context:
     warm_start: Solution | None = None
     keeps_resolution: bool = False
     """Whether a grid is to be that of `warm_start`, with no refinement and no audit."""
-    precedent: Precedent | None = None
-    """Of `warm_start` and, once the solve has ended, its own."""
+    inverse: Array | None = None
+    """Of the policy's equation, if that was eliminated: for `warm_start` and, once the solve has ended, its own."""
     resume: Checkpoint | None = None
     scratch: Path | None = None
     """A folder for tables that are too large for memory."""

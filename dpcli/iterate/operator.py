@@ -161,7 +161,7 @@ class Operator(ABC):
 
     def add(self, row: Row, amount: float) -> None:
         for begin, end in self.held:
-            self.row(row)[begin:end] += amount
+            self.row(row)[..., begin:end] += amount
 
     def extrapolate(self, row: Row, origin: Row, gain: float) -> None:
         """Move on by `gain` times the way from `origin`."""

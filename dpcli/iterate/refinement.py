@@ -139,9 +139,16 @@ class Refinement:
             return best_look_ahead(solution)[0], float(solution.values(watched_states(self._model)).sum())
 
         tolerance = self._tolerance(operator, recipe, final or resolution.final)
-        precedent = coarser.precedent if coarser else self._context.precedent
+        inverse = self._context.inverse
         return FixedPoint(
-            operator, recipe, tolerance, trial, warm=resolution.warm, salt=resolution.salt, precedent=precedent
+            operator,
+            recipe,
+            tolerance,
+            trial,
+            warm=resolution.warm,
+            salt=resolution.salt,
+            coarser=coarser,
+            inverse=inverse,
         )
 
     def _tolerance(self, operator: Operator, recipe: Recipe, final: bool) -> Tolerance:
@@ -358,7 +365,7 @@ class Refinement:
         elif verdict == "converged" and representation.adapts:
             rule = representation.limit_rule if coarse else "accuracy"
         sampling, self._answer = self._sampling_errors(), solution
-        self._context.precedent = iteration.precedent
+        self._context.inverse = iteration.inverse
         self._context.warnings += [stop.warning] * bool(stop.warning)
         return replace(
             snapshot,

@@ -1,6 +1,7 @@
 """Trace a Python function into a kernel, bind its arguments, and run it."""
 
 import copy
+import operator
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
@@ -56,7 +57,9 @@ class Kernel:
         self._fields: dict[type | None, list[_Place]] = {group: [] for group in (None, *takes)}
         for at, (slot, passed_as) in enumerate(trace.arguments.items()):
             if slot.group not in self._fields:
-                raise TypeError(f"the kernel reads arguments that it does not take: {slot.group and slot.group.__name__}")
+                raise TypeError(
+                    f"the kernel reads arguments that it does not take: {slot.group and slot.group.__name__}"
+                )
             element = np.dtype(NUMPY_TYPES[trace.elements[slot]]) if slot in trace.elements else None
             self._fields[slot.group].append(_Place(slot.name, slot.position, at, passed_as == F64, element))
         own = self._fields.pop(None)
@@ -140,7 +143,7 @@ class Kernel:
             if is_real:
                 reals[at] = value
             elif element is None:
-                integers[at] = value
+                integers[at] = operator.index(value)
             elif value is None:
                 integers[at], arrays[at] = 0, None
             elif value is not arrays.get(at):

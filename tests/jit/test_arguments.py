@@ -45,7 +45,7 @@ def test_defaults_and_optional_arrays():
         (lambda: Kernel(scale, [Other]), "does not take: .*Scaling"),
         (lambda: Kernel(scale, [Scaling]).bind(Other(count=1)), "does not take Other"),
         (lambda: Kernel(scale, [Scaling]).run(0, 1), "unbound .*Scaling"),
-        (lambda: Kernel(scale, [Scaling]).bind(Scaling(table=np.ones(1, np.float32))), "table must be .* of double"),
+        (lambda: Kernel(scale, [Scaling]).bind(Scaling(table=np.ones(1, np.float32))), "table must be .* of float64"),
         (lambda: Kernel(scale, [Scaling]).bind(Scaling(table=np.ones(4)[::2])), "contiguous"),
         (lambda: Kernel(scale, [Scaling]).bind(Scaling(table=np.ones(1), shift=0.5)), "integer"),
     ],
