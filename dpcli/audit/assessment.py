@@ -52,6 +52,8 @@ class Assessment:
     """Without noise, these hold their paths."""
     visits: Sample | None
     warnings: list[str]
+    better_plans: tuple[tuple[float, ...], ...] = ()
+    """The actions with which the audit's search gained most."""
 
     @property
     def has_failures(self) -> bool:
@@ -181,7 +183,7 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
             warnings += disagreement(solution, start, value[i], simulated[i], chance[i])
     if not len(problem.starts):  # these states are not the user's, so only the mechanisms are judged by them
         gap[:], warnings = 0, thin_regions(model) + too_long_steps(model)
-    found = errors.expectation, errors.search, errors.elsewhere, runs, sample, warnings
+    found = errors.expectation, errors.search, errors.elsewhere, runs, sample, warnings, errors.better_plans
     return Assessment(value, action, simulated, chance if random else None, violation_rate, allowed, gap, *found)
 
 

@@ -15,6 +15,7 @@ from dpcli.model.numpy_step import named
 
 VISITS, ELSEWHERE = 64, 16
 """That are audited on the paths, and at states spread over the ranges, where rival paths may go."""
+BETTER_PLANS = 4
 FIRST_READS, MOST_READS = 1.5e5, 4e7
 """Of the table, for the independent expectation. They grow until its own error no longer matters."""
 
@@ -26,6 +27,7 @@ class BackupErrors:
         self.shift, self.chance, self.expectation, self.search = np.zeros((4, len(allowed)))
         """`shift` is what the true expectation adds to the real cost, with `chance` as its standard error."""
         self.elsewhere: tuple[str, ...] = ()
+        self.better_plans: tuple[tuple[float, ...], ...] = ()
         self._solution, self._allowed, self._generator = solution, allowed, generator
         searches = isinstance(solution, IteratedSolution) and continuous_actions(solution.model) > 0
         averages = bool(solution.model.noises) and has_inexact_expectation(solution)
@@ -40,7 +42,10 @@ class BackupErrors:
         if averages:
             self._measure_expectation()
         if isinstance(solution, IteratedSolution) and searches:
-            regrets = search_regrets(solution, self._visits, generator)
+            regrets, plans = search_regrets(solution, self._visits, generator)
+            worth = regrets * np.maximum(self._visits.weights, 1e-9)
+            found = dict.fromkeys(tuple(plans[:, k].tolist()) for k in np.argsort(-worth) if worth[k] > 0)
+            self.better_plans = tuple(found)[:BETTER_PLANS]
             self.search = self._totals(regrets)
             self._note("search", regrets)
 

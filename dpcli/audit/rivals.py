@@ -62,7 +62,10 @@ def priced(solution: Solution, states: Array, actions: Array, step: int) -> Arra
     """Q for `actions`, (actions, states, ...), each first held to its bounds in place. NaN counts as infinite."""
     shape, count = actions.shape[1:], math.prod(actions.shape[2:])
     low, high = action_limits(solution.model, states, step).reshape(2, *actions.shape[:2], *[1] * (actions.ndim - 2))
-    smooth = [is_continuous(solution.model, action) for action in solution.model.problem.actions]
-    actions[smooth] = actions.clip(low, high)[smooth]
+    for k, action in enumerate(solution.model.problem.actions):
+        if is_continuous(solution.model, action):
+            actions[k] = actions[k].clip(low[k], high[k])
+        elif action.kind == "integer":
+            actions[k] = actions[k].clip(np.ceil(low[k] - 1e-6), np.floor(high[k] + 1e-6))
     found = solution.relative_q(states.repeat(count, axis=1), actions.reshape(len(actions), math.prod(shape)), step)
     return np.where(found == found, found, np.inf).reshape(shape)

@@ -1,11 +1,14 @@
 """What the solver's search over actions leaves to gain, by a global search of another kind.
 
-Random actions cover the bounds, and the best few are each improved by random steps that shrink. Both searches minimise
-the same Q, that of one step.
+Random actions cover the bounds. Where there are several actions, the best of them then evolve. Last, the best few are
+each improved by random steps that shrink. Both searches minimise the same Q, that of one step.
 """
+
+from functools import partial
 
 import numpy as np
 
+from dpcli.audit.evolution import evolved
 from dpcli.audit.rivals import nearby_actions, priced, random_actions
 from dpcli.audit.solution import IteratedSolution
 from dpcli.audit.visits import Sample, by_step, distinct_visits
@@ -16,34 +19,46 @@ from dpcli.model.rigour import SEARCH_GROWTH
 BUDGET = 2e5
 """Evaluations of Q, each outcome of the noise counted, at the lowest rigour."""
 LEADERS, ROUNDS, STEPS = 4, 5, 8
+MEMBERS, GENERATIONS = (16, 256), 200
+"""Each step's visits evolve by themselves. The first step may take all the generations, and the rest share as many."""
 
 
-def search_regrets(solution: IteratedSolution, visits: Sample, generator: np.random.Generator) -> Array:
-    """At each visit."""
-    model = solution.model
+def search_regrets(solution: IteratedSolution, visits: Sample, generator: np.random.Generator) -> tuple[Array, Array]:
+    """At each visit, and the actions that were found there."""
+    model, problem = solution.model, solution.model.problem
     distinct, copies = distinct_visits(visits)
-    affordable = BUDGET * (SEARCH_GROWTH / 2) ** model.rigour.search / (len(distinct) * solution.q_cost)
-    count = int(np.clip(affordable, 64 * (SEARCH_GROWTH / 2) ** model.rigour.search, 1 << 20))
+    effort, steps = (SEARCH_GROWTH / 2) ** model.rigour.search, len(set(distinct.steps.tolist()))
+    count = int(np.clip(BUDGET * effort / (len(distinct) * solution.q_cost), 64 * effort, 1 << 20))
+    members = int(np.clip(count // GENERATIONS, *MEMBERS))
 
     def regrets(some: Sample, step: int) -> Array:
-        own = np.minimum(solution.least_q(some.states, step), priced(solution, some.states, some.actions.copy(), step))
+        price = partial(priced, solution, some.states, step=step)
+        own = np.minimum(solution.least_q(some.states, step), price(some.actions.copy()))
         tried = random_actions(model, some, step, count, generator)
-        if model.problem.taste_shock:  # each choice is searched by itself
-            discrete = [action.kind != "continuous" for action in model.problem.actions]
+        if problem.taste_shock:  # each choice is searched by itself
+            discrete = [action.kind != "continuous" for action in problem.actions]
             own, tried[discrete] = (
                 solution.best_within(some.states, some.actions, step)[1],
                 some.actions[discrete, :, None],
             )
-        costs, spread = priced(solution, some.states, tried, step), np.ptp(tried, axis=2, keepdims=True)
-        picks = np.argpartition(costs, LEADERS, axis=1)[:, :LEADERS]
-        best, least = np.take_along_axis(tried, picks[None], 2), np.take_along_axis(costs, picks, 1)
-        radius = count ** (-1 / continuous_actions(model))
+        costs, spread = price(tried), np.ptp(tried, axis=2, keepdims=True)
+        generations = min(count // members, GENERATIONS // (steps if step else 1))
+        if len(problem.actions) > 1 and generations > ROUNDS:
+            tried, costs = evolved(model, *_leading(tried, costs, members), price, generations, generator)
+        (best, least), radius = _leading(tried, costs, LEADERS), count ** (-1 / continuous_actions(model))
         for _ in range(ROUNDS):
             tried = nearby_actions(model, best, spread, radius, STEPS, generator)
-            costs, radius = priced(solution, some.states, tried, step), radius / 2
+            costs, radius = price(tried), radius / 2
             winners = np.take_along_axis(tried, costs.argmin(axis=2)[None, ..., None], 3)[..., 0]
             best, least = np.where(costs.min(axis=2) < least, winners, best), np.minimum(costs.min(axis=2), least)
-        return np.where(np.isfinite(own), own, -np.inf) - np.nan_to_num(least.min(axis=1))
+        best, least = _leading(best, least, 1)
+        return np.vstack([np.where(np.isfinite(own), own, -np.inf) - np.nan_to_num(least[:, 0]), best[..., 0]])
 
     with np.errstate(over="ignore"):
-        return np.maximum(by_step(distinct, regrets), 0)[copies]
+        found = by_step(distinct, regrets)[:, copies]
+    return np.maximum(found[0], 0), found[1:]
+
+
+def _leading(plans: Array, costs: Array, count: int) -> tuple[Array, Array]:
+    picks = np.argpartition(costs, count - 1, axis=1)[:, :count]
+    return np.take_along_axis(plans, picks[None], 2), np.take_along_axis(costs, picks, 1)

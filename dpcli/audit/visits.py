@@ -67,8 +67,8 @@ class Visits:
     ) -> None:
         self._solution, self._episodes, self._kept, self._generator = solution, episodes, kept, generator
         problem = solution.model.problem
-        self.sums_residuals = sums and (problem.is_random or problem.risk is not None)
         self._average = problem.criterion == "average"
+        self.sums_residuals = sums and (problem.is_random or problem.risk is not None or self._average)
         self._first = warm_up_steps(problem) if self._average else 0
         self._sums, self._counts = np.zeros((2, starts * episodes))
         self._waiting: list[tuple[Array, Array, Array, int]] = []

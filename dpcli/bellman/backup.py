@@ -6,6 +6,8 @@ Sweeps of every representation, and a policy's own decisions, are this one piece
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from dpcli.bellman.action_constraints import repaired
 from dpcli.bellman.action_values import ActionValues
 from dpcli.bellman.arguments import Ahead, Batch, Clock, Effort, Legs, Plans, Reading, Sweep, Written
@@ -91,6 +93,7 @@ def _minimise(
             kept,
             number(lengths.load(block)) if lengths else number(0),
             key,
+            np.array(model.rigour.hints, float),
             switches(model, segment.length == "step"),
             values,
             parameter(ROUNDS_A_LEVEL * model.rigour.search, I32),

@@ -2,7 +2,7 @@
 
 1. the plan that the state already has, which wins ties;
 2. a scan: every listed, integer or gridded action, and `scan` evenly spaced values of each continuous one;
-3. after a full scan, each of the `switches`;
+3. after a full scan, the audit's `hints`, and each of the `switches`;
 4. `draws` random plans, uniform over the bounds or, with probability `local`, near the best so far;
 5. `polish` rounds of a local optimizer on each continuous action in turn;
 6. where several actions are continuous, after three rounds or more, a simplex search across them all.
@@ -20,10 +20,11 @@ from dpcli.bellman.polish import Polisher, first_reach
 from dpcli.bellman.ranking import Best, QValue
 from dpcli.bellman.simplex import Simplex
 from dpcli.bellman.switches import Switch, propose
+from dpcli.expr.operations import Array
 from dpcli.jit import maths
 from dpcli.jit.flow import Variable, branch, repeat
 from dpcli.jit.lanes import Lane, across, any_lane, maximum, minimum, number, select
-from dpcli.jit.memory import parameter
+from dpcli.jit.memory import constant_buffer, parameter
 from dpcli.jit.trace import BOOL, I32
 from dpcli.model.transition import slack
 
@@ -53,6 +54,7 @@ def search(
     kept: list[Lane],
     kept_length: Lane,
     key: Lane | None,
+    hints: Array,
     switches: Sequence[Switch],
     state: Mapping[str, Lane],
     more_rounds: Lane,
@@ -63,9 +65,9 @@ def search(
     combinations = across("smax", math.prod((count for _, count in windows), start=number(1, I32)))
     smooth = [k for k, each in enumerate(choices) if each.is_polished]
     scanned = keep + select(scanning, combinations, 0)
-    switched = scanned
-    if switches:
-        switched += select(scanning & (Effort.near == 0), parameter(sum(each.tries for each in switches), I32), 0)
+    fully = scanning & (Effort.near == 0)
+    hinted = scanned + select(fully, parameter(len(hints), I32), 0)
+    switched = hinted + select(fully, parameter(sum(each.tries for each in switches), I32), 0)
     drawn = switched + Effort.draws if key is not None else switched
     rounds = select(Effort.polish > 1, Effort.polish + more_rounds, Effort.polish)
     tries = drawn + rounds * (3 * len(smooth))
@@ -95,12 +97,17 @@ def search(
                 following = digit.get() + carry
                 carry = (following >= count).to(I32)
                 digit.set(select(following >= count, 0, following))
+        if len(hints):
+            with branch((attempt >= scanned) & (attempt < hinted)):
+                for k, (each, value, own) in enumerate(zip(choices, trial, plan, strict=True)):
+                    hint = constant_buffer(hints)[(attempt - scanned) * hints.shape[1] + k % hints.shape[1]]
+                    value.set(own.get() if each.points else each.inside(hint))
         if switches:
-            with branch((attempt >= scanned) & (attempt < switched)):
+            with branch((attempt >= hinted) & (attempt < switched)):
                 for value, best_so_far in zip(trial, plan, strict=True):
                     value.set(best_so_far.get())
                 actions = {each.action.name: value.get() for each, value in zip(choices[::-1], plan[::-1], strict=True)}
-                propose(switches, attempt - scanned, {**state, **actions}, trial, choices)
+                propose(switches, attempt - hinted, {**state, **actions}, trial, choices)
         if key is not None:
             with branch((attempt >= switched) & (attempt < drawn)):
                 _draw(choices, trial, plan, key, attempt - switched)

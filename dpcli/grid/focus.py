@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from dpcli.audit.visits import Sample, by_step
+from dpcli.bellman.singular_ends import singular
 from dpcli.expr.operations import Array
 from dpcli.grid.levels import free_axes
 from dpcli.grid.solution import GridSolution
@@ -18,23 +19,20 @@ from dpcli.model.rigour import Rigour
 
 GAIN = 6
 """By which the error must fall for a new beginning to be worth more than a finer grid."""
-MOST_TIMES = 3
-SPREADS = np.geomspace(1e-5, 1, 26)
+FREE_TIMES = 2
+"""After these, a new focus must be far narrower than the last, so that they come to an end."""
+SPREADS = np.geomspace(1e-13, 1, 66)
 """As shares of the range."""
 
 
 def refocused(solution: GridSolution, sample: Callable[[], Sample | None]) -> Rigour | None:
     model, rigour, focus = solution.model, solution.model.rigour, dict(solution.model.rigour.focus)
-    if (
-        rigour.refocused >= MOST_TIMES
-        or solution.scheme.settings.length != "step"
-        or solution.scheme.settings.regulated
-    ):
+    if solution.scheme.settings.length != "step" or solution.scheme.settings.regulated:
         return None
     movable = [
         k
         for k, axis in enumerate(solution.grid.axes)
-        if axis.state.name in free_axes(model) and (axis.is_even or axis.state.name in focus)
+        if axis.state.name in free_axes(model) and not (axis.state.wraps or axis.state in singular(model))
     ]
     before, after, visits = 0.0, 0.0, sample() if movable else None
     for k, axis in enumerate(solution.grid.axes):
@@ -42,7 +40,9 @@ def refocused(solution: GridSolution, sample: Callable[[], Sample | None]) -> Ri
             present, least, best = _errors(solution, visits, k)
             before, after = before + present, after + min(present, least)
             focus |= {axis.state.name: best} if least < present / 2 else {}
-    return replace(rigour, focus=focus, refocused=rigour.refocused + 1) if after < before / GAIN else None
+    narrows = any(spread < rigour.focus.get(name, (0, np.inf))[1] / GAIN for name, (_, spread) in focus.items())
+    gains = after < before / GAIN and (narrows or rigour.refocused < FREE_TIMES)
+    return replace(rigour, focus=focus, refocused=rigour.refocused + 1) if gains else None
 
 
 def _errors(solution: GridSolution, visits: Sample, k: int) -> tuple[float, float, list[float]]:
@@ -63,7 +63,8 @@ def _errors(solution: GridSolution, visits: Sample, k: int) -> tuple[float, floa
     weights = np.nan_to_num(visits.weights * kinks / widths, posinf=0)
     centres = np.append(np.sort(x)[np.linspace(0, len(x) - 1, 17).astype(int)], [low, high])[:, None]
     # The visits are those of a policy that knows no finer detail than the present cells.
-    spreads = np.maximum(SPREADS * (high - low), widths.min() / 16)
+    rounding = 1e4 * np.finfo(solution.stored.values.dtype).eps * np.abs(x).min()
+    spreads = np.maximum(SPREADS * (high - low), max(widths.min() / 16, rounding))
     lengths = (np.arcsinh((high - centres) / spreads) - np.arcsinh((low - centres) / spreads)) / axis.cells
     errors = lengths**2 * (spreads**2 * weights.sum() + ((x - centres) ** 2 @ weights)[:, None])
     centre, spread = np.unravel_index(errors.argmin(), errors.shape)

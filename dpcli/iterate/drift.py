@@ -97,12 +97,16 @@ class NoNetDrift(Rule):
     around its fixed point at kinks. Both show in each node's net drift over a window of sweeps, a third of all so far:
     the starts are still, and the drift is confined to a few nodes or is small, no
     longer shrinks and keeps changing direction. `sample` returns the values of some nodes, and which of them count.
+
+    A drift that coarser resolutions followed for `unfinished` sweeps, and did not see the end of, may last as long
+    again.
     """
 
     FEW, FIRST_WINDOW = 0.03, 16
     discount: float
     tolerance: Tolerance
     sample: Callable[[], tuple[Array, Array]]
+    unfinished: Callable[[], int]
     state: Window = field(default_factory=Window)
 
     def restart(self, sweep: int) -> None:
@@ -119,10 +123,10 @@ class NoNetDrift(Rule):
         if last is None or np.isnan(last[1, 0]) or progress.sweep < self.tolerance.least_sweeps:
             return None
         allowed, count = (self.tolerance.mean_share or 10 * FINE) * progress.scale, len(values)
-        if np.abs(drift[count:]).max(initial=0) > allowed / 4:
+        if (at_starts := float(np.abs(drift[count:]).max(initial=0))) > allowed / 4:
             return None
         done = not counts.any() or self._is_done(drift[:count][counts], last[1, :count][counts], allowed)
-        return Stop("no-net-drift") if done else None
+        return Stop("no-net-drift", error=at_starts * self.unfinished() / sweeps) if done else None
 
     def _is_done(self, drift: Array, earlier: Array, allowed: float) -> bool:
         size, before = np.abs(drift), np.abs(earlier)

@@ -48,6 +48,8 @@ class Tally:
     """With `mean`, of the last change."""
     lowering: float = 0.0
     focus: float = math.inf
+    unfinished: int = 0
+    """The sweeps of coarser resolutions that ran out before the values had settled."""
 
 
 class FixedPoint(Iteration):
@@ -67,6 +69,9 @@ class FixedPoint(Iteration):
     ) -> None:
         self.operator, self._recipe, self._trial, self._salt = operator, recipe, trial, salt
         self._traits, self.state, self._layers = operator.traits, Tally(), Layers(operator)
+        if isinstance(coarser, FixedPoint):
+            ran_out = coarser.final and coarser.stop is not None and coarser.stop.rule == "sweep-budget"
+            self.state.unfinished = coarser.state.unfinished + coarser.state.sweep * ran_out
         self._feasible = FeasibleSet(self._traits)
         self._krylov = Krylov(self._layers, isinstance(coarser, FixedPoint) and coarser.solves_directly, inverse)
         self._hold_to(tolerance, warm)
@@ -81,6 +86,7 @@ class FixedPoint(Iteration):
             recipe,
             tolerance,
             self._sample,
+            lambda: self.state.unfinished,
             lambda: bool(self.drifting().any()),
             lambda: self._trial(self.tables()),
         )
@@ -135,7 +141,7 @@ class FixedPoint(Iteration):
 
     @property
     def fails_to_contract(self) -> bool:
-        return self._traits.discount < 1 and self._krylov.insoluble
+        return self._krylov.fails_to_contract
 
     def sweep(self) -> None:
         state, schedule, layers, options = self.state, self._schedule, self._layers, self._options()
@@ -155,7 +161,8 @@ class FixedPoint(Iteration):
         if self.stop and self._traits.shifts:  # MacQueen's, to the middle of the bounds
             discount = self._traits.discount
             layers.shift(discount / (1 - discount) * change.middle, change.middle)
-        waits = self.stop or self._feasible.is_settling
+        # A solve for the policy's values leaves no slow tail, and would pass for the beginning of one.
+        waits = self.stop or self._feasible.is_settling or self._krylov.state.succeeds
         if not waits and self._aitken.extrapolate(state.sweep):
             self._meter.restart()
 

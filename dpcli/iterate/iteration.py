@@ -64,7 +64,6 @@ class Iteration(ABC):
 
     @property
     def fails_to_contract(self) -> bool:
-        """Whether a policy has no values of its own in spite of a discount."""
         return False
 
     @property

@@ -31,6 +31,8 @@ LEAPS = 6
 """Each follows an improvement, and shrinks a transient by its time constant over FAR_AHEAD."""
 FIRST_SWEEP, FIRST_WITH_NO_DIFFUSION = 150, 800
 """Values that are carried along paths settle once those have been crossed, and sweeps in place do that fastest."""
+MOST_FRUITLESS = 12
+"""Policy iteration with a monotone backup makes headway in fewer solves than this."""
 LEAST_GAP = 16
 """Sweeps between two solves."""
 
@@ -79,6 +81,11 @@ class Attempts:
     worked: bool = False
     insoluble: bool = False
     """Whether the last one found no solution even by elimination."""
+    succeeds: bool = False
+    """Whether the last one did."""
+    least_change: float = math.inf
+    fruitless: int = 0
+    """The solves since the change that they began from last halved."""
     leaps: int = 0
     sweeps: int = 0
     """That they have taken."""
@@ -110,8 +117,9 @@ class Krylov:
         return self.state.sweeps
 
     @property
-    def insoluble(self) -> bool:
-        return self.state.insoluble
+    def fails_to_contract(self) -> bool:
+        """Whether a policy has no values of its own in spite of a discount, or solving for them leads nowhere."""
+        return (self._traits.discount < 1 and self.state.insoluble) or self.state.fruitless > MOST_FRUITLESS
 
     @property
     def has_leapt(self) -> bool:
@@ -131,7 +139,10 @@ class Krylov:
         state.sweeps += equation.sweeps
         state.inverse = None if time_constant is None else equation.inverse
         state.insoluble = time_constant is None and self._traits.nodes <= MOST_ELIMINATED
-        state.leaps += far_ahead
+        state.leaps, state.succeeds = state.leaps + far_ahead, time_constant is not None
+        if equation.change < state.least_change / 2:
+            state.least_change, state.fruitless = equation.change, 0
+        state.fruitless += state.succeeds
         if far_ahead or (may_leap and state.insoluble):
             state.due = sweep + LEAST_GAP if state.leaps < LEAPS else math.inf
         elif time_constant is None:
@@ -146,7 +157,7 @@ class _PolicyEquation:
     """T is two sweeps, one each way if they are in place. Infeasible nodes are no unknowns."""
 
     def __init__(self, layers: Layers, options: Sweep, far_ahead: bool, inverse: Any) -> None:
-        self._far_ahead, self.inverse = far_ahead, inverse
+        self._far_ahead, self.inverse, self.change = far_ahead, inverse, math.inf
         self._layers, operator, self.sweeps = layers, layers.operator, 0
         self._directions = [options.changed(backward=backward, lowering=0) for backward in (False, True)]
         self._traits, self._start = operator.traits, operator.whole(layers.present)
@@ -186,7 +197,7 @@ class _PolicyEquation:
         right, count = (base - start) * unknown, max(int(unknown.sum()), 1)
         if is_relative:  # a change that all nodes share would use up the tolerance
             right = (right - float(right.sum()) / count) * unknown
-        scale = _largest(right) or 1
+        scale = self.change = _largest(right) or 1
         right = right / scale
 
         def product(x: Any) -> Any:
@@ -205,7 +216,7 @@ class _PolicyEquation:
             leap = inverse_of(lambda x: product(x) + x / FAR_AHEAD, unknown, operator.xp)
             x = None if leap is None else _times(leap, right)
             return None if x is None or not math.isfinite(_largest(x)) else (x * scale, 1.0)
-        x: Any = None
+        x = None
         if self.inverse is not None:
             near = operator.xp.asarray(self.inverse)
             x = bicgstab(lambda y: product(_times(near, y) * unknown), right, tolerance, len(right) // 4)
@@ -217,7 +228,7 @@ class _PolicyEquation:
                 return None
             x, self.inverse = _times(inverse, right), operator.host(inverse)
             solved = solves(x)
-        return (x * scale, 2 * _largest(x)) if solved else None
+        return (x * scale, 2 * _largest(x)) if solved and x is not None else None
 
 
 def _times(matrix: Any, vector: Any) -> Any:

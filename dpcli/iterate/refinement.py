@@ -47,7 +47,7 @@ COLLECTED_ENTRIES = 6_000_000
 
 RIGOROUS = ("expectation", "search")
 SECONDS_A_Q = 8e-9
-MOST_LEVEL = 7
+MOST_LEVEL, MOST_HINTS = 7, 16
 CHEAP_SECONDS = 0.15
 """Of one core. For this much, errors are shrunk that are already within the accuracy or lie away from the starts."""
 WORTH_SHRINKING = 0.25
@@ -84,8 +84,8 @@ class Refinement:
         self._resolution: Resolution
         self._is_strict = False
         """Whether the present iteration may not leave what the discretisation error hides."""
-        self._tried = "expectation", 0.0
-        """What was last spent on for the sake of the expectation, and its error before that."""
+        self._tried: dict[str, Sequence[Any]] = {}
+        """For the expectation and the search: what was last spent on for its sake, and its error before that."""
         self._go_on: Callable[[], None] | None = None
         """From a resolution's last sweep until the next is ready: what comes next."""
         self._answer: IteratedSolution | None = None
@@ -263,8 +263,11 @@ class Refinement:
                 self._plan_tightening(strict=True)
             return able
         if part == "search":
-            able = self._iteration.operator.traits.scan > 1 and self._seconds(SEARCH_GROWTH) <= seconds
-            return able and self._plan_rigour(replace(rigour, search=rigour.search + 1))
+            hinted = replace(rigour, hints=[*rigour.hints, *audit.assessment.better_plans][:MOST_HINTS])
+            widens = self._iteration.operator.traits.scan > 1 and self._seconds(SEARCH_GROWTH) <= seconds
+            learns = len(hinted.hints) > len(rigour.hints) and self._seconds(2) <= seconds
+            wider = replace(hinted, search=rigour.search + 1)
+            return (widens and self._plan_rigour(wider)) or (learns and self._plan_rigour(hinted))
         growth = max(OUTCOME_GROWTH, LEAST_LATTICE * OUTCOME_GROWTH / self._iteration.operator.traits.outcomes)
         able = options.samples is None and options.expectation != "gaussian" and rigour.outcomes < MOST_LEVEL
         return (
@@ -274,23 +277,23 @@ class Refinement:
         )
 
     def _plan_remedy(self, part: str, seconds: float, audit: Audit) -> bool:
-        """An expectation that is tabulated along an axis may need finer cells, not more outcomes. So where one remedy
-        has left its error as it was, the other is next."""
-        if part != "expectation":
+        """An expectation that is tabulated along an axis may need finer cells, not more outcomes, and so may a search
+        among a table's ripples. So where one remedy has left the error as it was, the other is next."""
+        if part not in RIGOROUS:
             return self._plan_shrinking(part, seconds, audit)
-        (last, before), error = self._tried, float(audit.assessment.expectation.sum())
+        (last, before), error = self._tried.get(part, (part, 0.0)), float(getattr(audit.assessment, part).sum())
         helped = not before or not error or error < 0.95 * before
         refines = self._model.problem.dimensions and (helped if last == "resolution" else not helped)
         refines = refines and self._seconds(4) <= seconds
-        for remedy in ("resolution", "expectation") if refines else ("expectation",):
+        for remedy in ("resolution", part) if refines else (part,):
             if self._plan_shrinking(remedy, seconds, audit):
-                self._go_on = partial(self._note_remedy, cast(Any, self._go_on), remedy, error)
+                self._go_on = partial(self._note_remedy, cast(Any, self._go_on), part, remedy, error)
                 return True
         return False
 
-    def _note_remedy(self, go_on: Callable[[], None], remedy: str, error: float) -> None:
+    def _note_remedy(self, go_on: Callable[[], None], part: str, remedy: str, error: float) -> None:
         go_on()
-        self._tried = remedy, error
+        self._tried = self._tried | {part: (remedy, error)}
 
     def _if_unbounded(self, snapshot: Snapshot, stop: Stop) -> Snapshot:
         """A start that shares a cell with a node which never arrives drifts with it, until the cells are finer."""
@@ -403,7 +406,11 @@ class Refinement:
         ):
             probed = np.array(self._history[-1].probed), np.array(record.probed)
             coarse = not has_settled(self._model, *probed, assessment.episodes)
-        return coarse and self._plan_shrinking("resolution", budget, audit)
+        if coarse:
+            return self._plan_shrinking("resolution", budget, audit)
+        # Nodes that have had to crowd once may hide still finer detail, on which successive grids agree by luck.
+        crowds = bool(self._model.rigour.focus) and self._seconds(2) <= cheap
+        return crowds and self._plan_focus(audit.solution, lambda: assessment.visits)
 
     def _discretisation_errors(self, records: list[Record]) -> Array:
         if not self._model.problem.dimensions:
@@ -458,7 +465,7 @@ class Refinement:
     def _restore(self, checkpoint: Checkpoint) -> Snapshot:
         facts = checkpoint.facts
         self._history, self._is_strict = [Record(**each) for each in facts["history"]], facts["strict"]
-        self._tried = tuple(facts["tried"])
+        self._tried = facts["tried"]
         self._open(self._representation.rebuilt(facts["resolution"], checkpoint.arrays), final=facts["final"])
         self._iteration.restore(Checkpoint(facts["iteration"], checkpoint.arrays))
         checkpoint.arrays.clear()

@@ -23,6 +23,7 @@ def rules_for(
     recipe: Recipe,
     tolerance: Tolerance,
     sample: Callable[[], tuple[Array, Array]],
+    unfinished: Callable[[], int],
     some_drift: Callable[[], bool],
     trial: Callable[[], tuple[float, float]],
 ) -> list[Rule]:
@@ -34,7 +35,7 @@ def rules_for(
     if undiscounted or not traits.is_exact(recipe):
         rules.append(Stalled(traits, tolerance, some_drift))
     if traits.continuous and not traits.average and (on_mean or (undiscounted and not tolerance.stated)):
-        rules.append(NoNetDrift(traits.discount, tolerance, sample))
+        rules.append(NoNetDrift(traits.discount, tolerance, sample, unfinished))
     weight = np.log10(traits.costliness)
     if not tolerance.final:
         return [*rules, SweepBudget(float(np.interp(weight, *ROUGH_SWEEPS)))]

@@ -45,7 +45,17 @@ def _beyond_the_ranges(model: Model) -> dict[str, tuple[float, float]]:
 def has_free_cycles(model: Model) -> bool:
     """Whether a run might go on for ever at no cost. Bellman's equation then has many solutions."""
     undiscounted = discount_bound(model) == 1 and model.problem.criterion == "total"
-    return undiscounted and bounds([model.motion.cost], model.ranges)[0][0] <= 0
+    return undiscounted and bounds([model.motion.cost], _ranges_under_way(model))[0][0] <= 0
+
+
+def _ranges_under_way(model: Model) -> dict[str, tuple[float, float]]:
+    """Less the ends of integer states at which a stop always holds."""
+    ranges = dict(model.ranges)
+    for name in model.problem.names_of("integer"):
+        low, high = ranges[name]
+        stops = [bounds([model.stopped], ranges | {name: (end, end)})[0][0] > 0 for end in (low, high)]
+        ranges[name] = (low + stops[0], high - stops[1]) if high - low > 1 else (low, high)
+    return ranges
 
 
 def has_jumps(model: Model) -> bool:

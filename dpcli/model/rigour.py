@@ -12,6 +12,8 @@ class Rigour:
     """Above 0, continuous noise is summed on a lattice, with OUTCOME_GROWTH times the points for each level."""
     search: int = 0
     """Each level has SEARCH_GROWTH times the plans in a scan, and more rounds of the local optimizer."""
+    hints: Sequence[Sequence[float]] = ()
+    """Actions that an audit found to be better somewhere. Every scan tries them."""
     monotone: bool = False
     """Whether values are read linearly between nodes. That is less exact than a cubic, but its backups contract."""
     reads_expressions: bool = True

@@ -1,7 +1,8 @@
 """Refinement of a grid that hands over to optimized trajectories, where a table alone would be dear or inaccurate.
 
-Once a grid would take TABLE_SECONDS, and the next cannot be expected to meet the accuracy, the present table seeds a
-search among the routes from each start. A plan's cost is exact, so its error is how far the optimum may lie below it:
+The present table seeds a search among the routes from each start, once a grid would take TABLE_SECONDS and the next
+cannot be expected to meet the accuracy, or once all the grids would take GRIDS_SECONDS. A plan's cost is exact, so its
+error is how far the optimum may lie below it:
 
 - `resolution`: what keeping clear of the constraints costs, and the gap between value and real cost;
 - `search`: what the search last gained if it was cut short, or by how much the table surely promises less.
@@ -22,6 +23,7 @@ from dpcli.bellman.action_values import continuous_actions
 from dpcli.expr.graph import ZERO, ordered
 from dpcli.expr.operations import JUMPS, Array
 from dpcli.grid.budget import seconds_a_try
+from dpcli.grid.grid import Grid
 from dpcli.grid.levels import free_axes, grid_at
 from dpcli.grid.operator import GridOperator
 from dpcli.grid.representation import Grids
@@ -33,7 +35,7 @@ from dpcli.model.numpy_step import unless_ended
 from dpcli.model.properties import has_jumps
 from dpcli.model.step import Model
 
-TABLE_SECONDS, SEARCH_SECONDS, GROWTH_SECONDS = 3, 24, 10
+TABLE_SECONDS, GRIDS_SECONDS, SEARCH_SECONDS, GROWTH_SECONDS = 3, 9, 24, 10
 """Of one core."""
 
 
@@ -46,32 +48,53 @@ def is_smooth(model: Model) -> bool:
     )
 
 
+def _error(snapshot: Snapshot) -> float:
+    return float(np.sum(list((snapshot.error_parts or {"unknown": np.inf}).values())))
+
+
 class Planning(Refinement):
     def __init__(self, model: Model, context: Context, recipe: Recipe) -> None:
         early = is_smooth(model) and len(free_axes(model)) == model.problem.dimensions
         super().__init__(lambda each: Grids(each, context, recipe, TABLE_SECONDS if early else np.inf), model, context)
         self._early, self._asked = early, model.problem.options.policy == "plan"
-        self._earlier_warnings = len(context.warnings)
+        self._earlier_warnings, self._seconds_taken = len(context.warnings), 0.0
+        """By the grids so far, the next one included."""
 
     def _snapshot(self) -> Snapshot:
-        if self._early and self._is_dear():
-            self._early = False
-            if (planned := self._planned(self._solution_of(self._iteration))) and planned.verdict == "converged":
-                return self._accepted(planned)
+        if self._early and self._is_dear() and (planned := self._planned_early()):
+            return planned
         snapshot = super()._snapshot()
+        if self._early and self._go_on and self._seconds_taken > GRIDS_SECONDS and (planned := self._planned_early()):
+            return planned
         if snapshot.verdict in (None, "unbounded"):
             return snapshot
         fails = snapshot.assessment and snapshot.assessment.has_failures
         wanted = self._asked or fails or (snapshot.verdict != "converged" and self._representation.adapts)
         planned = self._planned(self._solution_of(self._iteration)) if wanted else None
-        return self._accepted(planned) if planned else snapshot
+        takes = planned and (self._asked or fails or snapshot.verdict == "limit" or _error(planned) < _error(snapshot))
+        return self._accepted(planned) if planned and (takes or planned.verdict == "converged") else snapshot
+
+    def _planned_early(self) -> Snapshot | None:
+        self._early, planned = False, self._planned(self._solution_of(self._iteration))
+        return self._accepted(planned) if planned and planned.verdict == "converged" else None
+
+    def _plan_finer(self, record: Record | None) -> bool:
+        if planned := super()._plan_finer(record):
+            self._seconds_taken += self._seconds_on(self._next_grid)
+        return planned
+
+    @property
+    def _next_grid(self) -> Grid:
+        operator = cast(GridOperator, self._iteration.operator)
+        return grid_at(self._model, operator.level + 1) if self._iteration.stop else operator.grid
+
+    def _seconds_on(self, grid: Grid) -> float:
+        operator = cast(GridOperator, self._iteration.operator)
+        return self._iteration.tries * seconds_a_try(operator.scheme, grid, operator.calibration.longest)
 
     def _is_dear(self) -> bool:
-        iteration, operator = self._iteration, cast(GridOperator, self._iteration.operator)
-        finer = grid_at(self._model, operator.level + 1)
-        grid = finer if iteration.stop else operator.grid
-        seconds = iteration.tries * seconds_a_try(operator.scheme, grid, operator.calibration.longest)
-        if seconds <= TABLE_SECONDS or (self._model.problem.horizon and not iteration.stop):
+        iteration, grid = self._iteration, self._next_grid
+        if self._seconds_on(grid) <= TABLE_SECONDS or (self._model.problem.horizon and not iteration.stop):
             return False
         records = self._history + ([self._record()] if iteration.stop else [])
         if not records or not np.isfinite(values := np.array(records[-1].values)).all():
