@@ -5,14 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dpcli.audit.assessment import Assessment
-from dpcli.audit.solution import Solution
 from dpcli.comparison.outcome import Comparison
-from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
 from dpcli.iterate.method import Context
 from dpcli.methods import driver
@@ -20,6 +17,7 @@ from dpcli.runs.examples import Spec, find_spec
 from dpcli.runs.folders import REPORT, find_run, refusal
 from dpcli.runs.progress import progress_bar
 from dpcli.runs.run import Run
+from dpcli.runs.series import Series
 from dpcli.runs.solving import Destination, solve_and_save
 from dpcli.runs.summary import to_json
 from dpcli.spec.errors import BadInput
@@ -88,29 +86,16 @@ class Model:
         threads: int | None = None,
     ) -> None:
         self.problem, self._context = _problem(spec, set, method), _context(device, threads)
-        self._last: Solution | None = None
-        self._inverse: Array | None = None
-        self._discretisation: Array | None = None
+        self._series = Series()
 
     def solve(self, set: Mapping[str, Any] | None = None) -> UnsavedRun:
-        """With these dotted keys changed for this solve alone. It begins from the last solution and, on a grid, keeps
+        """With these dotted keys changed for this solve alone. It begins from an earlier solution and, on a grid, keeps
         the resolution of the first, so that results are smooth in the parameters."""
-        from dpcli.grid.again import can_keep_resolution
         from dpcli.runs.in_memory import UnsavedRun
 
         began, problem = time.perf_counter(), reload(self.problem, set) if set else self.problem
-        keeps = self._last is not None and can_keep_resolution(self._last, problem)
-        context = replace(self._context, keeps_resolution=keeps, warnings=[], choices={})
-        context.warm_start, context.inverse = (self._last, self._inverse) if keeps else (None, None)
-        result = driver.solve(problem, context)
-        if not keeps:
-            self._discretisation = result.error_parts.get("resolution")
-        # With a horizon every solve begins from the first, and so does not depend on those in between.
-        if result.solution and result.status != "unbounded" and not (keeps and problem.horizon):
-            self._last, self._inverse = result.solution, context.inverse
-        context.warm_start, known = None, self._discretisation
-        discretisation = known if known is not None and len(known) == len(problem.starts) else None
-        return UnsavedRun(result, context, discretisation, time.perf_counter() - began, write_report)
+        result, audited = self._series.solve(problem, self._context)
+        return UnsavedRun(result, audited, self._context.threads, time.perf_counter() - began, write_report)
 
 
 def check(spec: Spec, set: Mapping[str, Any] | None = None, *, method: str | None = None) -> dict[str, Any]:
@@ -173,13 +158,18 @@ def compare(
     # Planning refuses a bad variant before any is solved, and keeps imports out of the first one's time.
     for problem in {each.entry.group: each.problem for each in candidates if each.problem}.values():
         driver.plan(problem)
+    # Times can be compared only if every solve does the same work.
+    chained = vary and repeats == 1 and max_slowdown is None and all(key.startswith("parameters.") for key in varied)
+    series, item = None, None
     for number, candidate in enumerate(candidates, 1):
+        if chained and candidate.item is not item:
+            series, item = Series(), candidate.item
         if candidate.problem:
             context, place = _context(device, threads), Destination(parent=folder and folder / RUNS)
             context.warnings += candidate.warnings
             with progress_bar(f"{number} of {len(candidates)}") if progress else nullcontext() as watch:
                 report = write_report if folder and number <= MOST_REPORTS else None
-                saved = solve_and_save(candidate.problem, context, place, watch, report, time.perf_counter())
+                saved = solve_and_save(candidate.problem, context, place, watch, report, time.perf_counter(), series)
             candidate.entry.summary, candidate.entry.run = saved.summary, Run(saved.folder, saved.summary)
             del saved  # Its tables need not stay in memory beside the next solve's.
     dropped = dict.fromkeys(warning for candidate in candidates for warning in candidate.warnings)

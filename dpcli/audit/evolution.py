@@ -1,4 +1,4 @@
-"""Differential evolution (Storn and Price) of several actions together, with one population a state.
+"""Differential evolution (Storn and Price) of the actions, with one population a state.
 
 A trial is one member plus a share of the difference between two others, so its steps take on the size and the slant of
 the valley that the population lies in. It replaces its parent if it is no worse. Listed and gridded actions are only

@@ -1,6 +1,6 @@
 """What the solver's search over actions leaves to gain, by a global search of another kind.
 
-Random actions cover the bounds. Where there are several actions, the best of them then evolve. Last, the best few are
+Random actions cover the bounds. The best of them then evolve. Last, the best few are
 each improved by random steps that shrink. Both searches minimise the same Q, that of one step.
 """
 
@@ -19,6 +19,8 @@ from dpcli.model.rigour import SEARCH_GROWTH
 BUDGET = 2e5
 """Evaluations of Q, each outcome of the noise counted, at the lowest rigour."""
 LEADERS, ROUNDS, STEPS = 4, 5, 8
+AN_ACTION = 20
+"""Generations, times the square of the number of actions."""
 MEMBERS, GENERATIONS = (16, 256), 200
 """Each step's visits evolve by themselves. The first step may take all the generations, and the rest share as many."""
 
@@ -42,8 +44,8 @@ def search_regrets(solution: IteratedSolution, visits: Sample, generator: np.ran
                 some.actions[discrete, :, None],
             )
         costs, spread = price(tried), np.ptp(tried, axis=2, keepdims=True)
-        generations = min(count // members, GENERATIONS // (steps if step else 1))
-        if len(problem.actions) > 1 and generations > ROUNDS:
+        generations = min(count // members, GENERATIONS // (steps if step else 1), AN_ACTION * len(tried) ** 2)
+        if generations > ROUNDS:
             tried, costs = evolved(model, *_leading(tried, costs, members), price, generations, generator)
         (best, least), radius = _leading(tried, costs, LEADERS), count ** (-1 / continuous_actions(model))
         for _ in range(ROUNDS):

@@ -33,6 +33,8 @@ class Candidate:
     warnings: list[str] = field(default_factory=list)
     summary_file: Path | None = None
     """Where a summary that has no run was read."""
+    item: Spec | None = None
+    """What `problem` is a variant of."""
 
     @property
     def starts(self) -> list[dict[str, float]]:
@@ -103,7 +105,9 @@ def _variants(
         for seed in range(problem.options.seed, problem.options.seed + repeats):
             seeded = problem if seed == problem.options.seed else reload(problem, {"solver.seed": seed})
             found.append(
-                Candidate(Entry(group if repeats == 1 else f"{group} seed={seed}", group, {}), seeded, dropped)
+                Candidate(
+                    Entry(group if repeats == 1 else f"{group} seed={seed}", group, {}), seeded, dropped, item=spec
+                )
             )
     return found
 

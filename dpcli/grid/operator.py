@@ -75,7 +75,7 @@ class GridOperator(Operator):
         self.lengths = self.allocate(len(self.policy), grid.size * (settings.length == "ladder"), dtype=np.int8)
         self.held_back = self.allocate(grid.size * (self.model.can_fail and scheme.in_place and bool(grid.continuous)))
         self.calm = self.xp.zeros(-(-grid.size // kernel.target.width), np.int8)
-        self._averager = Averager(scheme, grid, device)
+        self._averager = Averager(scheme, grid, device, reuses=True)
         self._unfinished: list[list[int]] | None = None
         """What is left of a backup that Ctrl-C cut short, and in `_totals` what it has found so far."""
         self._totals: list[dict[str, float]] = []

@@ -3,6 +3,7 @@ holds."""
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import Any
 
 from dpcli.bellman.arguments import Ahead, Clock, Reading
 from dpcli.bellman.expectation import Product
@@ -90,10 +91,9 @@ class StageKernel:
         )
         self._cost_weight = 1 if stage.cost is ZERO else 1 / scheme.model.discount.data
 
-    def __call__(self, ahead: Ahead, step: int, sign: int) -> Ahead:
-        source, xp = vars(ahead), self._device.xp
-        values = xp.empty(self._size, source["values"].dtype)
-        margins = xp.empty_like(values) if self._fails or source["margins"] is not None else None
+    def __call__(self, ahead: Ahead, step: int, sign: int, blank: Callable[[str], Any]) -> Ahead:
+        """`blank` gives the array for the result's values or margins."""
+        values, margins = blank("values"), blank("margins") if self._fails or ahead.margins is not None else None
         written = Averaged(values=values, margins=margins, cost_weight=self._cost_weight)
         self._device.run(self._kernel.bind(ahead, written, Reading(sign=sign), Clock(step=step)), self._size)
         return Ahead(values=values, margins=margins)

@@ -1,6 +1,7 @@
 """The table of a post-decision stage that is a matrix along one axis, by matrix products."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -52,21 +53,20 @@ class StageMatrix:
         mean_cost = (chance * cost).sum(axis=1) / (stage.model.discount.data if stage.cost is not ZERO else 1)
         return bands, self._xp.asarray(mean_cost.astype(dtype)), following, binds
 
-    def __call__(self, ahead: Ahead, step: int, sign: int) -> Ahead:
-        """The values are costs times `sign`, and so are those of the result."""
-        values, margins = vars(ahead)["values"], vars(ahead)["margins"]
-        bands, cost, following, binds = self._operator(0 if self._timeless else step, values.dtype)
-        values = self._values(*self._cubes(values), bands, None if self._stage.cost is ZERO else sign * cost)
-        return Ahead(
-            values=values, margins=None if margins is None else self._margins(*self._cubes(margins), following, binds)
-        )
+    def __call__(self, ahead: Ahead, step: int, sign: int, blank: Callable[[str], Any]) -> Ahead:
+        """The values are costs times `sign`, and so are those of the result, for which `blank` gives the arrays."""
+        bands, cost, following, binds = self._operator(0 if self._timeless else step, ahead.values.dtype)
+        values, margins = blank("values"), None if ahead.margins is None else blank("margins")
+        self._values(*self._cubes(ahead.values, values), bands, None if self._stage.cost is ZERO else sign * cost)
+        if margins is not None:
+            self._margins(*self._cubes(ahead.margins, margins), following, binds)
+        return Ahead(values=values, margins=margins)
 
-    def _cubes(self, table: Any) -> tuple[Any, Any]:
-        """The table with the stage's axis in the middle of three, and room for the result."""
-        cube = table.reshape(self._outer, self._own.count, -1)
-        return cube, self._xp.empty((len(cube), self._axis.count, cube.shape[2]), table.dtype)
+    def _cubes(self, table: Any, out: Any) -> tuple[Any, Any]:
+        """Each with the stage's axis in the middle of three."""
+        return table.reshape(self._outer, self._own.count, -1), out.reshape(self._outer, self._axis.count, -1)
 
-    def _values(self, cube: Any, out: Any, bands: list[Band], cost: Any) -> Any:
+    def _values(self, cube: Any, out: Any, bands: list[Band], cost: Any) -> None:
         def product_of(part: slice, rows: slice, columns: Any, band: Any) -> None:
             if not isinstance(columns, slice):
                 count, (begin, end, _) = max(1, 16 * PIECE // (band.size * cube.shape[2])), part.indices(len(cube))
@@ -82,13 +82,11 @@ class StageMatrix:
         height = max(1, PIECE // (cube.shape[2] * min(out.shape[1], BAND_ROWS))) if self._xp is np else len(cube)
         parts = [slice(first, first + height) for first in range(0, len(cube), height)]
         run_all([partial(product_of, part, *band) for part in parts for band in bands], self._threads)
-        return out.ravel()
 
-    def _margins(self, cube: Any, out: Any, following: Array, binds: Array) -> Any:
+    def _margins(self, cube: Any, out: Any, following: Array, binds: Array) -> None:
         xp = self._xp
         out[:] = -1
         for outcome in np.flatnonzero(binds.any(axis=0)):
             stencil = self._own.stencil(following[:, outcome])
             reached = sum(cube[:, xp.asarray(nodes)] * xp.asarray(weights[:, None]) for nodes, weights in stencil)
             xp.maximum(out, xp.where(xp.asarray(binds[:, outcome, None]), reached, -1).astype(out.dtype), out=out)
-        return out.ravel()

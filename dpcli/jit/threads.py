@@ -7,8 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from typing import Any
 
 from dpcli.jit.cgroups import cpu_quota
 from dpcli.jit.kernel import Kernel
@@ -50,6 +51,19 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     if pressed.is_set():
         raise KeyboardInterrupt
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """dp shares out its matrix products itself, and a pool of BLAS threads under each would only fight for the
+    cores."""
+    return nullcontext() if os.environ.get("OPENBLAS_NUM_THREADS") == "1" else _blas().limit(limits=1)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 def run_all(jobs: Sequence[Callable[[], object]], threads: int | None = None) -> None:

@@ -17,6 +17,7 @@ from dpcli.expr.operations import Array
 from dpcli.grid.levels import free_axes
 from dpcli.iterate.method import Context, Plan, Snapshot
 from dpcli.jit.kernel import CompileClock
+from dpcli.jit.threads import one_blas_thread
 from dpcli.methods.registry import method_module
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
@@ -130,6 +131,7 @@ def solve(
 
     stack = ExitStack()
     try:
+        stack.enter_context(one_blas_thread())
         snapshots = method_module(options.method).solve(Model(problem), context)
         for snapshot in stack.enter_context(closing(snapshots)):
             error = math.nan if snapshot.error is None else snapshot.error

@@ -49,7 +49,7 @@ def is_smooth(model: Model) -> bool:
 
 
 def _error(snapshot: Snapshot) -> float:
-    return float(np.sum(list((snapshot.error_parts or {"unknown": np.inf}).values())))
+    return float(np.sum(list(snapshot.error_parts.values()))) if snapshot.error_parts else np.inf
 
 
 class Planning(Refinement):

@@ -1,9 +1,9 @@
 """A run that has not been saved."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.iterate.method import Context
 from dpcli.mass.chain import PolicyChain
 from dpcli.methods import driver
 from dpcli.model.violation import constraint_lines
@@ -26,18 +25,21 @@ class UnsavedRun(Run):
     """It is audited when its `status` or `summary` is first read. Whatever needs its files gets temporary ones."""
 
     def __init__(
-        self, result: driver.Result, context: Context, discretisation: Array | None, seconds: float, reporter: Reporter
+        self,
+        result: driver.Result,
+        audited: Callable[[], driver.Result],
+        threads: int | None,
+        seconds: float,
+        reporter: Reporter,
     ) -> None:
-        self._unjudged, self._context, self._discretisation, self._seconds = result, context, discretisation, seconds
+        self._unjudged, self._audited, self._threads, self._seconds = result, cache(audited), threads, seconds
         self._reporter = reporter
         self._open(result.problem, result.solution)
 
-    @cached_property
+    @property
     def _result(self) -> driver.Result:
         with self.lock:
-            if self._context.keeps_resolution:
-                driver.conclude(self._unjudged, self._context, self._discretisation)
-        return self._unjudged
+            return self._audited()
 
     @cached_property
     def summary(self) -> dict[str, Any]:  # type: ignore[override]
@@ -47,7 +49,7 @@ class UnsavedRun(Run):
 
     @property
     def _facts(self) -> dict[str, Any]:
-        return facts_of(self.problem, self._context.threads)
+        return facts_of(self.problem, self._threads)
 
     @property
     def has_solution(self) -> bool:

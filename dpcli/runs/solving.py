@@ -1,6 +1,5 @@
 """One solve from end to end: claim a folder, resume, checkpoint, save, and clean up after a failure."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,13 +10,12 @@ from dpcli.runs.folders import CHECKPOINT, OUTPUTS, Claim, claim_folder, claim_n
 from dpcli.runs.identity import differences, fingerprint
 from dpcli.runs.run import Run
 from dpcli.runs.saving import Reporter, facts_of, save_run
+from dpcli.runs.series import Series, Watch
 from dpcli.runs.summary import SUMMARY
 from dpcli.spec.errors import BadInput
 from dpcli.spec.problem import Problem
 
 GPU_METHODS = ("value-iteration", "policy-iteration", "monte-carlo", "random-actions")
-
-Watch = Callable[[Snapshot, driver.Result], None]
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,13 @@ class Destination:
 
 
 def solve_and_save(
-    problem: Problem, context: Context, place: Destination, watch: Watch | None, report: Reporter | None, began: float
+    problem: Problem,
+    context: Context,
+    place: Destination,
+    watch: Watch | None,
+    report: Reporter | None,
+    began: float,
+    series: Series | None = None,
 ) -> Run:
     if context.device == "gpu":
         _require_gpu_form(problem)
@@ -57,7 +61,10 @@ def solve_and_save(
         keeper = Checkpointer(claim.work / CHECKPOINT, identity)
         context.resume, context.scratch = resumed.checkpoint if resumed else None, claim.work / "scratch"
         context.scratch.mkdir(exist_ok=True)
-        result = driver.solve(problem, context, _both(keeper.watch, watch), resumed.history if resumed else None)
+        watch, history = _both(keeper.watch, watch), resumed.history if resumed else None
+        result = (
+            series.solve_surely(problem, context, watch) if series else driver.solve(problem, context, watch, history)
+        )
         context.warm_start = None  # It may map the files of the run that is replaced.
         run = save_run(claim, result, facts_of(problem, context.threads), keeper, report, began)
     except BaseException as failure:
