@@ -133,3 +133,41 @@ def test_aiyagaris_market_clears_at_the_known_rate():
         for each, k in zip(found, (-1e-5, 1e-5), strict=True)
     ]
     assert excess[0] < 0 < excess[1]
+
+
+@pytest.mark.parametrize(
+    "points", [{"points": 80, "spacing": "log"}, {"points": 80, "spacing": "power", "power": 3}, {"values": "nodes"}]
+)
+def test_stages_are_found_on_uneven_axes(points):
+    changes = {"parameters.nodes": np.geomspace(0.05, 200, 80), "grid.cash": points, "horizon": 8}
+    changes["reward.terminal"] = "cash^(1 - aversion) / (1 - aversion) + 0 * nodes[0]"
+    staged, plain = solve("life_cycle", changes), solve("life_cycle", changes, expectation="quadrature")
+    assert [each.choices["expectation"].count("along") for each in (staged, plain)] == [2, 0]
+    assert values(staged, [[0.7, 1, 3, 10]]) == approx(values(plain, [[0.7, 1, 3, 10]]), rel=0.005)
+
+
+def test_with_a_horizon_a_solve_does_not_depend_on_those_before_it():
+    model = dpcli.Model("life_cycle", {"horizon": 20})
+    found = [model.solve({"parameters.safe": safe}).value([2]) for safe in (1.02, 1.025, 1.01, 1.025)]
+    assert (
+        found[1]
+        == found[3]
+        == approx(dpcli.Model("life_cycle", {"horizon": 20}).solve({"parameters.safe": 1.025}).value([2]), rel=2e-3)
+    )
+
+
+def test_a_small_table_is_solved_again_in_a_few_of_newtons_steps():
+    model = dpcli.Model("bus_engine")
+    model.solve()
+    again, fresh = model.solve({"parameters.wear": 2.5}), dpcli.Model("bus_engine", {"parameters.wear": 2.5}).solve()
+    assert len(again.history["sweep"]) < 16 and again.probabilities([60]) == approx(fresh.probabilities([60]), rel=1e-5)
+
+
+def test_a_comparison_of_parameters_builds_on_the_first_solve_where_that_does(workdir):
+    lake = DRIFT | {"cost": {"running": "hypot(x, width) + u^2"}, "parameters": {"pull": 0.8, "width": 2, "calm": 1}}
+    lake["system"] = lake["system"] | {"next": {"x": "pull * x + u + calm * w"}}
+    lake["starts"] = [{"x": 0.05}]
+    entries = dpcli.compare(lake, vary={"parameters.width": [2, 2.1]}).entries
+    assert [entry.summary["choices"]["levels"] > 1 for entry in entries] == [True, False]
+    entries = dpcli.compare(lake, vary={"parameters.width": [2, 0.001]}, set={"parameters.calm": 0.001}).entries
+    assert entries[1].summary["status"] == "converged" and entries[1].summary["choices"]["levels"] > 1

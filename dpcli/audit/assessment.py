@@ -4,7 +4,6 @@ The errors of the expectation and of the search are measured at a sample of the 
 weighted by the discounted visits. What is left of the gap between value and real cost is the table's own.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from dpcli.expr.operations import Array
 from dpcli.model.step import Model
 from dpcli.model.stiffness import too_long_steps
 from dpcli.model.thinness import thin_regions
+from dpcli.records import record
 from dpcli.simulate.plant import RUNNING, SETTLED, VIOLATION
 from dpcli.simulate.rollout import Episodes, expected_steps, roll_out
 
@@ -26,12 +26,14 @@ LOOK_UP_BUDGET, FEWEST_EPISODES, MOST_EPISODES = 4e7, 64, 4096
 """A plain mean takes the episodes that this many look-ups pay for. The residuals need only a share of them."""
 RESIDUAL_SHARE = 16
 KEPT_VISITS = 256
+MOST_RECORDED = 1 << 20
+"""Steps of all episodes that are kept for a report to draw."""
 CLOSE_ENOUGH = 0.02
 """Of the allowed error: a standard error for which no more episodes are run."""
 PARTS = ("iteration", "resolution", "expectation", "search")
 
 
-@dataclass(frozen=True)
+@record
 class Assessment:
     """One entry, or column, a start. Costs are minimised costs."""
 
@@ -49,7 +51,7 @@ class Assessment:
     elsewhere: tuple[str, ...]
     """The parts that are off by more than `solver.accuracy` in one step at some state away from the paths."""
     episodes: Episodes
-    """Without noise, these hold their paths."""
+    """They hold their paths without noise, and mostly with a horizon."""
     visits: Sample | None
     warnings: list[str]
     better_plans: tuple[tuple[float, ...], ...] = ()
@@ -143,7 +145,7 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
         starts,
         episodes=count,
         seed=seed,
-        record=not random,
+        record=not random or 0 < (problem.horizon or 0) * count * len(value) <= MOST_RECORDED,
         threads=solution.threads,
         enough=enough if random and not problem.risk and problem.criterion == "total" else None,
         visit=visits,

@@ -1,7 +1,6 @@
 """Whether the starts are feasible and their policy safe, and if not, what is broken."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,10 +13,11 @@ from dpcli.expr.operations import Array
 from dpcli.model.numpy_step import unless_ended
 from dpcli.model.step import Model
 from dpcli.model.violation import Violation, constraint_lines, violation_of
+from dpcli.records import record
 from dpcli.simulate.rollout import Episodes
 
 
-@dataclass(frozen=True)
+@record
 class Feasibility:
     status: str | None
     """`infeasible`, `violated`, or `inaccurate` where a start has a feasible path that the solution does not hold."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -15,6 +14,7 @@ from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
 from dpcli.model.margins import median
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.simulate.rollout import Controller
 from dpcli.spec.problem import Points
 
@@ -114,7 +114,7 @@ class Solution(ABC):
         return {}
 
 
-@dataclass(frozen=True)
+@record
 class NodeTables:
     """Every table has a first axis for the step, of length 1 where there is no horizon or period."""
 
@@ -135,7 +135,7 @@ class NodeTables:
         return median(np.abs(sample))
 
 
-@dataclass(frozen=True)
+@record
 class Tabulated:
     points: tuple[Points | None, ...]
     """Along each state; None for a discrete one, whose every value is a node."""
@@ -144,7 +144,7 @@ class Tabulated:
     """A margin up to this passes."""
 
 
-@dataclass(frozen=True)
+@record
 class Decision:
     """How a policy minimises Q at the actual state."""
 

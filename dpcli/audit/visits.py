@@ -9,19 +9,20 @@ The residuals are small where the table is good, so a few paths measure what a p
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dpcli.audit.solution import IteratedSolution, Solution
 from dpcli.expr.operations import Array
+from dpcli.records import record
 from dpcli.simulate.rollout import warm_up_steps
 
 BATCH = 1 << 14
 
 
-@dataclass(frozen=True)
+@record
 class Sample:
     """Visits, drawn in proportion to their discounted weight. Arrays have a column a visit."""
 

@@ -4,7 +4,6 @@ A search that only compares costs sticks where it first meets a slanted boundary
 Once plans beyond the boundary are put back on it, they slide along it.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -14,11 +13,12 @@ from dpcli.expr.graph import ONE, ZERO, Node, apply, clip, evaluate, substitute,
 from dpcli.expr.linear import slope
 from dpcli.model.edges import oversteps
 from dpcli.model.step import STEP, Model
+from dpcli.records import record
 
 MOST_REPAIRS = 24
 
 
-@dataclass(frozen=True)
+@record
 class Limit:
     excess: Node
     """Must not be positive or, if `exact`, must be 0."""

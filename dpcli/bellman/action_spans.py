@@ -5,7 +5,6 @@ the action, tries keep to the side that it allows, and one lands on it. And peop
 tries then go to the span that does not throw the state across its whole range in one step, and to the two bounds.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -14,11 +13,12 @@ from dpcli.bellman.action_constraints import is_plain_bound, limits
 from dpcli.expr.graph import Node, apply, clip, constant, evaluate, substitute, where
 from dpcli.expr.linear import slope
 from dpcli.model.step import Model
+from dpcli.records import record
 
 FAR_WIDER, HALVINGS = 8, 64
 
 
-@dataclass(frozen=True)
+@record
 class ActionSpan:
     least: Node
     most: Node

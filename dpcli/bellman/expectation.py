@@ -12,7 +12,6 @@ at every state and sweep, so that the backup stays one contraction and value ite
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
@@ -28,6 +27,7 @@ from dpcli.jit.memory import parameter
 from dpcli.jit.trace import BOOL, I32
 from dpcli.model.sampling import is_discrete, is_gaussian, sampled
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.problem import OUTCOME, Noise
 
 MOST_ROWS = 1_000_000
@@ -42,14 +42,14 @@ class Draws(Arguments):
     """Of each path."""
 
 
-@dataclass(frozen=True)
+@record
 class NoiseRow:
     noises: dict[str, Lane]
     weight: Lane
     binding: Lane
 
 
-@dataclass(frozen=True)
+@record
 class Product:
     outcomes: tuple[Outcomes, ...] = ()
 
@@ -83,7 +83,7 @@ def quadrature(model: Model, noises: Sequence[Noise], uses: Sequence[Node], coun
     )
 
 
-@dataclass(frozen=True)
+@record
 class Paths:
     """`summed` are the noises that are still summed exactly; the rest are drawn for each of `legs` steps."""
 

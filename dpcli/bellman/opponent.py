@@ -5,7 +5,6 @@ It scans every listed value and a few of each continuous disturbance, and then r
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 from dpcli.bellman.polish import Polisher
@@ -20,10 +19,11 @@ from dpcli.model.properties import is_bang_bang
 from dpcli.model.rigour import OUTCOME_GROWTH
 from dpcli.model.sampling import continuous_value
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.problem import OUTCOME, Noise
 
 
-@dataclass(frozen=True)
+@record
 class ReplySearch:
     counts: list[int]
     """That are scanned, of each of `Model.opposed`."""

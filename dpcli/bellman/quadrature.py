@@ -11,7 +11,6 @@ Constraints must hold at every `binding` outcome: all but a tail of at most TAIL
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -23,6 +22,7 @@ from dpcli.expr.operations import COMPARISONS, JUMPS, KINKS, Array
 from dpcli.model.rigour import OUTCOME_GROWTH
 from dpcli.model.sampling import as_listed, continuous_value, is_discrete, is_gaussian, standard_draw
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.problem import OUTCOME, Noise
 
 TAIL, TAIL_DEVIATIONS = 1e-3, 3.090232306167813
@@ -31,7 +31,7 @@ MOST_CUTS = 6
 STEEP = ("log", "log10", "pow", "sqrt", "div", "tan", "asin", "acos")
 
 
-@dataclass(frozen=True)
+@record
 class Outcomes:
     """Graphs over OUTCOME, which counts from 0. Probabilities need only be right up to a common factor."""
 
@@ -88,7 +88,9 @@ def _from_draws(noise: Noise, count: int, draw: Node, weight: Node, guarded: boo
 
     def listed(graph: Node) -> Node:
         """What is the same at every state is worked out here, and not in each backup."""
-        return element(evaluate([graph], {OUTCOME: np.arange(count)})[0], outcome) if graph.names == {OUTCOME} else graph
+        return (
+            element(evaluate([graph], {OUTCOME: np.arange(count)})[0], outcome) if graph.names == {OUTCOME} else graph
+        )
 
     return Outcomes(noise.name, count, listed(continuous_value(noise, listed(draw))), listed(weight), listed(binding))
 

@@ -1,17 +1,16 @@
 """A Q value with its margin, and which of two is the better."""
 
-from dataclasses import dataclass
-
 from dpcli.jit.flow import Variable
 from dpcli.jit.lanes import Lane, maximum, select
 from dpcli.jit.trace import ACTIVE, F64
 from dpcli.model.transition import slack
+from dpcli.records import record
 
 TIE = 1e-14
 """In double precision, costs that differ by a smaller share are equal."""
 
 
-@dataclass(frozen=True)
+@record
 class QValue:
     value: Lane
     margin: Lane

@@ -12,7 +12,6 @@ So value iteration, policy evaluation, random action search and a policy's own d
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from dpcli.bellman.action_values import ActionValues
 from dpcli.bellman.arguments import Effort
@@ -27,11 +26,12 @@ from dpcli.jit.lanes import Lane, across, any_lane, maximum, minimum, number, se
 from dpcli.jit.memory import constant_buffer, parameter
 from dpcli.jit.trace import BOOL, I32
 from dpcli.model.transition import slack
+from dpcli.records import record
 
 MOST_IN_A_SIMPLEX = 8
 
 
-@dataclass(frozen=True)
+@record
 class Found:
     q: QValue
     plan: list[Lane]

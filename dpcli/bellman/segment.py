@@ -17,7 +17,7 @@ An `opponent`, a measure of `risk` and an aggregator take the place of the mean 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal, Protocol
 
 from dpcli.bellman.arguments import Clock, Legs, Reading
@@ -36,6 +36,7 @@ from dpcli.model.aggregators import LATER
 from dpcli.model.edges import position_in_list
 from dpcli.model.step import Model, Motion
 from dpcli.model.transition import Transition, slack, transition, with_slack
+from dpcli.records import record
 
 MOST_OVERSTEP = 0.25
 SHORT_WEIGHT = 1e-4
@@ -53,7 +54,7 @@ class Continuation(Protocol):
         """Whether the value at `point` no longer depends on that at `start`. Only the "cell" rule asks."""
 
 
-@dataclass(frozen=True)
+@record
 class Segment:
     model: Model
     motion: Motion

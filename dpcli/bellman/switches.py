@@ -6,7 +6,6 @@ noise has one such value for each outcome; one that depends on continuous noise 
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 from dpcli.bellman.action_values import ActionValues, continuous_actions, is_continuous
@@ -24,6 +23,7 @@ from dpcli.model.rigour import SEARCH_GROWTH
 from dpcli.model.sampling import as_listed, is_discrete
 from dpcli.model.step import Model
 from dpcli.model.transition import slack, with_slack
+from dpcli.records import record
 from dpcli.spec.problem import OUTCOME
 
 MOST_SWITCHES, MOST_VALUES = 12, 64
@@ -32,7 +32,7 @@ SIDES = 3
 """At a jump, just below it and just above it."""
 
 
-@dataclass(frozen=True)
+@record
 class Switch:
     position: int
     """Of the action."""

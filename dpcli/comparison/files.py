@@ -1,10 +1,10 @@
 """Where a comparison writes, and whether it may."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from dpcli.comparison.candidates import Candidate
+from dpcli.records import record
 from dpcli.runs.atomic import remove_litter
 from dpcli.runs.folders import OUTPUTS, refusal
 from dpcli.runs.protection import Inputs
@@ -12,7 +12,7 @@ from dpcli.runs.protection import Inputs
 JSON, PAGE, RUNS = "comparison.json", "comparison.html", "runs"
 
 
-@dataclass(frozen=True)
+@record
 class Files:
     junit: Path | None
     folder: Path | None

@@ -1,12 +1,12 @@
 """Measuring each run of a comparison against the first, and holding it to the thresholds."""
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 from dpcli.audit.assessment import assess
 from dpcli.comparison.outcome import Check, Comparison, Entry
 from dpcli.expr.parse import shown
+from dpcli.records import record
 from dpcli.runs.identity import differences
 from dpcli.runs.run import Run
 from dpcli.runs.summary import plain
@@ -18,7 +18,7 @@ ROUNDING = 1e-9
 """A difference below this share of a cost, or of 1, is none."""
 
 
-@dataclass(frozen=True)
+@record
 class Thresholds:
     regression: float | None = None
     relative: bool = False

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from dpcli.records import record
+
 if TYPE_CHECKING:
     from dpcli.runs.run import Run
 
@@ -48,7 +50,7 @@ class Entry:
         return [start.get(key) or 0.0 for start in self.summary["starts"]]
 
 
-@dataclass(frozen=True)
+@record
 class Check:
     """One test of one entry. `kind` is status, regression or slowdown."""
 

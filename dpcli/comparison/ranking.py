@@ -1,11 +1,11 @@
 """Which run of a comparison really does best, and whether its lead is more than chance."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from dpcli.comparison.outcome import Comparison, Entry
+from dpcli.records import record
 
 TRUSTED = ("converged", "inaccurate")
 """After any other status, a simulation may have been cut short."""
@@ -14,7 +14,7 @@ SHOWN = 1e-6
 """A lead below this share of a cost is beyond the digits that are printed."""
 
 
-@dataclass(frozen=True)
+@record
 class Standing:
     """Of a group of runs: the mean of their results over starts and seeds, as a cost, and its standard error."""
 

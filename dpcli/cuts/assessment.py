@@ -1,7 +1,5 @@
 """The audit of some cuts. The optimum lies between their bound and their policy's cost, so that gap is the error."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from dpcli.audit.accuracy import allowed_errors, watched_states
@@ -10,6 +8,7 @@ from dpcli.audit.solution import Solution
 from dpcli.cuts.policy_cost import PathCosts, path_costs, standard_error
 from dpcli.cuts.tree import Tree
 from dpcli.expr.operations import Array
+from dpcli.records import record
 from dpcli.simulate.plant import VIOLATION
 from dpcli.simulate.rollout import expected_steps, roll_out
 
@@ -19,7 +18,7 @@ EPISODES, MOST_STEPS = 32, 200
 """Of the simulation that tests the constraints, and its steps where there is no horizon."""
 
 
-@dataclass(frozen=True)
+@record
 class Gap:
     """One entry a start. Nothing is off at an infeasible one."""
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from dpcli.expr.graph import Node
+from dpcli.records import record, unique_record
 
 MOST_PIECES = 1024
 
@@ -26,7 +26,7 @@ def _is_zero(coefficient: Any) -> bool:
     return not (coefficient.any() if isinstance(coefficient, np.ndarray) else coefficient)
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Form:
     terms: Mapping[int, Any]
     constant: Any = 0.0
@@ -87,7 +87,7 @@ class NotConvex(Exception):
         self.node, self.cause = node, cause
 
 
-@dataclass(frozen=True)
+@record
 class Atom:
     """The largest of its `parts`, the square of its one part, or the product of its two."""
 

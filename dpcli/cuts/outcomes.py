@@ -5,7 +5,6 @@ A sample is a Latin hypercube. To it come outcomes of no weight at the extremes,
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from dpcli.expr.graph import Node, evaluate, substitute, variable
 from dpcli.expr.operations import Array
 from dpcli.model.sampling import as_listed, continuous_value, is_discrete, is_gaussian
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.problem import OUTCOME, Noise
 
 MOST_SUMMED, MOST_SUMMED_BESIDE_DRAWS = 5000, 16
@@ -22,7 +22,7 @@ MOST_CORNERED = 4
 """So many drawn noises meet in every combination of their extremes."""
 
 
-@dataclass(frozen=True)
+@record
 class Outcomes:
     """Arrays have a last axis for the outcome."""
 

@@ -5,7 +5,6 @@ in the last pass, and its first cuts are handed back when all are done. The spli
 With no horizon the last leg leads to the first, where a path begins again at a start as often as the discount says.
 """
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -18,6 +17,7 @@ from dpcli.cuts.tree import Stage, Tree, by_mode
 from dpcli.expr.operations import Array
 from dpcli.jit.threads import available_threads, run_all
 from dpcli.model.properties import discount_bound
+from dpcli.records import record
 from dpcli.spec.problem import Problem
 
 PATHS, SOLVED = 8, 2
@@ -32,7 +32,7 @@ FINER = 1e-3
 TRIALS, TRIED_STEPS = 16, 100
 
 
-@dataclass(frozen=True)
+@record
 class Points:
     """States or post-decision states, one a row, with the mode of each."""
 
@@ -47,7 +47,7 @@ def split_states(problem: Problem, states: Array) -> Points:
     return Points(modes, np.array(states[smooth].T, float))
 
 
-@dataclass(frozen=True)
+@record
 class _Visit:
     step: int
     stage: Stage

@@ -10,7 +10,6 @@ more often than they occur, and their paths count for that much less.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from dpcli.expr.operations import Array
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.numpy_step import FIXED
 from dpcli.model.step import Model
+from dpcli.records import record
 
 THINNED_BELOW = 0.25
 """With no horizon, a path whose discount falls below this keeps it, and ends by chance instead."""
@@ -32,7 +32,7 @@ AT_ONCE = 1 << 17
 """Paths times outcomes."""
 
 
-@dataclass(frozen=True)
+@record
 class PathCosts:
     """Each by start and path."""
 

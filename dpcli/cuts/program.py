@@ -5,7 +5,6 @@ above the cuts. HiGHS holds only the cuts, and the tangents of squares, that wer
 breaks is added, and the program is solved again. Columns, rows and costs are scaled to about 1.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,14 @@ from dpcli.cuts.planes import Planes
 from dpcli.cuts.stages import Before
 from dpcli.expr.operations import Array
 from dpcli.model.diagnosis import NotANumber
+from dpcli.records import record
 
 NEAR = 1e-8
 """A state within this share of the ranges from a feasible one counts as feasible."""
 SPARE_ROWS, MOST_ROUNDS, BATCH = 80, 60, 32
 
 
-@dataclass(frozen=True)
+@record
 class Solved:
     """One row a state. An infeasible one is solved at the nearest feasible state, if there is any."""
 

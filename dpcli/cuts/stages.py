@@ -6,7 +6,6 @@ next state are computed directly, with their slopes.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,11 @@ from dpcli.cuts.forms import Form, column, is_random, known
 from dpcli.expr.operations import Array
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.problem import Problem
 
 
-@dataclass(frozen=True)
+@record
 class Affine:
     """Rows of slopes and constants. Each has a first axis for the outcome, of length 1 where that changes nothing."""
 
@@ -65,7 +65,7 @@ def _at(table: Array, step: int, mode: int, kept: Array) -> Array:
     return found[kept] if len(found) > 1 else found
 
 
-@dataclass(frozen=True)
+@record
 class Before:
     """Minimise cost v subject to low <= v <= high, and rows v = limits in the first `balances` rows and <= in the rest.
     The columns of v are the states, the actions and the atoms. Those at `squares` lie above the squares of `roots`."""
@@ -86,7 +86,7 @@ class Before:
     actions: int
 
 
-@dataclass(frozen=True)
+@record
 class Landing:
     """Arrays are by post-decision state and outcome."""
 
@@ -96,7 +96,7 @@ class Landing:
     """The slope of each atom in each of its parts."""
 
 
-@dataclass(frozen=True)
+@record
 class After:
     atoms: list[tuple[bool, Affine]]
     """Whether each is a square, and its parts. Its column follows y and the earlier atoms."""

@@ -5,7 +5,6 @@ continuous one in a cell that a switching curve crosses.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -19,13 +18,14 @@ from dpcli.grid.interpolation import LIMIT
 from dpcli.grid.lookup import SWITCH
 from dpcli.model.edges import position_in_list
 from dpcli.model.step import STEP
+from dpcli.records import record
 
 MOST_AXES = {"nearest": 64, "linear": 8, "cubic": 4}
 """Of continuous states, since every corner of a cell is written out."""
 MOST_AXES_UNASKED = {"nearest": 64, "linear": 6, "cubic": 2}
 
 
-@dataclass(frozen=True)
+@record
 class _Span:
     """Where the state lies along a continuous axis."""
 

@@ -1,16 +1,15 @@
 """A grid run's `value.npy` and `policy.npy`: the user's sign, with an infinite value and NaN where infeasible."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Grid
+from dpcli.records import record
 from dpcli.runs.run import Run
 from dpcli.runs.summary import damaged
 
 
-@dataclass(frozen=True)
+@record
 class Tables:
     """Each table has a first axis for the step, of length 1 where there is no horizon or period."""
 

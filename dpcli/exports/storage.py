@@ -1,7 +1,6 @@
 """How a controller stores one action's table: as floats, or as whole numbers that stand for them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,11 +8,12 @@ from dpcli.exports.sampling import on_listed_values
 from dpcli.expr.graph import Node
 from dpcli.expr.operations import Array
 from dpcli.expr.source import lookup
+from dpcli.records import record
 from dpcli.spec.errors import BadInput
 from dpcli.spec.problem import Action, Problem
 
 
-@dataclass(frozen=True)
+@record
 class Storage:
     table: Array
     decoded: Callable[[Node], Node] = lambda entry: entry

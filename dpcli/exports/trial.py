@@ -1,6 +1,6 @@
 """What a controller really costs: closed-loop runs on the stated problem, under the same noise as the run's own."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from typing import Any, cast
 
@@ -14,6 +14,7 @@ from dpcli.exports.sampling import on_listed_values
 from dpcli.expr.operations import Array
 from dpcli.model.diagnosis import NotANumber
 from dpcli.model.violation import violation_of
+from dpcli.records import record
 from dpcli.runs.run import Run
 from dpcli.simulate.plant import RUNNING, VIOLATION
 from dpcli.simulate.rollout import ENDINGS, Controller, roll_out
@@ -23,7 +24,7 @@ STAND_INS = 8
 """How many feasible states stand in for the starts of a file that lists none."""
 
 
-@dataclass(frozen=True)
+@record
 class Outcome:
     """(starts, episodes). Costs are minimised costs, up to the end of the episode whatever ended it."""
 

@@ -5,7 +5,6 @@ Every value is a float: true is 1 and false is 0. `min` and `max` pass NaN on, a
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -13,10 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dpcli.records import unique_record
+
 Array = NDArray[Any]
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Data:
     """The numbers behind a list, or behind a look-up table when `axes` holds its increasing points."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from dpcli.expr.graph import NAN, ZERO, Node, apply, constant
 from dpcli.expr.operations import CONDITIONS, Array, Data
+from dpcli.records import record, unique_record
 
 UNNAMED = "this list"
 
@@ -17,7 +17,7 @@ class ExpressionError(ValueError):
     """A fault in one expression. The caller knows its file and line."""
 
 
-@dataclass(frozen=True)
+@record
 class Listing:
     """A list of numbers, or the part of it that is left after some `indices`."""
 
@@ -42,7 +42,7 @@ class Listing:
         return self.data.values[tuple(int(index.data) if index.is_constant else slice(None) for index in self.indices)]
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Vector:
     """A vector or a matrix of expressions, as an array of nodes."""
 
@@ -54,7 +54,7 @@ class Vector:
         return self.nodes.shape
 
 
-@dataclass(frozen=True)
+@record
 class Function:
     """One of the user's. Its body is read anew at each call, so its arguments may have any shape."""
 

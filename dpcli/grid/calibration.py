@@ -6,7 +6,7 @@ the segment's length. Segments therefore cross a few cells, and shrink as the ce
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from dpcli.grid.scheme import Scheme
 from dpcli.grid.sweep import Strides
 from dpcli.model.margins import DOUBLE_SLACK, SLACK, median
 from dpcli.model.properties import value_bounds
+from dpcli.records import record
 
 LADDER_CELLS, LONGEST_LADDER = 16, 64
 GHOST_CELLS = 10
@@ -33,7 +34,7 @@ STRIDE_ERROR = 0.1
 """In cells: how far off a long step of the integrator may land, at nine states in ten."""
 
 
-@dataclass(frozen=True)
+@record
 class Calibration:
     """Plain data, saved with the run."""
 

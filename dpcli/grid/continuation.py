@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 from dpcli.bellman.arguments import Ahead, Clock, Reading
@@ -19,6 +19,7 @@ from dpcli.jit.memory import Buffer, parameter
 from dpcli.jit.trace import BOOL
 from dpcli.model.step import Model
 from dpcli.model.transition import slack, with_slack
+from dpcli.records import record
 
 
 class InPlace(Arguments):
@@ -29,7 +30,7 @@ class InPlace(Arguments):
     new: Long = Long(default=0)
 
 
-@dataclass(frozen=True)
+@record
 class Fresh:
     """For a sweep in place: the `count` nodes from `first` on are read from the table that is being written."""
 
@@ -37,7 +38,7 @@ class Fresh:
     count: Lane
 
 
-@dataclass(frozen=True)
+@record
 class GridContinuation:
     model: Model
     grid: GridLanes

@@ -92,6 +92,8 @@ def _resample(operator: GridOperator, out: Any, tables: Any, coarse: Grid, neare
         part = tables.reshape(-1, *coarse.shape)
         for k, (axis, old) in enumerate(zip(operator.grid.axes, coarse.axes, strict=True), 1):
             x = axis.nodes[rows] if k == 1 else axis.nodes
+            if not old.points and len(x) == old.count:
+                continue
             if nearest or not old.points:
                 part = part.take(on_device(old.nearest(x)), k)
                 continue

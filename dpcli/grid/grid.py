@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,10 +13,11 @@ import numpy as np
 from dpcli.expr.graph import Node, evaluate
 from dpcli.expr.operations import Array
 from dpcli.iterate.operator import SLAB
+from dpcli.records import unique_record
 from dpcli.spec.problem import Points, Problem, State
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Axis:
     """`points` is None for an integer or listed state, whose every value is a node."""
 
@@ -97,7 +98,7 @@ class Axis:
         ]
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Grid:
     axes: tuple[Axis, ...]
 

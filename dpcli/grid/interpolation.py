@@ -13,13 +13,13 @@ dip below them only by what the two differences agree on, and not at all where a
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
 from dpcli.grid.lanes import Bracket, Cell
 from dpcli.jit.flow import Variable, loop
 from dpcli.jit.lanes import Lane, Value, fma, maximum, minimum, number, select
+from dpcli.records import record
 
 LIMIT = 2.0
 UNROLLED = 3
@@ -42,7 +42,7 @@ def interpolate(
     return (_multilinear(fetch, cell) if how == "multilinear" else _simplex(fetch, cell)) * sign
 
 
-@dataclass(frozen=True)
+@record
 class _Corner:
     offset: Lane
     upper: list[Lane | bool]

@@ -4,7 +4,6 @@ Only each axis's kind is compiled in. Sizes and ranges are arguments, so that re
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from dpcli.jit.lanes import Lane, clamp, floor, lane_numbers, maximum, minimum, 
 from dpcli.jit.memory import Buffer
 from dpcli.jit.trace import ACTIVE, BOOL, I32, I64, NUMPY_TYPES
 from dpcli.model.edges import position_in_list
+from dpcli.records import record
 from dpcli.spec.problem import Points
 
 
@@ -40,7 +40,7 @@ class Axes(Arguments):
     nodes: Each[Array, Buffer] = Each(Reals())
 
 
-@dataclass(frozen=True)
+@record
 class Bracket:
     """Where a point lies along one continuous axis."""
 
@@ -57,7 +57,7 @@ class Bracket:
     """Where the axis is contiguous in memory: the offset of four neighbours that include the cell."""
 
 
-@dataclass(frozen=True)
+@record
 class Cell:
     offset: Lane
     """Of the discrete states."""

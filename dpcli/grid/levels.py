@@ -12,6 +12,8 @@ from dpcli.spec.problem import Points, State
 MOST_REFINED = 40_000_000
 """dp refines a grid of its own choosing no further than this many nodes."""
 CROWDING = 3.0
+LONG_HORIZON = 2000
+"""Steps that take long to launch, however coarse the grid."""
 
 
 def first_grid(model: Model, powers: Mapping[str, float] | None = None) -> Grid:
@@ -60,7 +62,7 @@ def lowest_level(model: Model) -> int:
     if isinstance(options.levels, int):
         wanted = options.levels - 1
     elif model.problem.horizon:
-        wanted = 2  # no help as a first guess, but it measures the error
+        wanted = 2 if model.problem.horizon <= LONG_HORIZON else 1  # they measure the error
     else:
         finest, fewest = max(axis.cells for axis in grid.continuous), 24 if len(grid.continuous) <= 3 else 18
         wanted = max(2 if free_axes(model) else 1, int(math.log(finest / fewest, growth(len(grid.continuous)))))

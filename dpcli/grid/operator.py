@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -31,9 +31,10 @@ from dpcli.jit.kernel import Kernel
 from dpcli.jit.trace import NUMPY_TYPES
 from dpcli.model.diagnosis import diagnose
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
+from dpcli.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Swept:
     """What running the kernel over some tiles came to."""
 

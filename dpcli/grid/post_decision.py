@@ -12,7 +12,7 @@ fewer, and may allow the same again. Noises that are taken out in this way cost 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any
@@ -28,6 +28,7 @@ from dpcli.grid.grid import Axis, Grid
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.sampling import as_listed, continuous_value, is_discrete
 from dpcli.model.step import Model
+from dpcli.records import unique_record
 from dpcli.spec.problem import OUTCOME, Points, State
 
 SMOOTH_OUTCOMES, ROUGH_OUTCOMES, FEW_OUTCOMES = 96, 768, 32
@@ -41,7 +42,7 @@ def slot(position: int) -> str:
     return f"#post-decision {position}"
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class PostDecision:
     """One stage. `moved`, `cost`, `factor` and `outcomes` are graphs over the `slot` of each of its `positions`, which
     stands for that one of the `quantities`."""

@@ -1,7 +1,6 @@
 """How a problem is discretised on a grid: everything that its kernels are compiled from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -19,9 +18,10 @@ from dpcli.jit.trace import F32, I32, I64
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
 from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model, Motion
+from dpcli.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Settings:
     """The solver's options with every `auto` decided. Plain data, saved with the run."""
 

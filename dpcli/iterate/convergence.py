@@ -23,12 +23,13 @@ from dpcli.expr.operations import Array
 from dpcli.iterate.operator import Change
 from dpcli.iterate.tolerance import Tolerance
 from dpcli.iterate.traits import Traits
+from dpcli.records import record
 
 UNKNOWN_TIME_CONSTANT = 1e4
 """In sweeps, until the changes have shown their rate."""
 
 
-@dataclass(frozen=True)
+@record
 class Progress:
     """What one improvement showed. The stopping rules decide from this."""
 

@@ -12,6 +12,7 @@ from dpcli.bellman.arguments import KEEP, Effort, Sweep
 from dpcli.expr.operations import Array
 from dpcli.iterate.operator import Change, Move, Operator, Row, spread_nodes
 
+
 @dataclass
 class Place:
     layer: int = 0

@@ -11,9 +11,10 @@ from dpcli.audit.assessment import Assessment
 from dpcli.audit.solution import Solution
 from dpcli.expr.operations import Array
 from dpcli.model.step import Model
+from dpcli.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Checkpoint:
     """All that a method needs to go on: plain JSON data and arrays."""
 
@@ -40,7 +41,7 @@ class Context:
     choices: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@record
 class Snapshot:
     """A method's state after one sweep. Its callables are valid only until the method is asked for the next."""
 
@@ -67,7 +68,7 @@ class Snapshot:
 Method = Callable[[Model, Context], Generator[Snapshot, None, None]]
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     """What `dp check` tells before anything is allocated. A method's module has `plan(model)` and `solve`, a Method."""
 

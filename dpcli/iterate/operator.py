@@ -7,7 +7,6 @@ one for the end; otherwise there are two, which take turns at being read and wri
 import mmap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -18,6 +17,7 @@ from dpcli.expr.operations import Array
 from dpcli.iterate.method import Checkpoint
 from dpcli.iterate.traits import Traits
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
+from dpcli.records import record
 
 SLAB = 1 << 21
 """NumPy works on about this many nodes at a time, so that its temporaries stay small."""
@@ -48,7 +48,7 @@ class Move(NamedTuple):
     """The layer that the change is measured from."""
 
 
-@dataclass(frozen=True)
+@record
 class Change:
     """What a backup did to the feasible nodes' values, before any damping."""
 

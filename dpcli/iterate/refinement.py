@@ -8,7 +8,7 @@ search. It ends when together they are within `solver.accuracy` at every start, 
 import gc
 import math
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -38,6 +38,7 @@ from dpcli.model.diagnosis import NotANumber
 from dpcli.model.properties import has_jumps
 from dpcli.model.rigour import OUTCOME_GROWTH, SEARCH_GROWTH, Rigour
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.errors import BadInput
 
 REDRAWS, STUDENT_95 = 5, 2.776
@@ -56,7 +57,7 @@ FAR_OFF = 10
 """If the first two resolutions differ by this many times the allowed error, the nodes may lie in the wrong place."""
 
 
-@dataclass(frozen=True)
+@record
 class Record:
     """Of a resolution that is done."""
 
@@ -170,9 +171,9 @@ class Refinement:
     def _compared(self, records: list[Record]) -> tuple[Array, float]:
         """The values at the last resolution and at those whole steps coarser, and the last ratio of widths."""
         representation, picked = self._representation, records[-1:]
-        for record in reversed(records[:-1]):
-            if representation.ratio(record.shape, picked[0].shape) >= representation.least_ratio:
-                picked.insert(0, record)
+        for earlier in reversed(records[:-1]):
+            if representation.ratio(earlier.shape, picked[0].shape) >= representation.least_ratio:
+                picked.insert(0, earlier)
         ratio = representation.ratio(picked[-2].shape, picked[-1].shape) if len(picked) > 1 else 1.0
         return np.array([record.values for record in picked]), max(ratio, 1.1)
 

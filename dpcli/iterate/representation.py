@@ -3,7 +3,6 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from dpcli.audit.solution import IteratedSolution, NodeTables
@@ -15,11 +14,12 @@ from dpcli.iterate.operator import Operator
 from dpcli.iterate.traits import Recipe
 from dpcli.model.rigour import Rigour
 from dpcli.model.step import Model
+from dpcli.records import record
 
 AnOperator = TypeVar("AnOperator", bound=Operator)
 
 
-@dataclass(frozen=True)
+@record
 class Resolution:
     shape: tuple[int, ...]
     """The nodes along each axis, or else their number."""

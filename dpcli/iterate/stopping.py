@@ -10,11 +10,12 @@ from typing import Any, Literal
 from dpcli.iterate.convergence import Progress
 from dpcli.iterate.tolerance import Tolerance
 from dpcli.iterate.traits import Traits
+from dpcli.records import record
 
 Outcome = Literal["converged", "unbounded", "limit"]
 
 
-@dataclass(frozen=True)
+@record
 class Stop:
     rule: str
     outcome: Outcome = "converged"

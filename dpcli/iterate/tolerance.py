@@ -4,10 +4,9 @@ A finite problem is solved to a millionth. Any other has a discretisation error,
 nothing; so the dearer a sweep, the nearer to that error the iteration may stop.
 """
 
-from dataclasses import dataclass
-
 from dpcli.bellman.action_values import continuous_actions
 from dpcli.iterate.traits import Recipe, Traits
+from dpcli.records import record
 
 EXACT, FINE, ROUGH = 1e-6, 1e-5, 2e-3
 """Default tolerances, as shares of the values' scale."""
@@ -16,7 +15,7 @@ LEAST_SWEEPS = 50
 """At a new resolution values first rise, while the inherited policy is improved."""
 
 
-@dataclass(frozen=True)
+@record
 class Tolerance:
     final: bool = True
     """If not, the tables only have to give a finer resolution its first guess and its error estimate."""

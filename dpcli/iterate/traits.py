@@ -1,6 +1,5 @@
 """What the loops may assume about an operator, and the choices that tell one iterative method from another."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +8,7 @@ from dpcli.bellman.action_values import continuous_actions, polished_actions
 from dpcli.bellman.arguments import Effort
 from dpcli.model.properties import discount_bound, has_free_cycles
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.problem import Options
 
 LARGE = 300_000
@@ -23,7 +23,7 @@ def patience(model: Model) -> float:
     return UNASKED_SECONDS if model.problem.options.accuracy == Options.accuracy else PATIENT_SECONDS
 
 
-@dataclass(frozen=True)
+@record
 class Recipe:
     method: str
     evaluations: int = 0
@@ -41,7 +41,7 @@ class Recipe:
 SHORT_EVALUATIONS = Recipe("policy-iteration", evaluations=200, reduction=0.05, balanced=True)
 
 
-@dataclass(frozen=True)
+@record
 class Traits:
     """Of the problem as one representation holds it at one resolution."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from dpcli.jit.flow import branch
 from dpcli.jit.lanes import BITS, Lane, Value, across, lane_numbers, maximum, number, type_name, type_suffix
 from dpcli.jit.trace import ACTIVE, BOOL, F32, F64, I32, I64, NUMPY_TYPES, Slot
+from dpcli.records import record
 
 TOTALS = Slot(None, "totals")
 MOST_PARAMETERS = 1000
@@ -38,7 +38,7 @@ def parameter(value: float, kind: str | None = None, use: Hashable = None) -> La
     return scalar(slot, kind)
 
 
-@dataclass(frozen=True)
+@record
 class Block:
     """The items that one pass of a kernel works on: `width` of them from `start`, of which those below `end` exist."""
 
@@ -55,7 +55,7 @@ class Block:
         return self.start + lane_numbers(I64)
 
 
-@dataclass(frozen=True)
+@record
 class Buffer:
     """A flat array. Floats are read as the kernel's real type and stored as `kind`. No index is checked."""
 

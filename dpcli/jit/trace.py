@@ -7,16 +7,17 @@ On a CPU a block is a vector; on a GPU it is one thread's item. Arguments take t
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from dpcli.records import record
 
 F32, F64, BOOL, I8, I32, I64 = "float", "double", "i1", "i8", "i32", "i64"
 NUMPY_TYPES: dict[str, Any] = {F32: np.float32, F64: np.float64, I8: np.int8, I32: np.int32, I64: np.int64}
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     """`real` is the type that arithmetic is done in, and `stored` that of the tables it reads, if it is another."""
 

@@ -1,7 +1,6 @@
 """The mass at each node, in the long run or by step, and the means and quantiles of expressions under it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,14 @@ from dpcli.expr.parse import shown
 from dpcli.mass.chain import PolicyChain
 from dpcli.mass.long_run import long_run
 from dpcli.model.numpy_step import named
+from dpcli.records import record
 from dpcli.spec.errors import BadInput
 from dpcli.spec.points import parse_expression
 
 MOST_NUMBERS = 200_000_000
 
 
-@dataclass(frozen=True)
+@record
 class Distribution:
     """Means and quantiles are of the mass that no stop has ended."""
 

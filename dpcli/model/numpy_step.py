@@ -1,7 +1,6 @@
 """One step of the stated problem in NumPy, for solutions that hold their values in NumPy too."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,12 +8,13 @@ from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.problem import Problem
 
 FIXED = {"step": 0.0, SLACK.data: DOUBLE_SLACK}
 
 
-@dataclass(frozen=True)
+@record
 class Step:
     next: Array
     cost: Array

@@ -1,12 +1,13 @@
 """What each way of combining outcomes, steps and actions preserves. All are monotone. Shortcuts and stopping rules ask
 here, so that none is used where it does not hold."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 
+from dpcli.records import record
 from dpcli.spec.problem import Problem
 
 
-@dataclass(frozen=True)
+@record
 class Preserves:
     mean: bool = True
     """Q is a mean of the next values, so a noise can be summed before the action is chosen."""

@@ -1,10 +1,12 @@
 """How hard the backups of a model try. A solve raises the levels where its audit finds that they fall short."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from dpcli.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Rigour:
     """Plain data, saved with the run, since its policy decides by it."""
 

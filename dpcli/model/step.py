@@ -6,7 +6,7 @@ SLACK, and for a Markov chain `z` a noise `#z` that is its next value.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 
@@ -37,6 +37,7 @@ from dpcli.model.edges import edge_margin, inside, position_in_list, snapped, wr
 from dpcli.model.margins import DOUBLE_SLACK, SLACK, margin_of, median, sample_points, worst_of
 from dpcli.model.preserves import preserved_by
 from dpcli.model.rigour import Rigour
+from dpcli.records import record
 from dpcli.spec.problem import OUTCOME, Action, Noise, Problem, State, Stop
 from dpcli.spec.ranges import HUGE, Ranges, variable_ranges
 
@@ -44,7 +45,7 @@ STEP = variable("step")
 POINTS_AT_A_STOP, MOST_AT_A_STOP = 17, 10_000
 
 
-@dataclass(frozen=True)
+@record
 class Motion:
     """From a state, an action and the noise to where the system lands."""
 

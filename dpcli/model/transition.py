@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from dpcli.expr.graph import ZERO, apply, combine
 from dpcli.jit.graph import on_lanes
@@ -11,6 +10,7 @@ from dpcli.jit.trace import ACTIVE, BOOL, F32
 from dpcli.model.edges import oversteps
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK, SLACK
 from dpcli.model.step import Model, Motion
+from dpcli.records import record
 
 
 def slack() -> float:
@@ -21,7 +21,7 @@ def with_slack(values: Mapping[str, Value]) -> dict[str, Value]:
     return {**values, SLACK.data: slack()}
 
 
-@dataclass(frozen=True)
+@record
 class Transition:
     next: list[Lane]
     cost: Lane

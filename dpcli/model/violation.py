@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from dpcli.expr.breach import amount_broken
 from dpcli.expr.graph import Node, apply, evaluate, variable
@@ -11,12 +10,13 @@ from dpcli.expr.operations import Array
 from dpcli.model.edges import oversteps
 from dpcli.model.margins import DOUBLE_SLACK, SLACK, margin_of
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.problem import Formula, Problem
 
 _KEY = re.compile(r"system\.(constraints|final|states|actions)\.[^.]+")
 
 
-@dataclass(frozen=True)
+@record
 class Violation:
     constraint: str
     line: int | None

@@ -9,7 +9,7 @@ tube, so that they are followed exactly.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,7 @@ from dpcli.expr.source import LEAST_TUBE
 from dpcli.model.circles import periods
 from dpcli.model.step import STEP, Model
 from dpcli.plans.tubes import Tubes, greatest_falls
+from dpcli.records import unique_record
 from dpcli.simulate.rollout import Controller, bounded
 from dpcli.spec.problem import Problem, State
 from dpcli.trajectory.quadratic_models import Models
@@ -30,7 +31,7 @@ CORE = 1 / 30
 """Of a tube's width."""
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class PlanLibrary:
     """States are rows here. With a horizon, a model holds only at its own one of `steps`."""
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from dpcli.iterate.policy_choice import MOST_SEGMENTS
 from dpcli.plans.growth import tubes_along
 from dpcli.plans.library import PlanLibrary
 from dpcli.plans.solution import table_policy
+from dpcli.records import record
 from dpcli.simulate.rollout import roll_out
 from dpcli.trajectory.ddp import Path
 from dpcli.trajectory.endings import MOST_STEPS
@@ -25,7 +26,7 @@ FIRST_LEVEL = 0.5
 """Of the tubes, as a share of a plan's cost."""
 
 
-@dataclass(frozen=True)
+@record
 class Planned:
     routes: Routes
     path: Path

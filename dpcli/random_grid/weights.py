@@ -4,7 +4,7 @@ Normal noise that is simply added to the state has a density, and the weight of 
 divided by the sum over all states (Rust, 1997). Any other noise is first summed by quadrature.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from dpcli.jit.lanes import Lane, clamp, number
 from dpcli.jit.memory import parameter
 from dpcli.model.step import Model
 from dpcli.random_grid.lattice import REACH, weighted_means
+from dpcli.records import record
 
 
 def without_added_noise(model: Model) -> tuple[Model, Array]:
@@ -43,7 +44,7 @@ def without_added_noise(model: Model) -> tuple[Model, Array]:
     return Model(twin, model.rigour), covariance
 
 
-@dataclass(frozen=True)
+@record
 class WeightedContinuation:
     """Reads the tables at a lattice's states."""
 

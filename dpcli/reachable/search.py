@@ -6,7 +6,6 @@ computed at exactly those states, with no interpolation. It gives up if the list
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.numpy_step import action_limits, named, unless_ended
 from dpcli.model.sampling import is_discrete
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.problem import Problem
 
 MOST_EDGES, MOST_EDGES_WITH_NO_HORIZON = 4e6, 3e5
@@ -26,7 +26,7 @@ MOST_DEPTH = 200
 """With no horizon."""
 
 
-@dataclass(frozen=True)
+@record
 class Layer:
     """The states after some number of steps, a column each, with their exact values and best actions."""
 
@@ -35,7 +35,7 @@ class Layer:
     actions: Array
 
 
-@dataclass(frozen=True)
+@record
 class _Edges:
     """By state, plan and outcome."""
 

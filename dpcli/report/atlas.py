@@ -10,13 +10,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, combinations, islice
 from typing import Any
 
 import numpy as np
 
 from dpcli.expr.operations import Array
+from dpcli.records import record
 from dpcli.report.document import packed
 from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Problem, State
@@ -41,7 +42,7 @@ Block = list[Array]
 """For each dimension, the positions of some of its nodes."""
 
 
-@dataclass(frozen=True)
+@record
 class Dimension:
     name: str
     nodes: Array

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.audit.assessment import Assessment
+from dpcli.audit.assessment import FEWEST_EPISODES, Assessment
 from dpcli.audit.choices import players_of
 from dpcli.expr.operations import Array
 from dpcli.model.circles import periods, shortest
@@ -34,8 +34,9 @@ def journeys(run: Run, assessment: Assessment | None) -> list[dict[str, Any]]:
     if problem.is_random:
         steps = problem.horizon or max(min(expected_steps(model), NOISY_STEPS), min(2 * (problem.period or 0), 1000))
         count = int(np.clip(LOOK_UPS / (run.solution.look_ups * steps * len(starts)), 32, 256))
-    if assessment and assessment.episodes.paths:
-        found = assessment.episodes
+    audited = len(assessment.episodes.cost) // len(problem.starts) if assessment and assessment.episodes.paths else 0
+    if assessment and audited >= min(count, FEWEST_EPISODES):
+        found, count = assessment.episodes, audited
     else:
         options: dict[str, Any] = {"seed": problem.options.seed, "players": players_of(run.solution), "record": True}
         found = roll_out(model, run.controller(), starts.T, episodes=count, steps=steps, **options)

@@ -4,7 +4,6 @@ import json
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from dpcli.iterate.method import Checkpoint, Snapshot
 from dpcli.methods.driver import Result
+from dpcli.records import record
 from dpcli.runs import migration
 from dpcli.runs.folders import CHECKPOINT, WORK, is_in_use, refusal
 from dpcli.runs.identity import differences
@@ -25,7 +25,7 @@ MAPPED_BYTES = 1 << 24
 """A larger array is mapped, not read, so that resuming holds no second copy of the tables."""
 
 
-@dataclass(frozen=True)
+@record
 class Resumption:
     checkpoint: Checkpoint
     history: list[tuple[float, ...]]

@@ -6,10 +6,10 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dpcli.records import record
 from dpcli.runs.examples import data_files
 from dpcli.runs.folders import REPORT, WORK, refusal
 from dpcli.runs.summary import SUMMARY, read_summary
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _YAML = (".yaml", ".yml")
 
 
-@dataclass(frozen=True)
+@record
 class Inputs:
     """The files and the folders of the runs that a command reads."""
 

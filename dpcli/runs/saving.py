@@ -26,6 +26,9 @@ from dpcli.spec.problem import Problem
 RELOADED_STATES = 10_000_000
 """A solution this large is let go once it is saved, since the report maps its files, which would be a second copy."""
 
+LOCKS_MAPPED_FILES = os.name == "nt"
+"""Windows moves and deletes no file that is mapped."""
+
 Reporter = Callable[[Run, Assessment | None], object]
 
 
@@ -68,8 +71,8 @@ def save_run(
         raise
     if is_reloaded:
         run = Run(staging, summary, problem)
-    if is_reloaded or (claim.folder / SUMMARY).is_file():
-        gc.collect()  # Windows moves and deletes no file that is mapped, and a solution's readers refer to one another.
+    if LOCKS_MAPPED_FILES and (is_reloaded or (claim.folder / SUMMARY).is_file()):
+        gc.collect()  # A solution's readers refer to one another.
     # Ctrl-C reaches only the main thread, so it cannot stop the move between the old run and the new.
     with ThreadPoolExecutor(1) as mover:
         mover.submit(_move_in, claim, summary["files"], durably=keeper.file.exists()).result()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from dpcli.expr.operations import Array
 from dpcli.expr.parse import shown
 from dpcli.model.step import Model
 from dpcli.model.violation import violation_of
+from dpcli.records import record
 from dpcli.runs.actions import written_controller, written_opponent
 from dpcli.runs.paths import path_columns, read_history, write_paths
 from dpcli.runs.protection import Inputs
@@ -42,7 +43,7 @@ MOST_RECORDED = 200_000_000
 """Numbers in all recorded paths together."""
 
 
-@dataclass(frozen=True)
+@record
 class Request:
     """The options of `Run.simulate`."""
 
@@ -59,7 +60,7 @@ class Request:
     record: bool | None
 
 
-@dataclass(frozen=True)
+@record
 class Simulation:
     """What a policy did from each start. Costs carry the user's sign."""
 

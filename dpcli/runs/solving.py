@@ -1,10 +1,10 @@
 """One solve from end to end: claim a folder, resume, checkpoint, save, and clean up after a failure."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from dpcli.iterate.method import Context, Snapshot
 from dpcli.methods import driver
+from dpcli.records import record
 from dpcli.runs.checkpoint import Checkpointer, find_checkpoint, read_checkpoint
 from dpcli.runs.folders import CHECKPOINT, OUTPUTS, Claim, claim_folder, claim_next, numbered, refusal
 from dpcli.runs.identity import differences, fingerprint
@@ -18,7 +18,7 @@ from dpcli.spec.problem import Problem
 GPU_METHODS = ("value-iteration", "policy-iteration", "monte-carlo", "random-actions")
 
 
-@dataclass(frozen=True)
+@record
 class Destination:
     """`folder`, or else the next numbered folder in `parent`, which is by default `outputs/<name>`."""
 

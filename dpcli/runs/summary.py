@@ -2,17 +2,17 @@
 
 import json
 import math
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dpcli.records import record
 from dpcli.spec.errors import BadInput, Fault
 
 FORMAT = 2
 SUMMARY = "summary.json"
 
 
-@dataclass(frozen=True)
+@record
 class _Optional:
     shape: Any
 

@@ -5,7 +5,6 @@ Arrays here hold one row a variable and one column an episode. Costs are minimis
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from dpcli.expr.operations import Array
 from dpcli.model.numpy_step import action_limits
 from dpcli.model.sampling import random_draws
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.simulate.plant import (
     COST,
     ENDED,
@@ -37,7 +37,7 @@ Opponent = Callable[[Array, Array, int], Array]
 """The states, the actions and the step to the value of each noise."""
 
 
-@dataclass(frozen=True)
+@record
 class Players:
     """Who acts beside a controller."""
 
@@ -55,7 +55,7 @@ NEGLIGIBLE = 1e-5
 """A run with no end is cut where what is left is about this share of its cost."""
 
 
-@dataclass(frozen=True)
+@record
 class Paths:
     """Step by step, each with a last axis for the episode. Entries past an episode's own `steps` mean nothing."""
 
@@ -68,7 +68,7 @@ class Paths:
     """(steps, episodes): undiscounted; a step that reaches a stop includes the stop's cost, discounted by one step."""
 
 
-@dataclass(frozen=True)
+@record
 class Episodes:
     cost: Array
     """Discounted and summed, or the mean a step under `criterion: average`."""

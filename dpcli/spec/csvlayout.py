@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from dpcli.expr.parse import closest, shown
+from dpcli.records import record
 from dpcli.spec import limits
 from dpcli.spec.csvkinds import (
     NEARLY_A_NUMBER,
@@ -31,7 +31,7 @@ _SEPARATORS = "cells are parted by a comma, a semicolon, a tab or |"
 _BY_POSITION = "position: N takes a column by its place, counted from 0"
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     """The data begin at row `start` and have `width` cells, of which those at `places` are wanted."""
 

@@ -1,9 +1,9 @@
 """Bad input, said so that the user can mend it."""
 
-from dataclasses import dataclass
+from dpcli.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Fault:
     """`line` counts from 1, and is None where the input has no lines (an option, a dict)."""
 

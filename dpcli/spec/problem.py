@@ -2,7 +2,7 @@
 states, the actions, the noises, `step` and `time`. Costs keep the user's sign."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ import numpy as np
 from dpcli.expr.graph import Node, variable
 from dpcli.expr.operations import Array
 from dpcli.expr.values import List, Value
+from dpcli.records import record, unique_record
 from dpcli.spec.errors import BadInput, Fault
 from dpcli.spec.faults import line_of
 
@@ -20,7 +21,7 @@ OUTCOME = "#outcome"
 """The variable that numbers the outcomes of a listed noise, from 0."""
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Points:
     """One entry of `grid`. `values` is set, increasing, exactly where `spacing` is "values". Only dp chooses "sinh",
     whose points are even in asinh((x - centre) / spread): about even within `spread` of `centre`, and geometric
@@ -51,7 +52,7 @@ class Points:
         return np.linspace(low, high, self.count)
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class State:
     """A listed state has `values` in file order (a word stands for its position), with `low` and `high` their least
     and greatest; a Markov chain is a listed state with a `transition` matrix whose rows sum to exactly 1. Where the
@@ -71,7 +72,7 @@ class State:
         return self.edges[0] == "wrap"
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Action:
     """`low` and `high` may use states, `step` and `time`. For a listed action they are its extreme values."""
 
@@ -83,7 +84,7 @@ class Action:
     words: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Noise:
     """`parameters` holds `mean` and `std` (normal, lognormal), `low` and `high` (uniform), `mean` (poisson), `shape`
     and `scale` (gamma, and so exponential), `a` and `b` (beta), or, for a listed noise of `count` outcomes, `value` and
@@ -104,7 +105,7 @@ class Noise:
         return self.distribution in ("listed", "uniform", "beta")
 
 
-@dataclass(frozen=True)
+@record
 class Risk:
     """What takes the place of the mean over noise, at every step."""
 
@@ -115,19 +116,19 @@ class Risk:
     elasticity: float = 1.0
 
 
-@dataclass(frozen=True)
+@record
 class Event:
     when: Node
     assignments: Mapping[str, Node]
 
 
-@dataclass(frozen=True)
+@record
 class Stop:
     when: Node
     value: Node
 
 
-@dataclass(frozen=True)
+@record
 class Formula:
     """An expression as the user wrote it, for messages. `key` is dotted, as `system.next.x`."""
 
@@ -140,7 +141,7 @@ class Formula:
         return self.key.startswith("system.let.")
 
 
-@dataclass(frozen=True)
+@record
 class Options:
     """The `solver` section. None and "auto" leave the choice to dp."""
 
@@ -169,7 +170,7 @@ class Options:
     keep: str = "auto"
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Source:
     """Where a problem came from. `document` is the file's content as plain data after `--set`, with every `{file}`
     pointing at a key of `arrays`; `lines` maps each dotted key (list items by position) to its line. `inputs`
@@ -182,7 +183,7 @@ class Source:
     inputs: tuple[Path, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class Problem:
     name: str
     description: str

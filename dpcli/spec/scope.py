@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from dpcli.expr.values import (
     fixed_numbers,
     from_numbers,
 )
+from dpcli.records import record
 from dpcli.spec import limits
 from dpcli.spec.faults import AlreadyReported, Faults, Refusal
 from dpcli.spec.problem import Formula
@@ -31,7 +31,7 @@ CLOCK = ("step", "time")
 BUILT_IN = ("pi", "inf", "dt", *CLOCK)
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class Element:
     """A part of what the user wrote, already read. It may stand wherever an expression does."""
 

@@ -1,12 +1,12 @@
 """Minimising a small quadratic within bounds, on lanes, by the primal-dual active-set method."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 from dpcli.jit.flow import Variable, repeat
 from dpcli.jit.lanes import Lane, Value, clamp, fma, number, select
 from dpcli.jit.trace import BOOL, I32
+from dpcli.records import record
 
 Vector = Sequence[Lane]
 
@@ -15,7 +15,7 @@ def dot(left: Vector, right: Vector, start: Value = 0) -> Lane:
     return reduce(lambda total, pair: fma(pair[0], pair[1], total), zip(left, right, strict=True), number(start))
 
 
-@dataclass(frozen=True)
+@record
 class Face:
     """A face of the box, with the L D L' factors of the curvature along it. `side` is -1 or 1 at a bound, else 0."""
 

@@ -9,7 +9,7 @@ that it costs about as little. No path's result depends on the others or on the 
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 
 import numpy as np
@@ -19,6 +19,7 @@ from dpcli.jit.kernel import Kernel, cpu_target
 from dpcli.jit.threads import run_shared
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.trajectory.objective import IN_TAIL, Objective
 from dpcli.trajectory.passes import (
     PASS_ARGUMENTS,
@@ -39,7 +40,7 @@ SECONDS_AN_ITERATION = 6e-4
 FRESH = (0.0, 1.0, 1.0, 2.0, BARRIER_LEVELS - 1)
 
 
-@dataclass(frozen=True)
+@record
 class Tail:
     """The cost of what follows a path's last state x: value + gradient'd + d'hessian d / 2, with d = x - centre."""
 
@@ -49,7 +50,7 @@ class Tail:
     hessian: Array
 
 
-@dataclass(frozen=True)
+@record
 class Path:
     """As a seed, `points` need not obey the dynamics or begin at `start`: they are followed with feedback."""
 

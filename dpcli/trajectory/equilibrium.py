@@ -5,8 +5,6 @@ With step cost c, motion f and discount b, an equilibrium is a root of f(x, u) =
 Gauss-Newton looks for f(x, u) = x and c = 0. The model solves the Riccati equation for the Hessian of c + b p'f.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from dpcli.expr.derive import Taylor
@@ -16,6 +14,7 @@ from dpcli.model.circles import periods, shortest
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.numpy_step import FIXED, action_limits
 from dpcli.model.step import Model
+from dpcli.records import record, unique_record
 from dpcli.trajectory.quadratic_models import Models
 from dpcli.trajectory.riccati import spectral_radius, stationary
 from dpcli.trajectory.steady_state import SteadySearch
@@ -25,7 +24,7 @@ ROUGH = (*KINKS, *JUMPS, "sqrt", "hypot")
 """Operations at which a cost may have no derivatives."""
 
 
-@dataclass(frozen=True, eq=False)
+@unique_record
 class LocalRegulator:
     """With d = x - state: the value is value + gradient'd + d'hessian d / 2, and the action is action + gain d."""
 
@@ -58,7 +57,7 @@ class LocalRegulator:
         return np.clip(self.action[:, None] + self.gain @ self.offsets(states), *action_limits(self.model, states))
 
 
-@dataclass(frozen=True)
+@record
 class Equilibrium:
     """`value` is the cost of staying for ever or, under `criterion: average`, for one step."""
 

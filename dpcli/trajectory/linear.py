@@ -5,7 +5,7 @@ z'Hz / 2. The value is a form in (1, x - centre), and one backup minimises H + d
 changes only the constant. With no horizon, backups go round the period until P changes by less than 1e-11 of itself.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ from dpcli.expr.operations import Array
 from dpcli.model.circles import periods, shortest
 from dpcli.model.numpy_step import FIXED, action_limits, named
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.problem import OUTCOME, Noise, Problem
 from dpcli.trajectory.equilibrium import LocalRegulator, find_equilibrium
 from dpcli.trajectory.riccati import minimised, natural_units, stationary
@@ -88,7 +89,7 @@ def equilibrium(model: Model) -> LocalRegulator | None:
     return equilibrium.local if equilibrium else None
 
 
-@dataclass(frozen=True)
+@record
 class Stage:
     motion: Array
     cost: Array
@@ -112,7 +113,7 @@ class Stage:
         return self.motion[:, :states] + self.motion[:, states:] @ gain
 
 
-@dataclass(frozen=True)
+@record
 class Regulator:
     """One entry a step. Without a horizon the entries repeat."""
 

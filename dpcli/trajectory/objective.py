@@ -9,13 +9,13 @@ Derivatives are exact, but that the curvature of a constraint's own surface is l
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from dpcli.expr.derive import along, derivatives, gradient
 from dpcli.expr.graph import ZERO, Node, apply, combine, evaluate, fold, ordered, variable, where
 from dpcli.model.margins import margin_of, spread_between, worst_of
 from dpcli.model.numpy_step import FIXED
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.ranges import HUGE
 from dpcli.trajectory.limits import conjuncts, edge_conditions
 
@@ -27,7 +27,7 @@ AT_HORIZON, IN_TAIL, FIRST_STOP = range(3)
 """How a path ends: with the terminal cost, in a quadratic model of what follows, or in stop `ending - FIRST_STOP`."""
 
 
-@dataclass(frozen=True)
+@record
 class Terms:
     cost: Node
     barrier: Node

@@ -9,7 +9,6 @@ unrolled, and so are the directions of the derivatives, which keeps the code sma
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from dpcli.expr.graph import ZERO
 from dpcli.jit import maths
@@ -20,6 +19,7 @@ from dpcli.jit.lanes import Lane, Value, across, clamp, maximum, number, select
 from dpcli.jit.memory import Block, Buffer, parameter
 from dpcli.jit.trace import ACTIVE, BOOL, I32, I64
 from dpcli.model.transition import with_slack
+from dpcli.records import record
 from dpcli.trajectory.box_qp import Vector, dot, solve_box
 from dpcli.trajectory.objective import ENDING, FLOOR, LATER, SOFTNESS, WEIGHT, Objective
 
@@ -73,7 +73,7 @@ def scratch_rows(n: int, m: int) -> int:
     return 2 * n + n * n + (n + m) * (n + 2 * m + 1 + n + m)
 
 
-@dataclass(frozen=True)
+@record
 class Rows:
     memory: Buffer
 

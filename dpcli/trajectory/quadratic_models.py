@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,10 +11,11 @@ from dpcli.expr.graph import Node, combine
 from dpcli.expr.operations import Array
 from dpcli.expr.source import lookup
 from dpcli.model.circles import offset_graphs, shortest
+from dpcli.records import record
 from dpcli.spec.problem import Problem
 
 
-@dataclass(frozen=True)
+@record
 class Models:
     """One model a row. At an offset d from its state, the value is value + gradient'd + d'hessian d / 2 and the action
     is action + gain d."""

@@ -1,13 +1,13 @@
 """Joining the beginning of one path to the end of another, which is how a path leaves its local optimum."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import chain, islice
 
 import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.model.circles import shortest
+from dpcli.records import record
 from dpcli.trajectory.ddp import Path, Tail
 from dpcli.trajectory.seeds import Landing, pin, retimed, wander
 
@@ -16,7 +16,7 @@ DISTINCT = 0.004
 """Paths whose costs differ by less than this share are taken for the same optimum."""
 
 
-@dataclass(frozen=True)
+@record
 class Splice:
     """From `start` along the points `before`, then along the points `after`, which end at rest."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, replace
 from functools import partial
 
 from dpcli.bellman.arguments import Ahead, Clock, Plans, Reading, Written
@@ -27,6 +27,7 @@ from dpcli.jit.memory import Block, parameter
 from dpcli.jit.trace import BOOL, F64, I32
 from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.transition import slack, with_slack
+from dpcli.records import record
 from dpcli.trie.lanes import Leaf, Tree, TrieLanes, at_corners, stencil
 
 HUGE = 2.0**400
@@ -63,7 +64,7 @@ class TrieScheme:
         return with_regulator(self.model, point, value) if self.regulated else value
 
 
-@dataclass(frozen=True)
+@record
 class TrieContinuation:
     scheme: TrieScheme
 
@@ -93,10 +94,11 @@ def back_up_states(scheme: TrieScheme, block: Block) -> None:
     back_up(scheme.segment, TrieContinuation(scheme), block, point_of(scheme.model, block)[1])
 
 
-@dataclass(frozen=True, kw_only=True)
+@record
 class _OneRow(Product):
     """One row of an expectation as if it were certain. Its probability goes to `chance`."""
 
+    _: KW_ONLY
     whole: Expectation
     position: Lane
     chance: Variable
@@ -107,7 +109,7 @@ class _OneRow(Product):
         return replace(drawn, weight=number(1))
 
 
-@dataclass(frozen=True)
+@record
 class _Probe(TrieContinuation):
     """Notes the simplex that a segment ends in."""
 

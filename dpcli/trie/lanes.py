@@ -1,7 +1,7 @@
 """A kd-trie inside a kernel: from a state to its cell. The trie is an argument, so splitting compiles nothing."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from dpcli.jit.flow import Variable, repeat
 from dpcli.jit.lanes import Lane, number, select
 from dpcli.jit.memory import Buffer
 from dpcli.jit.trace import F64, I32
+from dpcli.records import record
 from dpcli.spec.problem import State
 from dpcli.trie.trie import AXIS_BITS, Trie
 
@@ -24,7 +25,7 @@ class Tree(Arguments):
     corners: Ints = Ints()
 
 
-@dataclass(frozen=True)
+@record
 class Leaf:
     number: Lane
     cell: Cell

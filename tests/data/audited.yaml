@@ -384,3 +384,88 @@
     - {x: -9, v: 0, a: 0}
   value: 7.0
   within: 0.01
+
+- name: three_rocket_stages
+  spec: |
+    system:
+      states: {done: {values: [0, 1]}}
+      next: {done: 1}
+      actions: {m1: {range: [0, 2000]}, m2: {range: [0, 2000]}, m3: {range: [0, 2000]}}
+      constraints:
+      - 2.9*log((1+m3+m2+m1)/(1+m3+m2+0.08*m1))+3.3*log((1+m3+m2)/(1+m3+0.1*m2))+4.4*log((1+m3)/(1+0.13*m3))>=11.5
+    cost: {running: m1+m2+m3}
+    horizon: 1
+    starts: [{done: 0}]
+  value: 53.58341
+  within: 0.005
+
+- name: joint_replenishment_cycle
+  spec: |
+    system:
+      states: {done: {values: [0, 1]}}
+      next: {done: 1}
+      actions:
+        cycle: {range: [0.001, 5]}
+        k1: {range: [1, 30], integer: true}
+        k2: {range: [1, 30], integer: true}
+        k3: {range: [1, 30], integer: true}
+    cost: {running: (4+20/k1+90/k2+140/k3)/cycle+cycle*(9000*k1+1700*k2+420*k3)/2}
+    horizon: 1
+    starts: [{done: 0}]
+  value: 1555.263
+  within: 0.005
+
+- name: titrate_to_neutral
+  spec: |
+    system:
+      states: {acid: {range: [-0.1, 0.1], edge: clip}}
+      actions: {share: {range: [0, 1.5]}}
+      noise: {slip: {values: [0.9, 1, 1.1]}}
+      next: {acid: acid*(1-share*slip)}
+      let: {miss: log10((abs(acid)+sqrt(acid^2+4e-14))/2e-7)}
+    cost: {running: miss^2}
+    horizon: 6
+    starts: [{acid: 0.05}]
+  value: 56.07539
+  within: 0.005
+
+- name: endemic_until_pushed_out
+  spec: |
+    system:
+      states: {ill: {range: [0, 60], integer: true}}
+      actions: {campaign: {values: [0, 1]}}
+      let:
+        up: 0.008*(1.7-0.5*campaign)*ill*(1-ill/60)
+        down: 0.008*ill
+      noise: {change: {values: [-1, 0, 1], probabilities: [down, 1-up-down, up]}}
+      next: {ill: ill+change}
+    cost:
+      running: 0.01*ill+2*campaign
+      stop: [{when: ill==0, value: 0}]
+    starts: [{ill: 25}]
+  value: 5991.272
+  within: 0.005
+
+- name: action_sets_the_length_of_a_step
+  spec: |
+    system:
+      states: {open: {values: [0, 1]}}
+      actions: {days: {range: [0.01, 2000]}}
+      next: {open: open}
+    cost: {running: open*(50+4*days^2)}
+    discount: exp(-0.0001*days)
+    starts: [{open: 1}]
+  value: 282892.7
+  within: 0.005
+
+- name: tide_against_the_clock
+  spec: |
+    system:
+      states: {phase: {range: [0, 1], edge: wrap}}
+      actions: {run: {values: [0, 1]}}
+      next: {phase: phase+sqrt(2)/17}
+    reward: {running: 100*run*(cos(2*pi*phase)-0.9)}
+    criterion: average
+    starts: [{phase: 0.3}]
+  value: 0.9538399
+  within: 0.005

@@ -112,8 +112,14 @@ def test_a_few_nodes_may_drift_for_ever_if_the_starts_do_not(moving, start_moves
         values[:moving] = sweep
         return progress(sweep, start=sweep * start_moves)
 
-    stop = first_stop(NoNetDrift(1.0, Tolerance(mean_share=1e-3), lambda: (values, values == values)), each, 500)[1]
-    assert stop == (Stop("no-net-drift") if ends else None)
+    rule = NoNetDrift(1.0, Tolerance(mean_share=1e-3), lambda: (values, values == values), lambda: 0)
+    assert first_stop(rule, each, 500)[1] == (Stop("no-net-drift") if ends else None)
+
+
+def test_a_slight_drift_that_outlasted_a_coarser_resolution_counts_as_error():
+    rule = NoNetDrift(1.0, Tolerance(mean_share=1e-3), lambda: (np.zeros(9), np.ones(9, bool)), lambda: 50_000)
+    stop = first_stop(rule, lambda sweep: progress(sweep, start=1e-7 * sweep), 500)[1]
+    assert stop.error == pytest.approx(5e-3)
 
 
 @pytest.mark.parametrize(

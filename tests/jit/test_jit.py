@@ -116,3 +116,19 @@ def test_random_numbers_are_uniform_and_streams_independent():
     kernel.run(0, len(a))
     counts = np.histogram2d(a, b, 10, [[0, 1], [0, 1]])[0]
     assert ((counts - 400) ** 2 / 400).sum() < 150
+
+
+def test_blas_keeps_to_one_thread_during_a_solve(monkeypatch):
+    from solving import solve
+    from threadpoolctl import threadpool_info
+
+    from dpcli.iterate.backward import Backward
+
+    def pools():
+        return [pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]]
+
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    before, during, sweep = pools(), set(), Backward.sweep
+    monkeypatch.setattr(Backward, "sweep", lambda self: (during.update(pools()), sweep(self)))
+    solve("car_rental", {"horizon": 2})
+    assert during <= {1} and pools() == before

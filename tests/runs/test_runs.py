@@ -269,6 +269,7 @@ def test_no_file_is_moved_or_deleted_while_it_is_mapped(is_large, monkeypatch):
 
     for name in ("replace", "rename", "unlink"):
         monkeypatch.setattr(Path, name, as_on_windows(getattr(Path, name)))
+    monkeypatch.setattr("dpcli.runs.saving.LOCKS_MAPPED_FILES", True)
     monkeypatch.setattr("dpcli.runs.saving.RELOADED_STATES", 1 if is_large else 10**9)
     for name in ("drift.yaml", "ridge.yaml"):
         first = dpcli.solve(name, output=name[0]).summary

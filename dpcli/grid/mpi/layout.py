@@ -6,7 +6,6 @@ values within a backup's reach of its runs, which is all of them unless the reac
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -25,6 +24,7 @@ from dpcli.grid.scheme import Scheme
 from dpcli.grid.sizes import tile_size
 from dpcli.iterate.operator import Span
 from dpcli.model.sampling import is_discrete
+from dpcli.records import record
 from dpcli.spec.problem import OUTCOME
 
 RUNS_A_RANK = 16
@@ -37,7 +37,7 @@ def overlaps(first: Iterable[Span], second: Iterable[Span]) -> list[Span]:
     return [(max(a, c), min(b, d)) for a, b in first for c, d in others if max(a, c) < min(b, d)]
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     size: int
     tile: int

@@ -11,7 +11,6 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from mpi4py import MPI
 from dpcli.expr.operations import Array
 from dpcli.jit.cgroups import cpu_quota
 from dpcli.jit.threads import available_cores
+from dpcli.records import record
 
 ORDER, ANSWER, TABLE = 1, 2, 3
 SPIN_SECONDS, NAP_SECONDS = 0.002, 0.0003
@@ -30,7 +30,7 @@ Message = tuple[int, Array]
 """The other rank, and a contiguous array."""
 
 
-@dataclass(frozen=True)
+@record
 class Process:
     host: str
     cores: set[int]

@@ -8,7 +8,6 @@ them. In between, each operation on its tables is repeated on the others'.
 import signal
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -31,6 +30,7 @@ from dpcli.iterate.operator import Row, Span
 from dpcli.jit.threads import deferred_interrupt
 from dpcli.model.rigour import Rigour
 from dpcli.model.step import Model
+from dpcli.records import record
 from dpcli.spec.errors import BadInput
 from dpcli.spec.load import load_problem, save_problem
 from dpcli.spec.problem import Points
@@ -112,7 +112,7 @@ class Part(GridOperator):
             table[slice(*span)].set(array)
 
 
-@dataclass(frozen=True)
+@record
 class Blueprint:
     """All that another rank needs to build its part. It reads no file of rank 0's."""
 
