@@ -4,6 +4,7 @@ The errors of the expectation and of the search are measured at a sample of the 
 weighted by the discounted visits. What is left of the gap between value and real cost is the table's own.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,19 @@ import numpy as np
 from dpcli.audit.accuracy import allowed_errors, watched_states
 from dpcli.audit.backup_errors import VISITS, BackupErrors
 from dpcli.audit.choices import players_of
+from dpcli.audit.expectation_error import has_inexact_expectation
 from dpcli.audit.solution import Solution
 from dpcli.audit.visits import Sample, Visits
 from dpcli.audit.warnings import disagreement, path_warnings
+from dpcli.bellman.action_values import continuous_actions
 from dpcli.expr.operations import Array
+from dpcli.model.properties import discount_bound
 from dpcli.model.step import Model
 from dpcli.model.stiffness import too_long_steps
 from dpcli.model.thinness import thin_regions
 from dpcli.records import record
 from dpcli.simulate.plant import RUNNING, SETTLED, VIOLATION
-from dpcli.simulate.rollout import Episodes, expected_steps, roll_out
+from dpcli.simulate.rollout import NEGLIGIBLE, Episodes, expected_steps, roll_out
 
 LOOK_UP_BUDGET, FEWEST_EPISODES, MOST_EPISODES = 4e7, 64, 4096
 """A plain mean takes the episodes that this many look-ups pay for. The residuals need only a share of them."""
@@ -130,15 +134,7 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
     generator = np.random.default_rng([seed, 1])
     value, action = solution.values(starts).copy(), controller(starts, 0).copy()
     visits = Visits(solution, len(value), count, max(2, KEPT_VISITS // len(value)), generator)
-    accuracy = problem.options.accuracy
-
-    def enough(_taken: int, states: Array, _costs: Array, weights: Array) -> bool:
-        """Only the table's error in what is left is lost, which is a small share of a small share."""
-        if weights.max() > accuracy:
-            return False
-        left = (weights * np.abs(solution.continuation(states, 0))).reshape(-1, count).mean(axis=1)
-        return bool((left <= accuracy * np.abs(value)).all())
-
+    is_a_sum = random and not problem.risk and problem.criterion == "total"
     runs = roll_out(
         model,
         controller,
@@ -147,7 +143,7 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
         seed=seed,
         record=not random or 0 < (problem.horizon or 0) * count * len(value) <= MOST_RECORDED,
         threads=solution.threads,
-        enough=enough if random and not problem.risk and problem.criterion == "total" else None,
+        enough=partial(_has_told_enough, solution, visits, np.abs(value)) if is_a_sum else None,
         visit=visits,
         players=players_of(solution),
         shared_draws=True,
@@ -187,6 +183,25 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
         gap[:], warnings = 0, thin_regions(model) + too_long_steps(model)
     found = errors.expectation, errors.search, errors.elsewhere, runs, sample, warnings, errors.better_plans
     return Assessment(value, action, simulated, chance if random else None, violation_rate, allowed, gap, *found)
+
+
+def _has_told_enough(
+    solution: Solution, visits: Visits, sizes: Array, _taken: int, states: Array, _costs: Array, weights: Array
+) -> bool:
+    """Only the residuals that are left are lost: the table's small error in a small share of the value. In a finite
+    problem the iteration bounds them at every state, so there it is enough that they have been negligible so far."""
+    model, accuracy = solution.model, solution.model.problem.options.accuracy
+    is_finite = not (model.problem.dimensions or continuous_actions(model) or has_inexact_expectation(solution))
+    if (
+        is_finite
+        and visits.largest is not None
+        and visits.largest < NEGLIGIBLE * (1 - discount_bound(model)) * sizes.min()
+    ):
+        return True
+    if weights.max() > accuracy:
+        return False
+    left = (weights * np.abs(solution.continuation(states, 0))).reshape(len(sizes), -1).mean(axis=1)
+    return bool((left <= accuracy * sizes).all())
 
 
 def _real_costs(solution: Solution, runs: Episodes, visits: Visits, starts: Array, count: int) -> tuple[Array, bool]:

@@ -74,6 +74,8 @@ class Visits:
         self._sums, self._counts = np.zeros((2, starts * episodes))
         self._waiting: list[tuple[Array, Array, Array, int]] = []
         self._samples: list[Sample] = []
+        self.largest: float | None = None
+        """Of the residuals that have been summed."""
 
     def __call__(self, taken: int, step: int, states: Array, actions: Array, weights: Array) -> None:
         if taken >= self._first:
@@ -96,6 +98,7 @@ class Visits:
             return
         if self.sums_residuals:
             residuals = by_step(visits, self._residuals)
+            self.largest = max(self.largest or 0, float(np.abs(residuals).max()))
             self._sums += np.bincount(paths, residuals * weights[live], count)
         self._counts += np.bincount(paths, minlength=count)
         self._samples.append(visits.thinned(self._kept, self._generator))

@@ -12,7 +12,7 @@ from dpcli.expr.operations import Array
 from dpcli.jit import maths
 from dpcli.jit.lanes import Lane, maximum, number, select
 from dpcli.jit.memory import parameter
-from dpcli.jit.trace import BOOL
+from dpcli.jit.trace import ACTIVE, BOOL, F32
 from dpcli.model.step import Model
 from dpcli.model.transition import slack
 from dpcli.spec.problem import State
@@ -68,7 +68,7 @@ def on_a_singular_end(model: Model, state: Mapping[str, Lane]) -> Lane:
 
 def barely_failing() -> float:
     """The margin of a node on a singular end. Interpolating a greater one would make states inside the range fail."""
-    return 1.001 * slack()
+    return slack() * (1.001 if ACTIVE.get().target.real == F32 else 1 + 1e-14)
 
 
 def steepened(share: Lane, position: Lane, power: float) -> Lane:

@@ -17,6 +17,7 @@ from dpcli.expr.operations import Array
 from dpcli.iterate.method import Checkpoint
 from dpcli.iterate.traits import Traits
 from dpcli.model.margins import DOUBLE_SLACK, SINGLE_SLACK
+from dpcli.model.properties import value_bounds
 from dpcli.records import record
 
 SLAB = 1 << 21
@@ -164,11 +165,14 @@ class Operator(ABC):
             self.row(row)[..., begin:end] += amount
 
     def extrapolate(self, row: Row, origin: Row, gain: float) -> None:
-        """Move on by `gain` times the way from `origin`."""
+        """Move on by `gain` times the way from `origin`, but not below all that a value can be. From there it would
+        climb back by one step's cost a sweep."""
+        floor = value_bounds(self.model)[0] if self.model.problem.criterion == "total" else -np.inf
         for part in slabs(self.held):
             way = self.row(row)[part] - self.row(origin)[part]
             way *= gain
-            self.row(row)[part] += way
+            way += self.row(row)[part]
+            self.xp.maximum(way, floor, out=self.row(row)[part])
 
     def make_earlier(self) -> None:
         if self.earlier is None:

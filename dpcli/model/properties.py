@@ -27,6 +27,7 @@ def discount_bound(model: Model) -> float:
     return min(1.0, math.prod(bounds([model.discount], model.ranges | {"step": (k, k)})[0][1] for k in steps))
 
 
+@lru_cache(maxsize=8)
 def value_bounds(model: Model) -> tuple[float, float]:
     """What every value lies between. Where each step costs about the same, so does the total."""
     problem, discount = model.problem, model.discount
