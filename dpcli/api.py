@@ -94,8 +94,8 @@ class Model:
         from dpcli.runs.in_memory import UnsavedRun
 
         began, problem = time.perf_counter(), reload(self.problem, set) if set else self.problem
-        result, audited = self._series.solve(problem, self._context)
-        return UnsavedRun(result, audited, self._context.threads, time.perf_counter() - began, write_report)
+        solved = self._series.solve(problem, self._context)
+        return UnsavedRun(solved, self._context.threads, time.perf_counter() - began, write_report)
 
 
 def check(spec: Spec, set: Mapping[str, Any] | None = None, *, method: str | None = None) -> dict[str, Any]:

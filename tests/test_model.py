@@ -125,8 +125,10 @@ def test_stages_agree_with_the_plain_backup(seed):
     assert values(result, np.indices((6, 6)).reshape(2, -1)) == approx(expected.ravel(), abs=1e-4)
 
 
-def test_aiyagaris_market_clears_at_the_known_rate():
+@pytest.mark.parametrize("first_rate", [0.005, 0.0162])
+def test_aiyagaris_market_clears_at_the_known_rate(first_rate):
     model, rate = dpcli.Model("aiyagari", {"solver.accuracy": 1e-4}), 0.0162054
+    model.solve({"parameters.rate": first_rate}).distribution()
     found = [model.solve({"parameters.rate": rate + k}).distribution() for k in (-1e-5, 1e-5)]
     excess = [
         each.mean("assets") - each.mean("exp(income)") * (0.36 / (rate + k + 0.08)) ** (1 / 0.64)

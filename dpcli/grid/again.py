@@ -77,6 +77,6 @@ def can_keep_resolution(earlier: Solution, problem: Problem) -> bool:
     same = all(before.source.document.get(key) == problem.source.document.get(key) for key in ("grid", "solver"))
     if not (same and before.state_names == problem.state_names and before.action_names == problem.action_names):
         return False
-    first = [first_grid(each) for each in (earlier.model, Model(problem, earlier.model.rigour))]
+    first = [first_grid(each, {}) for each in (earlier.model, Model(problem, earlier.model.rigour))]
     reached = earlier.grid.size >= first[0].size  # a limit may have cut it short
     return reached and first[0].shape == first[1].shape and before.period == problem.period

@@ -325,14 +325,16 @@ class Refinement:
         eligible = self._resolution.may_answer and (iteration.final or stop.outcome == "converged")
         coarse = representation.adapts and not self._is_fine_enough(solution, values, errors)
         # An audit is dear. It comes at the first chance, in case finer cells are not what is needed, and at the last.
-        audits_now = eligible and not (coarse and any(each.audited for each in self._history))
+        # Under noise it is dearer than a small grid, which is therefore refined without one.
+        waits = coarse and eligible and is_small and bool(model.noises)
+        audits_now = eligible and not (waits or (coarse and any(each.audited for each in self._history)))
         far_off = (
             representation.adapts
             and len(self._history) == 1
             and np.isfinite(values).all()
             and not self._is_fine_enough(solution, values, errors / FAR_OFF)
         )
-        if far_off and self._plan_focus(solution, partial(sampled_visits, solution)):
+        if (far_off or waits) and self._plan_focus(solution, partial(sampled_visits, solution)):
             return snapshot
         if not audits_now and self._plan_finer(record):
             return snapshot

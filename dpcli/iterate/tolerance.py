@@ -48,7 +48,7 @@ def tolerance_for(traits: Traits, recipe: Recipe, final: bool, discretisation: f
 def _mean_share(traits: Traits, recipe: Recipe, final: bool, discretisation: float) -> float | None:
     model = traits.model
     if not final:  # with noise or a textbook scheme the next resolution differs so little that this error would show
-        return min(ROUGH, max(0.1 * discretisation, FINE)) if traits.textbook else EXACT if model.noises else ROUGH
+        return min(ROUGH, max(0.1 * discretisation, FINE)) if traits.textbook else EXACT if model.averaged else ROUGH
     if model.problem.options.tolerance is not None or (traits.textbook and traits.is_exact(recipe)):
         return None
     rough = (traits.costliness >= 1 and not traits.textbook) or (recipe.random and continuous_actions(model) > 0)

@@ -18,7 +18,7 @@ from dpcli.bellman.stepper import joint_outcomes, noise_outcomes
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Grid
-from dpcli.grid.levels import first_grid
+from dpcli.grid.levels import first_grid, free_axes
 from dpcli.model.numpy_step import named
 from dpcli.model.sampling import is_discrete, is_gaussian
 from dpcli.model.step import Model
@@ -43,10 +43,16 @@ class PolicyChain:
     is_one_of_many = False
     """Whether it is solved in a loop, so that an import is soon repaid."""
 
-    def __init__(self, solution: Solution, lock: AbstractContextManager[Any]) -> None:
+    def __init__(self, solution: Solution, lock: AbstractContextManager[Any], fineness: float = 1) -> None:
+        """`fineness` multiplies the cells of each state that is left to dp."""
         self.solution, self.model, self._lock, own = solution, solution.model, lock, solution.tabulated()
         self.grid = Grid.of(self.model.problem, own.points) if own else first_grid(self.model)
-        self._stored = own.tables.policy if own and own.tables.boxes is None else None
+        self._stored = own.tables.policy if own and own.tables.boxes is None and fineness == 1 else None
+        if fineness != 1:
+            free = free_axes(self.model)
+            self.grid = Grid(
+                tuple(each.scaled(fineness) if each.state.name in free else each for each in self.grid.axes)
+            )
         self._draws, self._weights = _standard_draws(self.model)
         self.entries_a_node = joint_outcomes(self.model) * len(self._weights) * 2 ** len(self.grid.continuous)
 

@@ -51,7 +51,7 @@ def _choose(model: Model) -> Recipe | str:
         with suppress(BadInput):  # what it cannot take goes to a grid, which says if it does not fit
             method_module("random-states").plan(model)
             return "random-states"
-    large = first_grid(model).size >= LARGE or len(free_axes(model)) >= 4
+    large = first_grid(model, {}).size >= LARGE or len(free_axes(model)) >= 4
     many_actions = continuous_actions(model) > (0 if large else 2) and not (model.noises or problem.beyond_the_mean)
     if "value-iteration" not in able or (many_actions and not problem.horizon and problem.options.tolerance is None):
         return random_actions.RECIPE

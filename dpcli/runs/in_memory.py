@@ -1,9 +1,9 @@
 """A run that has not been saved."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,27 +19,20 @@ from dpcli.runs.folders import CHECKPOINT, claim_folder
 from dpcli.runs.protection import Inputs
 from dpcli.runs.run import Run
 from dpcli.runs.saving import Reporter, facts_of, save_run, summary_of
+from dpcli.runs.series import Solved
 
 
 class UnsavedRun(Run):
     """It is audited when its `status` or `summary` is first read. Whatever needs its files gets temporary ones."""
 
-    def __init__(
-        self,
-        result: driver.Result,
-        audited: Callable[[], driver.Result],
-        threads: int | None,
-        seconds: float,
-        reporter: Reporter,
-    ) -> None:
-        self._unjudged, self._audited, self._threads, self._seconds = result, cache(audited), threads, seconds
-        self._reporter = reporter
-        self._open(result.problem, result.solution)
+    def __init__(self, solved: Solved, threads: int | None, seconds: float, reporter: Reporter) -> None:
+        self._solved, self._threads, self._seconds, self._reporter = solved, threads, seconds, reporter
+        self._open(solved.result.problem, solved.result.solution)
 
-    @property
+    @cached_property
     def _result(self) -> driver.Result:
         with self.lock:
-            return self._audited()
+            return self._solved.audited()
 
     @cached_property
     def summary(self) -> dict[str, Any]:  # type: ignore[override]
@@ -53,7 +46,7 @@ class UnsavedRun(Run):
 
     @property
     def has_solution(self) -> bool:
-        return self._unjudged.solution is not None
+        return self._solved.result.solution is not None
 
     @property
     def constraint_lines(self) -> Mapping[str, int]:
@@ -64,7 +57,7 @@ class UnsavedRun(Run):
         return dict(
             zip(
                 driver.HISTORY_COLUMNS,
-                np.reshape(self._unjudged.history, (-1, len(driver.HISTORY_COLUMNS))).T,
+                np.reshape(self._solved.result.history, (-1, len(driver.HISTORY_COLUMNS))).T,
                 strict=True,
             )
         )
@@ -76,7 +69,9 @@ class UnsavedRun(Run):
 
     @cached_property
     def _chain(self) -> PolicyChain:
-        chain = PolicyChain(self.solution, self.lock)
+        kept = self._solved.kept
+        kept.fineness = kept.fineness or self._fineness()
+        chain = PolicyChain(self.solution, self.lock, kept.fineness)
         chain.is_one_of_many = True
         return chain
 

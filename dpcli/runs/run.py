@@ -290,7 +290,12 @@ class Run:
     def _chain(self) -> PolicyChain:
         from dpcli.mass.chain import PolicyChain
 
-        return PolicyChain(self.solution, self.lock)
+        return PolicyChain(self.solution, self.lock, self._fineness())
+
+    def _fineness(self) -> float:
+        from dpcli.mass.fineness import fineness
+
+        return fineness(self.solution, self.lock)
 
     def protect(self, path: str | Path) -> None:
         """Refuse `path` as a place to write to if it is a file of any run, a problem file or a data file."""
