@@ -143,9 +143,10 @@ def ordered(roots: Iterable[Node]) -> list[Node]:
     done: dict[Node, None] = {}
     stack = list(roots)[::-1]
     while stack:
-        waiting = [arg for arg in stack[-1].args if arg not in done]
-        if waiting:
-            stack.extend(reversed(waiting))
+        for arg in stack[-1].args:
+            if arg not in done:
+                stack.append(arg)
+                break
         else:
             done[stack.pop()] = None
     return list(done)
@@ -178,7 +179,8 @@ def evaluate(roots: Sequence[Node], values: Mapping[str, Any]) -> list[Array]:
             return _compute(node.op, node.data, args)
         return np.asarray(node.data if node.is_constant else values[node.data], dtype=float)
 
-    shape = np.broadcast_shapes(*{np.shape(value) for value in values.values()})
+    shapes = {value.shape if isinstance(value, np.ndarray) else np.shape(value) for value in values.values()} - {()}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     with np.errstate(all="ignore"):
         return [np.broadcast_to(result, shape) for result in fold(roots, visit)]
 
