@@ -59,8 +59,7 @@ class LocalSearch:
         """`best` are the global search's values at the nodes where the local one `found` its own."""
         state, sizes = self.state, np.abs(best)
         gains = np.subtract(state.found, best) / (np.maximum(sizes, 0.01 * median(sizes)) + 1e-300)
-        # The regrets of the later steps add up, each as a share of what is left then.
-        duration = min(done / 2 + 1, 1 / (1 - self._traits.discount + 1e-9))
+        duration = min(done + 1, 1 / (1 - self._traits.discount + 1e-9))
         if gains.clip(0, 1).mean() * duration <= REGRET_SHARE * self._traits.model.problem.options.accuracy:
             self.state = Checks(state.rounds, min(2 * state.gap, LONGEST_GAP), done + state.gap)
         else:
