@@ -167,7 +167,7 @@ def stand_in(set_attribute=setattr, free=8e9):
         assembled=[],
         asarray=lambda array: array if isinstance(array, DeviceArray) else DeviceArray(np.array(array)),
         asnumpy=lambda array: np.array(_bare(array, strict=False)),
-        linalg=SimpleNamespace(solve=on_device(np.linalg.solve)),
+        linalg=SimpleNamespace(inv=on_device(np.linalg.inv)),
         get_default_memory_pool=lambda: SimpleNamespace(free_bytes=lambda: 0),
         cuda=SimpleNamespace(
             Module=Module,

@@ -56,15 +56,22 @@ class Planning(Refinement):
     def __init__(self, model: Model, context: Context, recipe: Recipe) -> None:
         early = is_smooth(model) and len(free_axes(model)) == model.problem.dimensions
         super().__init__(lambda each: Grids(each, context, recipe, TABLE_SECONDS if early else np.inf), model, context)
-        self._early, self._asked = early, model.problem.options.policy == "plan"
+        self._is_early, self._asked = early, model.problem.options.policy == "plan"
         self._earlier_warnings, self._seconds_taken = len(context.warnings), 0.0
         """By the grids so far, the next one included."""
+        self._seconds_due: float = GRIDS_SECONDS
 
     def _snapshot(self) -> Snapshot:
-        if self._early and self._is_dear() and (planned := self._planned_early()):
+        if (
+            self._is_early
+            and self._seconds_due == GRIDS_SECONDS
+            and self._is_dear()
+            and (planned := self._planned_early())
+        ):
             return planned
         snapshot = super()._snapshot()
-        if self._early and self._go_on and self._seconds_taken > GRIDS_SECONDS and (planned := self._planned_early()):
+        is_due = self._is_early and self._go_on and self._seconds_taken > self._seconds_due
+        if is_due and (planned := self._planned_early()):
             return planned
         if snapshot.verdict in (None, "unbounded"):
             return snapshot
@@ -75,7 +82,9 @@ class Planning(Refinement):
         return self._accepted(planned) if planned and (takes or planned.verdict == "converged") else snapshot
 
     def _planned_early(self) -> Snapshot | None:
-        self._early, planned = False, self._planned(self._solution_of(self._iteration))
+        """A coarse table may promise too much for any plan to meet, so a finer one gets another try."""
+        planned = self._planned(self._solution_of(self._iteration))
+        self._is_early, self._seconds_due = bool(planned), 2 * max(self._seconds_taken, self._seconds_due)
         return self._accepted(planned) if planned and planned.verdict == "converged" else None
 
     def _plan_finer(self, record: Record | None) -> bool:
