@@ -3,16 +3,18 @@
 A route is the number of turns that each wrapping state makes. The first seeds are the policy's path, disturbed copies
 of it, and detours that pass obstacles on any side and make any number of turns. A pool keeps the best few local optima
 of each route, so that a route which begins badly is not lost. Each generation adds detours, and splices of the pool or,
-where paths end at no equilibrium, copies with another timing. The search stops after as many generations without a
-gain as the best path has rivals.
+where paths end at no equilibrium, copies with another timing. While nothing is gained, every other generation builds
+on the routes that were tried least. The search stops after as many generations without a gain as the best path has
+rivals.
 
 Where a path takes many short steps of smooth derivatives, the search runs in longer ones, and only its best results are
 optimized at the stated `dt`.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -64,8 +66,8 @@ class Routes(Endings):
         followers = self._followers(controller, max(count // 4, FINALISTS) if detours else count)
         pool, stale = self._pooled(self._settled(seeds + followers + detours)), 0
         while pool and optimizer.seconds < deadline and stale < len(self._rivals(pool)):
-            leader, resting = pool[0], [path for path in pool if path.ending == IN_TAIL]
-            seeds = self._detours(count // 2, pool)
+            leader, parents = pool[0], self._least_tried(pool) if stale % 2 else pool
+            seeds, resting = self._detours(count // 2, parents), [path for path in parents if path.ending == IN_TAIL]
             if landing and resting:
                 splices = [variation(landing, resting, self.generator) for _ in range(max(FINALISTS, count // 3))]
                 seeds += bridged(landing, splices)
@@ -118,6 +120,19 @@ class Routes(Endings):
     def _rivals(self, pool: list[Path]) -> list[Path]:
         return [path for path in pool if path.merit <= pool[0].merit + RIVALRY * abs(pool[0].merit)]
 
+    def _route(self, path: Path) -> tuple[int, bytes]:
+        turns = np.floor(self.travel(path) / np.where(self.circles > 0, self.circles, np.inf) + 0.25)
+        return path.ending, np.nan_to_num(turns + 0.0).tobytes()
+
+    @cached_property
+    def _tries(self) -> Counter[tuple[int, bytes]]:
+        """The seeds that have ended on each route."""
+        return Counter()
+
+    def _least_tried(self, pool: list[Path]) -> list[Path]:
+        """A route that seeds seldom find is the furthest from its own best."""
+        return sorted(self._rivals(pool), key=lambda path: self._tries[self._route(path)])
+
     def _detours(self, count: int, pool: Sequence[Path] = ()) -> list[Path]:
         """Three in four are like the better paths of `pool`."""
         if not (all(self.optimizer.objective.adjustable) and self.model.problem.dimensions == self.n and self.goals):
@@ -153,7 +168,9 @@ class Routes(Endings):
 
     def _settled(self, seeds: list[Path], pool: Sequence[Path] = ()) -> list[Path]:
         """All are improved a little, and the most promising of each route much more, with `pool`."""
-        paths = [*pool, *self._pooled(self.optimizer.improve(usable(seeds), 30, 1e-4), POOL)]
+        paths = self.optimizer.improve(usable(seeds), 30, 1e-4)
+        self._tries.update(map(self._route, paths))
+        paths = [*pool, *self._pooled(paths, POOL)]
         paths = self.optimizer.improve(paths, 80, 1e-5)
         paths = self.at_rest(paths, 50, 1e-3, 1)
         return paths + self._retimed([path for path in self._pooled(paths)[:FINALISTS] if path.ending >= FIRST_STOP])
@@ -177,8 +194,7 @@ class Routes(Endings):
     def _pooled(self, paths: Sequence[Path], size: int = POOL) -> list[Path]:
         routes = defaultdict(list)
         for path in paths:
-            turns = np.floor(self.travel(path) / np.where(self.circles > 0, self.circles, np.inf) + 0.25)
-            routes[path.ending, np.nan_to_num(turns + 0.0).tobytes()].append(path)
+            routes[self._route(path)].append(path)
         most = max(OF_A_ROUTE, size // max(len(routes), 4))
         ranked = [(rank, path) for route in routes.values() for rank, path in enumerate(distinct(route, most))]
         ranked.sort(key=lambda pair: (pair[1].cost == np.inf, pair[1].merit))
