@@ -7,11 +7,10 @@ them. In between, each operation on its tables is repeated on the others'.
 
 import signal
 import threading
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
+from tempfile import gettempdir
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -23,6 +22,7 @@ from dpcli.grid.devices import Cpu, Gpu, GpuFault
 from dpcli.grid.gpu_check import run_small_kernel
 from dpcli.grid.grid import Grid
 from dpcli.grid.mpi.layout import Layout, overlaps
+from dpcli.grid.mpi.orders import files_of, problem_in, together
 from dpcli.grid.mpi.ranks import Ranks
 from dpcli.grid.operator import GridOperator, Swept
 from dpcli.grid.scheme import Scheme, Settings
@@ -32,7 +32,6 @@ from dpcli.model.rigour import Rigour
 from dpcli.model.step import Model
 from dpcli.records import record
 from dpcli.spec.errors import BadInput
-from dpcli.spec.load import load_problem, save_problem
 from dpcli.spec.problem import Points
 
 HELD = ("values", "margins", "earlier")
@@ -149,24 +148,22 @@ class Spread(Part):
         assert device.ranks
         self._number, self._handed_out, self._collected = next(_NUMBERS), False, True
         self._seed = scheme.model.problem.options.seed
-        with TemporaryDirectory() as folder:
-            save_problem(scheme.model.problem, folder)
-            files = {f.relative_to(folder).as_posix(): f.read_bytes() for f in Path(folder).rglob("*") if f.is_file()}
+        files = files_of(scheme.model.problem)
         first_points, points = ([axis.points for axis in each.axes] for each in (scheme.grid, grid))
         machine = device.name, device.threads, device.target(scheme.settings.real).width, others_on_disk
         blueprint = Blueprint(
             files, scheme.model.rigour, scheme.settings, first_points, points, calibration, *machine, layout
         )
-        device.ranks.order("open", self._number, blueprint)
         _ALIVE[self._number] = self
-        _together(device.ranks, lambda: Part.__init__(self, scheme, grid, calibration, device, scratch, layout))
+        own = partial(Part.__init__, self, scheme, grid, calibration, device, scratch, layout)
+        together(device.ranks, own, "open", self._number, blueprint)
 
     def _everywhere(self, name: str, *arguments: Any) -> list[Any]:
         """Call a method of `Part` on every rank that has its part."""
         if not self._handed_out:
             return [getattr(Part, name)(self, *arguments)]
-        self.ranks.order("call", self._number, name, arguments)
-        return _together(self.ranks, lambda: getattr(Part, name)(self, *arguments))
+        own = partial(getattr(Part, name), self, *arguments)
+        return together(self.ranks, own, "call", self._number, name, arguments)
 
     def _moved(self, rows: list[Row], way: str) -> None:
         with deferred_interrupt(), self.ranks.or_abort():
@@ -248,19 +245,6 @@ class Spread(Part):
         self._change("fill_own_ghosts", layer)
 
 
-def _together(ranks: Ranks, work: Callable[[], Any]) -> list[Any]:
-    """Do rank 0's share of an order, and wait for the others whatever happens, so that none is left a step behind."""
-    with deferred_interrupt():
-        try:
-            own = work()
-        finally:
-            answers = ranks.answers()
-    for rank, (failure, _) in enumerate(answers, 1):
-        if failure:
-            raise BadInput(f"rank {rank}: {failure}")
-    return [own, *(answer for _, answer in answers)]
-
-
 def follow(ranks: Ranks) -> int:
     """Obey rank 0 until it sends the job's exit code."""
     parts: dict[int, Part] = {}
@@ -279,6 +263,8 @@ def follow(ranks: Ranks) -> int:
                     ranks.answer(_fault_of_gpu(ranks))
                 case "call", number, name, arguments:
                     ranks.answer((None, getattr(parts[number], name)(*arguments)))
+                case "do", function, arguments:
+                    ranks.answer((None, function(ranks.rank, ranks.size, *arguments)))
                 case "move", number, rows, way:
                     parts[number].move(rows, way)
                 case "keep", numbers:
@@ -305,11 +291,7 @@ def _build(plan: Blueprint, ranks: Ranks, stop: threading.Event) -> Part:
         plan.rigour,
         plan.settings,
     ):  # the same scheme compiles nothing anew
-        with TemporaryDirectory() as folder:
-            for name, content in plan.files.items():
-                Path(folder, name).parent.mkdir(exist_ok=True)
-                Path(folder, name).write_bytes(content)
-            model = Model(load_problem(Path(folder, "problem.yaml")), plan.rigour)
+        model = Model(problem_in(plan.files), plan.rigour)
         _schemes[:] = [
             (
                 (plan.files, plan.rigour, plan.settings),
