@@ -5,7 +5,7 @@ import numpy as np
 from dpcli.audit.accuracy import allowed_errors, watched_states
 from dpcli.audit.assessment import Assessment
 from dpcli.audit.solution import Solution
-from dpcli.cuts.policy_cost import PathCosts, path_costs, standard_error
+from dpcli.cuts.policy_cost import PathCosts, standard_error
 from dpcli.cuts.tree import Tree
 from dpcli.expr.operations import Array
 from dpcli.records import record
@@ -61,13 +61,6 @@ class Gap:
     def share(self, *parts: Array) -> float:
         """Of the allowed error, at the start that is worst off."""
         return float((np.sum(parts, axis=0) / self.allowed).max())
-
-
-def measured_gap(tree: Tree, bound: Array, precision: float, paths: int, seed: int) -> Gap:
-    count = paths if tree.model.noises else 1
-    return Gap.of(
-        tree, bound, path_costs(tree, watched_states(tree.model), count, precision, np.random.default_rng(seed))
-    )
 
 
 def assessment_of(solution: Solution, found: Gap, seed: int) -> Assessment:

@@ -1,5 +1,6 @@
 """Loading and running HiGHS, with the options that suit many small programs that are already scaled."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,10 @@ RESCUES: tuple[dict[str, Any], ...] = (
     {"presolve": "on", "solver": "ipm", "primal_feasibility_tolerance": 1e-7},
 )
 """Tried in turn, each from no basis, where HiGHS ends with no answer."""
+SIMPLEX: dict[str, Any] = {"output_flag": False, "small_matrix_value": 1e-12}
+INTERIOR = SIMPLEX | {"solver": "ipx", "presolve": "off", "run_crossover": "off", "ipm_optimality_tolerance": 1e-10}
+"""For a large program that is solved once. A crossover to a vertex may take many times as long as all the rest, and
+with no vertex, undoing a presolve spoils the prices."""
 
 
 class Sparse(NamedTuple):
@@ -40,11 +45,13 @@ def sparse(matrix: Array) -> Sparse:
     return Sparse(rows, columns, matrix[rows, columns])
 
 
-def loaded(cost: Array, low: Array, high: Array, rows: Sparse, least: Array, most: Array) -> Any:
+def loaded(
+    cost: Array, low: Array, high: Array, rows: Sparse, least: Array, most: Array, options: dict[str, Any] = OPTIONS
+) -> Any:
     from highspy import _core
 
     highs = _core._Highs()  # the wrapper class adds only a modelling layer, which is slow to make
-    for option in OPTIONS.items():
+    for option in options.items():
         highs.setOptionValue(*option)
     highs.addVars(len(cost), low, high)
     highs.changeColsCost(len(cost), np.arange(len(cost), dtype=np.int32), cost)
@@ -55,6 +62,24 @@ def loaded(cost: Array, low: Array, high: Array, rows: Sparse, least: Array, mos
 def add_rows(highs: Any, matrix: Sparse, least: Array, most: Array) -> None:
     starts = np.searchsorted(matrix.rows, np.arange(len(least))).astype(np.int32)
     highs.addRows(len(least), least, most, len(matrix.rows), starts, matrix.columns.astype(np.int32), matrix.values)
+
+
+def solved_once(
+    program: tuple[Any, ...], options: dict[str, Any], is_unwanted: Callable[[], bool]
+) -> tuple[Array, Array] | None:
+    """The best columns and the rows' prices of a large program, given as to `loaded`, if HiGHS finds them in time."""
+    from highspy import _core
+
+    def ask(_kind: int, _message: str, _told: Any, answer: Any, _own: None) -> None:
+        answer.user_interrupt = is_unwanted()
+
+    highs, kinds = loaded(*program, options=options), _core.cb.HighsCallbackType  # type: ignore[misc]
+    highs.setCallback(ask, None)
+    for kind in (kinds.kCallbackIpmInterrupt, kinds.kCallbackSimplexInterrupt):
+        highs.startCallback(kind)
+    highs.run()
+    found = highs.getSolution()
+    return (np.array(found.col_value), np.array(found.row_dual)) if highs.getModelStatus().name == "kOptimal" else None
 
 
 def is_solved(highs: Any) -> bool:

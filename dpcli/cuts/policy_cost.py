@@ -15,8 +15,8 @@ import numpy as np
 
 from dpcli.cuts.convexity import chains, mode_values
 from dpcli.cuts.outcomes import drawn_noises, outcomes, pick_from, tilted, value_of
-from dpcli.cuts.passes import Points, split_states
-from dpcli.cuts.tree import Tree, by_mode
+from dpcli.cuts.planes import Planes
+from dpcli.cuts.tree import Points, Stage, Tree, by_mode, split_states
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.model.diagnosis import NotANumber
@@ -60,43 +60,68 @@ def noise_values(model: Model, given: Mapping[str, Array | float]) -> dict[str, 
     return dict(zip(model.noise_names, values, strict=True))
 
 
-def path_costs(tree: Tree, starts: Array, count: int, precision: float, generator: np.random.Generator) -> PathCosts:
-    """`count` paths from each column of `starts`; under a measure of risk, the odd ones follow its weights."""
-    problem, at = tree.model.problem, split_states(tree.model.problem, starts.repeat(count, axis=1))
-    sums, is_lost = np.zeros((4, len(at.modes))), np.zeros(len(at.modes), bool)
-    (weights, odds), ahead = np.ones((2, len(is_lost))), np.zeros(len(is_lost))
-    ends = THINNED_BELOW * (1 - generator.random(len(is_lost))) * (not problem.horizon)
-    if not tree.model.noises and not problem.horizon:
-        ends[:] = 1e-3 * problem.options.accuracy  # one path cannot be thinned
-    least = THINNED_BELOW if tree.model.noises and not problem.horizon else 0
-    taken = 0
-    while len(live := np.flatnonzero(weights > ends)) and taken != problem.horizon:
-        step, modes, taken = taken % len(tree.stages), at.modes[live], taken + 1
-        for mode, own in by_mode(modes):
-            stage, paths = tree.stages[step][mode], live[own]
-            for some in np.array_split(paths, min(len(paths), 1 + len(paths) * len(stage.after.chances) // AT_ONCE)):
-                states, copies = (
-                    (at.rows[some], slice(None)) if taken > 1 else np.unique(at.rows[some], axis=0, return_inverse=True)
-                )
-                solved = stage.learn(states, precision, planes=False)
-                is_lost[some] |= solved.distances[copies] > 0
-                terms, then, heights, (discounts, ratios) = _step(
-                    tree, step, mode, at.rows[some], solved.actions[copies], some % 2 == 1, generator
-                )
-                terms[:2] -= ahead[some]
-                sums[:, some] += np.maximum(weights[some], least) * odds[some] * terms
-                at.modes[some], at.rows[some], ahead[some] = then.modes, then.rows, heights
-                weights[some] *= discounts
-                odds[some] *= ratios
-    return PathCosts(*(part.reshape(-1, count) for part in (*sums, is_lost)))
+class Paths:
+    """`count` from each column of `starts`, on their way. Under a measure of risk, the odd ones follow its weights."""
+
+    def __init__(self, model: Model, starts: Array, count: int, generator: np.random.Generator) -> None:
+        problem, total = model.problem, count * starts.shape[1]
+        self._at, self._count, self._generator = split_states(problem, starts.repeat(count, axis=1)), count, generator
+        self._sums, self._is_lost, self.taken = np.zeros((4, total)), np.zeros(total, bool), 0
+        (self._weights, self._odds), self._ahead = np.ones((2, total)), np.zeros(total)
+        self._ends = THINNED_BELOW * (1 - generator.random(total)) * (not problem.horizon)
+        if not model.noises and not problem.horizon:
+            self._ends[:] = 1e-3 * problem.options.accuracy  # one path cannot be thinned
+        self._least, self._horizon = THINNED_BELOW if model.noises and not problem.horizon else 0, problem.horizon
+
+    def go_on(self) -> bool:
+        return self.taken != self._horizon and bool((self._weights > self._ends).any())
+
+    def advance(self, tree: Tree, steps: range, beyond: list[Planes], precision: float, guided: bool) -> "Paths":
+        """Until they end, or come to a step that is not among these. `beyond` has the planes of that step."""
+        at, weights, odds = self._at, self._weights, self._odds
+        while self.go_on() and (step := self.taken % len(tree.stages)) in steps:
+            live = np.flatnonzero(weights > self._ends)
+            ahead = [stage.planes for stage in tree.stages[step + 1]] if step + 1 in steps else beyond
+            for mode, own in by_mode(at.modes[live]):
+                stage, paths = tree.stages[step][mode], live[own]
+                for some in np.array_split(
+                    paths, min(len(paths), 1 + len(paths) * len(stage.after.chances) // AT_ONCE)
+                ):
+                    states, copies = (
+                        (at.rows[some], slice(None))
+                        if self.taken
+                        else np.unique(at.rows[some], axis=0, return_inverse=True)
+                    )
+                    solved = stage.learn(states, precision, planes=False, guided=guided)
+                    self._is_lost[some] |= solved.distances[copies] > 0
+                    terms, then, heights, (discounts, ratios) = _step(
+                        tree, stage, ahead, at.rows[some], solved.actions[copies], some % 2 == 1, self._generator
+                    )
+                    terms[:2] -= self._ahead[some]
+                    self._sums[:, some] += np.maximum(weights[some], self._least) * odds[some] * terms
+                    at.modes[some], at.rows[some], self._ahead[some] = then.modes, then.rows, heights
+                    weights[some] *= discounts
+                    odds[some] *= ratios
+            self.taken += 1
+        return self
+
+    def costs(self) -> PathCosts:
+        return PathCosts(*(part.reshape(-1, self._count) for part in (*self._sums, self._is_lost)))
 
 
 def _step(
-    tree: Tree, step: int, mode: int, states: Array, actions: Array, tilts: Array, generator: np.random.Generator
+    tree: Tree,
+    stage: Stage,
+    ahead: list[Planes],
+    states: Array,
+    actions: Array,
+    tilts: Array,
+    generator: np.random.Generator,
 ) -> tuple[Array, Points, Array, Array]:
     """The step's share of each sum of `PathCosts`, and of one outcome: the next states, U there, and the discount
     with the odds that correct for how it was drawn."""
-    model, problem, after, count = tree.model, tree.model.problem, tree.stages[step][mode].after, len(states)
+    model, problem, count = tree.model, tree.model.problem, len(states)
+    step, mode, after = stage.step, stage.mode, stage.after
     given = {"step": np.full((1, 1), float(step))}
     given |= {s.name: np.full((1, 1), x) for s, x in zip(chains(problem), mode_values(problem)[mode], strict=True)}
     picks, chances, sampled = after.picks, after.chances, slice(len(after.chances))
@@ -115,9 +140,9 @@ def _step(
     cost, discount, *following = evaluate([model.motion.cost, model.motion.discount, *model.motion.next], FIXED | given)
     landed = np.reshape(following, (len(following), -1))
     then, heights = split_states(problem, landed), np.empty(cost.size)
-    if stages := tree.following(step):
+    if ahead:
         for each, own in by_mode(then.modes):
-            heights[own] = stages[each].planes.highest(then.rows[own])[0]
+            heights[own] = ahead[each].highest(then.rows[own])[0]
     else:
         heights[:] = evaluate(
             [model.terminal], dict(zip(problem.state_names, landed, strict=True)) | {"step": step + 1}

@@ -9,12 +9,13 @@ import numpy as np
 from dpcli.audit.accuracy import watched_states
 from dpcli.audit.assessment import Assessment
 from dpcli.audit.solution import Solution
-from dpcli.cuts.assessment import assessment_of, measured_gap
+from dpcli.cuts.assessment import Gap, assessment_of
 from dpcli.cuts.outcomes import tilted
-from dpcli.cuts.passes import FINER, split_states
+from dpcli.cuts.passes import BATCH, FINER, Passes
 from dpcli.cuts.policy_cost import noise_values
 from dpcli.cuts.stages import Stages
-from dpcli.cuts.tree import Tree, by_mode
+from dpcli.cuts.team import Team
+from dpcli.cuts.tree import Tree, by_mode, split_states
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.iterate.saved import sealed, unsealed
@@ -30,23 +31,23 @@ FILE = "cuts.npz"
 
 class CutSolution(Solution):
     """`progress` has a row a sweep: the bound at the first start, and where it was measured, the policy's cost there
-    with its standard error."""
+    with its standard error. The policy follows the guide if `guided`, and otherwise the cuts."""
 
     kind = "cuts"
     is_exact = is_bound = True
     look_ups = 20_000
     remedy = "more cuts may help"
 
-    def __init__(self, tree: Tree, precision: float, progress: Array) -> None:
+    def __init__(self, tree: Tree, precision: float, progress: Array, guided: bool) -> None:
         self.model, self.size = tree.model, sum(len(stage.cuts) for stage in tree)
-        self._tree, self._precision, self.progress = tree, precision, progress
+        self._tree, self._precision, self.progress, self._guided = tree, precision, progress, guided
 
-    def _solved(self, states: Array, step: int) -> tuple[Array, Array, Array]:
+    def _solved(self, states: Array, step: int, guided: bool = False) -> tuple[Array, Array, Array]:
         """Values, actions and distances. Each call starts from no basis, so that ties owe nothing to earlier calls."""
         at, problem = split_states(self.model.problem, np.nan_to_num(states)), self.model.problem
         (values, distances), actions = np.empty((2, len(at.modes))), np.empty((len(at.modes), len(problem.actions)))
         for mode, own in by_mode(at.modes):
-            solved = self._tree.stages[step][mode].new_program().solve(at.rows[own], FINER * self._precision)
+            solved = self._tree.stages[step][mode].new_program(guided).solve(at.rows[own], FINER * self._precision)
             values[own], actions[own], distances[own] = solved.values, solved.actions, solved.distances
         return values, actions.T, distances
 
@@ -75,22 +76,23 @@ class CutSolution(Solution):
 
     def controller(self, policy: str | None = None) -> Controller:
         """Where no action is feasible, it takes that of the nearest state which has one."""
-        return lambda states, step: self._solved(states, step)[1]
+        return lambda states, step: self._solved(states, step, self._guided)[1]
 
     def own_assessment(self, draws: tuple[int, int] | None) -> Assessment:
         seed, bound = draws[0] if draws else self.model.problem.options.seed, self.values(watched_states(self.model))
-        paths = 2 * int(np.clip(PATH_STEPS / self._tree.counted_steps, FEWEST_PATHS, MOST_PATHS) / 2)
-        return assessment_of(self, measured_gap(self._tree, bound, self._precision, paths, seed), seed)
+        paths = BATCH * int(np.clip(PATH_STEPS / self._tree.counted_steps, FEWEST_PATHS, MOST_PATHS) / BATCH)
+        passes = Passes(Team(self._tree, [seed]), self._precision)
+        costs = passes.costs(paths if self.model.noises else 1, self._guided, np.random.default_rng(seed))
+        return assessment_of(self, Gap.of(self._tree, bound, costs), seed)
 
     def save(self, folder: Path) -> dict[str, Any]:
         arrays: dict[str, Any] = self._tree.arrays()
         np.savez(folder / FILE, progress=self.progress, **arrays)
-        return sealed({"samples": self._tree.samples, "precision": self._precision})
+        return sealed({"samples": self._tree.samples, "precision": self._precision, "guided": self._guided})
 
     @classmethod
     def load(cls, model: Model, folder: Path, settings: Mapping[str, Any]) -> Self:
         stated = unsealed(settings)
         tree = Tree(Stages(model, stated["samples"]))
         with np.load(folder / FILE) as arrays:
-            tree.restore(arrays)
-            return cls(tree, stated["precision"], arrays["progress"].reshape(-1, 3))
+            return cls(tree.restored(arrays), stated["precision"], arrays["progress"].reshape(-1, 3), stated["guided"])

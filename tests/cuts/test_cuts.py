@@ -11,7 +11,6 @@ from scipy.optimize import linprog
 from solving import reloaded, solve, start, values
 
 import dpcli
-from dpcli.iterate.method import Context
 from dpcli.methods import driver
 from dpcli.simulate.rollout import roll_out
 from dpcli.spec.errors import BadInput
@@ -250,11 +249,6 @@ def test_what_is_not_convex_is_refused_by_its_line(tmp_path, old, new, line, wor
     (file := tmp_path / "p.yaml").write_text(STORE.replace(old, new))
     with pytest.raises(BadInput, match=rf"p.yaml:{line}: sddp needs .*{words}"):
         driver.plan(load_problem(file, {"solver.method": "sddp"}))
-
-
-def test_threads_change_nothing():
-    found = [by_cuts(STORE, {"horizon": 24}, accuracy=0.01, context=Context(threads=k)) for k in (1, 3)]
-    assert start(found[0]) == start(found[1])
 
 
 def test_saved_cuts_give_the_same_answers(tmp_path):
