@@ -53,9 +53,9 @@ MOST_PROGRAMS = 3_000_000
 SHARED_AFTER = 10_000
 """Programs. A solve that ends sooner would not repay the start of other processes."""
 FEWEST_NODES, MOST_NODES, FIRST_ROWS = 4, 64, 5000
-LATTICE_ROWS, LATTICE_GROWTH = 20, 3
-"""With rows of so many times programs^(2/3), a lattice takes about as long as the programs before it. The next waits
-until those have grown by the second factor."""
+LATTICE_ROWS, LATTICE_GROWTH = 160, 3
+"""A lattice's work grows as the square of its rows, so it gets so many times the root of the programs solved so far.
+The next waits until those have grown by the second factor."""
 SLOW = 0.05
 """The guide learns while the bound has closed less than this share of the gap from one audit to the next."""
 LOSSES = 3
@@ -180,7 +180,7 @@ class _Solver:
             programs, earlier, later = state.lattice
             if state.programs < LATTICE_GROWTH * programs or later - earlier <= max(before - later, 0):
                 return
-            nodes = int(LATTICE_ROWS * state.programs ** (2 / 3) / rows)
+            nodes = int(LATTICE_ROWS * state.programs**0.5 / rows)
         if nodes >= FEWEST_NODES:
             self._plan(min(nodes, MOST_NODES))
             self.bound = self.passes.at_starts() + self._barred
