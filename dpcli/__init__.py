@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from dpcli.spec.errors import BadInput
 
 __all__ = ["BadInput", "Comparison", "Model", "Run", "check", "compare", "export", "load", "solve", "write_report"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:
