@@ -325,8 +325,8 @@ class Refinement:
         eligible = self._resolution.may_answer and (iteration.final or stop.outcome == "converged")
         coarse = representation.adapts and not self._is_fine_enough(solution, values, errors)
         # An audit is dear. It comes at the first chance, in case finer cells are not what is needed, and at the last.
-        # Under noise it is dearer than a small grid, which is therefore refined without one.
-        waits = coarse and eligible and is_small and bool(model.noises)
+        # Under noise it is dearer than a small first grid, which is therefore refined without one.
+        waits = coarse and eligible and is_small and bool(model.noises) and len(self._history) <= 2
         audits_now = eligible and not (waits or (coarse and any(each.audited for each in self._history)))
         far_off = (
             representation.adapts

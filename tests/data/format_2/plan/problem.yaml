@@ -15,4 +15,4 @@ grid: {x: 11, v: 11}
 starts:
 - {x: 1, v: 0}
 name: plan
-solver: {policy: plan, max_seconds: 0.3}
+solver: {policy: plan, max_seconds: 2}
