@@ -121,7 +121,7 @@ class ActionValues:
             nearest = clamp(maths.rint(self.least * last / (self.least - self.most)), 1, last - 1)
             if self.span.guessed:
                 value = select(share == 0, self.low, select(share == 1, self.high, value))
-            return select((self.least < 0) & (self.most > 0) & (number(digit) == nearest), 0, value)
+            return select((self.least < 0) & (self.most > 0) & (number(digit) == nearest) & (last != 1), 0, value)
         return maths.rint(value) if self.action.kind == "integer" else value
 
     def inside(self, value: Lane) -> Lane:

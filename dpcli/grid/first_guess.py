@@ -1,6 +1,7 @@
 """What a grid's tables hold before their first sweep."""
 
 import math
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from dpcli.audit.solution import Solution
 from dpcli.bellman.action_values import is_continuous
 from dpcli.expr.graph import Node, apply, clip, element, where
 from dpcli.grid.grid import Grid
+from dpcli.grid.lookup import SWITCH
 from dpcli.grid.operator import GridOperator
 from dpcli.iterate.operator import SLAB, slabs
 from dpcli.model.properties import value_bounds
@@ -71,22 +73,25 @@ def inherit(operator: GridOperator, coarse: Grid, values: Any, policy: Any) -> N
     if not operator.model.preserves.one_fixed_point:
         first_guess(operator, None)
         return
-    _resample(operator, operator.values[:1], values[None], coarse, nearest=False)
+    _resample(operator, operator.values[:1], values[None], coarse, blends_within=math.inf)
     inherit_policy(operator, coarse, policy)
 
 
-def inherit_policy(operator: GridOperator, coarse: Grid, policy: Any) -> None:
-    """Each action is that of the nearest node, since a blend may be no action at all."""
-    layers = math.prod(policy.shape[:2])
-    out, tables = operator.policy.reshape(layers, operator.size), policy.reshape(layers, coarse.size)
-    at_once = max(SLAB // operator.size, 1)
-    for first in range(0, layers, at_once):
-        _resample(operator, out[first : first + at_once], tables[first : first + at_once], coarse, nearest=True)
+def inherit_policy(operator: GridOperator, coarse: Grid, policy: Any, blends: bool = False) -> None:
+    """Each action is that of the nearest node, since a blend may be no action at all. If it `blends`, a continuous one
+    is interpolated but across a switch, and so stays on a limit that moves with the state."""
+    model, at_once = operator.model, max(SLAB // operator.size, 1)
+    for slot, action in zip(range(policy.shape[1]), cycle(model.problem.actions)):
+        low, high = model.ranges[action.name]
+        gap = SWITCH * (high - low) if blends and is_continuous(model, action) else 0
+        for steps in (slice(first, first + at_once) for first in range(0, len(policy), at_once)):
+            _resample(operator, operator.policy[steps, slot], policy[steps, slot], coarse, gap)
 
 
-def _resample(operator: GridOperator, out: Any, tables: Any, coarse: Grid, nearest: bool) -> None:
-    """A row a table. One axis at a time, slab by slab, where the tables are."""
-    on_device = operator.device.xp.asarray
+def _resample(operator: GridOperator, out: Any, tables: Any, coarse: Grid, blends_within: float) -> None:
+    """A row a table. Between entries further apart than `blends_within` the nearer is taken. It goes one axis at a
+    time, slab by slab, where the tables are."""
+    xp, on_device = operator.xp, operator.xp.asarray
     for rows, flat in operator.grid.slabs():
         operator.device.heed_interrupt()
         part = tables.reshape(-1, *coarse.shape)
@@ -94,12 +99,13 @@ def _resample(operator: GridOperator, out: Any, tables: Any, coarse: Grid, neare
             x = axis.nodes[rows] if k == 1 else axis.nodes
             if not old.points and len(x) == old.count:
                 continue
-            if nearest or not old.points:
+            if not (blends_within and old.points):
                 part = part.take(on_device(old.nearest(x)), k)
                 continue
             (below, _), (above, share) = old.stencil(x)
             low, part = part.take(on_device(below), k), part.take(on_device(above), k)
             part -= low
-            part *= on_device(share.astype(part.dtype).reshape(-1, *[1] * (part.ndim - k - 1)))
+            share = on_device(share.astype(part.dtype).reshape(-1, *[1] * (part.ndim - k - 1)))
+            part *= share if blends_within == math.inf else xp.where(abs(part) <= blends_within, share, share > 0.5)
             part += low
         out[:, flat] = part.reshape(len(out), -1)

@@ -179,7 +179,7 @@ class Grids(Representation[GridOperator]):
         coarse.collect()
         operator = self._operator(level, warm=True)
         if horizon:
-            inherit_policy(operator, coarse.grid, coarse.policy)
+            inherit_policy(operator, coarse.grid, coarse.policy, blends=True)
         else:
             inherit(operator, coarse.grid, coarse.values[iteration.layer], coarse.policy)
         return operator
