@@ -128,6 +128,10 @@ def sampled_visits(solution: Solution) -> Sample | None:
     return visits.sample()
 
 
+def standard_error(samples: Array) -> Array:
+    return samples.std(axis=1, ddof=int(samples.shape[1] > 1)) / np.sqrt(samples.shape[1])
+
+
 def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
     model, problem, random = solution.model, solution.model.problem, solution.model.problem.is_random
     starts, controller = watched_states(model), solution.controller()
@@ -151,7 +155,7 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
     spends = random & (runs.cost != 0).reshape(-1, count).any(axis=1)
     allowed = allowed_errors(model, value, solution.typical_value(value), spends)
     costs, cut = _real_costs(solution, runs, visits, starts, count)
-    simulated, chance = costs.mean(axis=1), costs.std(axis=1, ddof=int(random)) / np.sqrt(count)
+    simulated, chance = costs.mean(axis=1), standard_error(costs)
     with np.errstate(invalid="ignore"):
         gap = np.maximum(np.abs(value - simulated) - 2 * chance, 0)
     sample = visits.sample()
@@ -162,7 +166,7 @@ def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:
     gap = np.where(simulated > value, np.maximum(gap - errors.search, 0), gap)
     if problem.risk:  # what the residuals measure is the nested measure, and no path's cost
         plain = runs.cost.reshape(-1, count)
-        simulated, chance = plain.mean(axis=1), plain.std(axis=1, ddof=int(random)) / np.sqrt(count)
+        simulated, chance = plain.mean(axis=1), standard_error(plain)
     elif random:
         simulated, chance = simulated + errors.shift, np.hypot(chance, errors.chance)
     ended = runs.ended.reshape(-1, count)

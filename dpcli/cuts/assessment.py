@@ -3,9 +3,9 @@
 import numpy as np
 
 from dpcli.audit.accuracy import allowed_errors, watched_states
-from dpcli.audit.assessment import Assessment
+from dpcli.audit.assessment import Assessment, standard_error
 from dpcli.audit.solution import Solution
-from dpcli.cuts.policy_cost import PathCosts, standard_error
+from dpcli.cuts.policy_cost import PathCosts
 from dpcli.cuts.tree import Tree
 from dpcli.expr.operations import Array
 from dpcli.records import record
@@ -61,6 +61,10 @@ class Gap:
     def share(self, *parts: Array) -> float:
         """Of the allowed error, at the start that is worst off."""
         return float((np.sum(parts, axis=0) / self.allowed).max())
+
+    @property
+    def total_share(self) -> float:
+        return self.share(self.gap, self.chance, self.expectation)
 
 
 def assessment_of(solution: Solution, found: Gap, seed: int) -> Assessment:

@@ -50,10 +50,6 @@ class PathCosts:
         return PathCosts(*(np.hstack(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
-def standard_error(samples: Array) -> Array:
-    return samples.std(axis=1, ddof=int(samples.shape[1] > 1)) / np.sqrt(samples.shape[1])
-
-
 def noise_values(model: Model, given: Mapping[str, Array | float]) -> dict[str, Array]:
     """`given` holds the picks of some outcomes."""
     values = evaluate([value_of(model, noise) for noise in model.noises], given)

@@ -218,7 +218,7 @@ class _Solver:
         while (
             self.model.noises and count < most and found.share(found.gap, -found.chance / 2) <= 1 and not found.is_lost
         ):
-            if count >= fewest and found.share(found.gap, found.chance, found.expectation) <= 1:
+            if count >= fewest and found.total_share <= 1:
                 break
             costs = costs.joined(self.passes.costs(count, state.guided, generator))
             found, count = Gap.of(self.tree, self.bound, costs), 2 * count
@@ -233,7 +233,7 @@ class _Solver:
         """Inaccurate with a small gap means that the sample is too small."""
         if not np.isfinite(self.bound).any():
             return "converged"
-        is_met = found.share(found.gap, found.chance, found.expectation) <= 1
+        is_met = found.total_share <= 1
         is_small = is_met or found.share(found.gap, found.chance) <= found.share(found.expectation) / 2
         if not is_small and not self._has_stalled():
             return None
@@ -273,7 +273,7 @@ def solve(model: Model, context: Context) -> Generator[Snapshot, None, None]:
             is_spent = state.programs >= MOST_PROGRAMS and not (options.max_seconds or options.max_sweeps)
             if is_spent or state.sweeps >= state.next_audit:
                 verdict = solver.verdict(found := solver.audit()) or ("inaccurate" if is_spent else None)
-                done = 1 / max(found.share(found.gap, found.chance, found.expectation), 1) ** 2
+                done = 1 / max(found.total_share, 1) ** 2
             context.choices["policy"] = "guide" if state.guided else "cuts"
             if ranks := solver.passes.team.ranks:
                 context.choices["ranks"] = ranks

@@ -18,7 +18,7 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.records import record
-from dpcli.report.document import packed
+from dpcli.report.document import even_picks, packed
 from dpcli.spec.points import words_by_value
 from dpcli.spec.problem import Problem, State
 
@@ -65,8 +65,7 @@ class Dimension:
 
     def picks(self, count: int, keep_anchor: bool) -> Array:
         """At most `count` positions, with both ends."""
-        cells = len(self.nodes) - 1
-        picks = np.rint(np.linspace(0, cells, min(count, cells + 1))).astype(int)
+        picks = even_picks(len(self.nodes), count)
         if keep_anchor and self.home not in picks:
             picks[1 + np.abs(picks[1:-1] - self.home).argmin()] = self.home
         return picks

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dpcli.expr.operations import Array
-from dpcli.report.document import Markup, number, section, tag
+from dpcli.report.document import Markup, even_picks, number, section, tag
 from dpcli.runs.run import Run
 
 WIDTH, HEIGHT, LEFT, BELOW, RIM = 720, 280, 90, 40, 12
@@ -28,7 +28,7 @@ def bound_section(run: Run) -> Markup | None:
     def up(value: Array) -> Array:
         return RIM + (high - np.clip(value, low, high)) / (high - low) * (HEIGHT - BELOW - RIM)
 
-    picks = np.rint(np.linspace(0, len(bounds) - 1, min(len(bounds), MOST_POINTS))).astype(int)
+    picks = even_picks(len(bounds), MOST_POINTS)
     marks = [
         _line(np.full(2, LEFT + np.array([0, WIDTH - LEFT - RIM])), up(np.full(2, y)), "#edf0f4")
         for y in np.linspace(low, high, 5)

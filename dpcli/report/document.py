@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dpcli import __version__
+from dpcli.expr.operations import Array
 from dpcli.runs.summary import plain
 
 ASSETS = Path(__file__).parent / "assets"
@@ -31,6 +32,11 @@ def tag(name: str, *children: object, **attributes: str) -> Markup:
 
 def number(value: float | None, error: float | None = None, digits: int = 6) -> str:
     return "–" if value is None else f"{value:.{digits}g}" + (f" ± {error:.2g}" if error else "")
+
+
+def even_picks(count: int, most: int) -> Array:
+    """At most `most` positions among `count`, with both ends."""
+    return np.rint(np.linspace(0, count - 1, min(count, most))).astype(int)
 
 
 def table(rows: Sequence[Mapping[str, object]]) -> Markup:

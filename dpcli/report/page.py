@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from dpcli.audit.assessment import Assessment
 from dpcli.model.diagnosis import NotANumber
 from dpcli.report.bounds import bound_section
-from dpcli.report.document import Markup, facts, number, packed, section, tag, write_page
+from dpcli.report.document import Markup, even_picks, facts, number, packed, section, tag, write_page
 from dpcli.report.fields import landmarks, levels, run_atlas
 from dpcli.report.journeys import journeys
 from dpcli.report.masses import long_run_section
@@ -48,7 +46,7 @@ def write_report(run: Run, assessment: Assessment | None = None) -> None:
         except NotANumber as failure:  # A map reaches states that the solve never had to.
             body.append(section("Value and policy", note=f"The maps could not be drawn: {failure}"))
     if (sweeps := len(run.history["sweep"])) > 1:
-        picks = np.rint(np.linspace(0, sweeps - 1, min(sweeps, MOST_SWEEPS))).astype(int)
+        picks = even_picks(sweeps, MOST_SWEEPS)
         data["history"] = {name: packed(column[picks]) for name, column in run.history.items()}
         body.append(section("Convergence", note=convergence_note(run), place="history"))
     text = (run.folder / "problem.yaml").read_text(encoding="utf-8")

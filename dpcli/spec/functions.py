@@ -28,18 +28,15 @@ def read_function(heading: str, body: Any) -> Function:
     return Function(match[1], arguments, text)
 
 
-def names_needed(function: Function) -> list[str]:
-    return [name for name in free_names(function.body) if name not in function.arguments]
-
-
 def checked(function: Function, key: str, scope: Scope) -> Function:
     """Its shapes are known only at a call, but an unknown name is a fault of its own line."""
     if isinstance(function.body, PythonFunction):
         function = replace(function, body=scope.traced(function.body, key, function.arguments))
-    for name in names_needed(function):
+    needed = [name for name in free_names(function.body) if name not in function.arguments]
+    for name in needed:
         if name not in FUNCTIONS and name not in KEYWORDS and name not in scope.names:
             scope.lookup(name)
-    scope.used.update(names_needed(function))
+    scope.used.update(needed)
     return function
 
 
