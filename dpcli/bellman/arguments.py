@@ -1,7 +1,7 @@
 """The arguments of a backup that do not depend on how the value is held. Arrays have one entry, or column, a state."""
 
 import math
-
+from typing import Any
 from dpcli.jit.arguments import Arguments, Bytes, Flag, Int, Long, Real, Reals, Stored
 from dpcli.spec.problem import Problem
 
@@ -105,6 +105,17 @@ class Sweep(Arguments):
     calm_below: Real = Real(default=0.0)
     """If positive, blocks of nodes that change by less are marked as calm."""
     skips_calm: Flag = Flag(default=False)
+    thinning: Int = Int(default=1)
+    """A power of two. Only the nodes that are `in_sample` are backed up."""
+
+
+RUN_BITS = 4
+"""A run of a sample is 16 nodes, so that no block of lanes is divided."""
+
+
+def in_sample(nodes: Any, salt: Any, thinning: Any) -> Any:
+    """Of arrays or lanes: one run of nodes in `thinning`."""
+    return ((nodes >> RUN_BITS) + salt) & (thinning - 1) == 0
 
 
 def timing(problem: Problem, step: int, layer: int, legs: Legs) -> tuple[Clock, Legs]:

@@ -11,6 +11,7 @@ Constraints must hold at every `binding` outcome: all but a tail of at most TAIL
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -27,7 +28,7 @@ from dpcli.spec.problem import OUTCOME, Noise
 
 TAIL, TAIL_DEVIATIONS = 1e-3, 3.090232306167813
 FAR_DEVIATIONS = 6.0
-MOST_CUTS = 6
+MOST_CUTS, GUARDS = 6, 2
 STEEP = ("log", "log10", "pow", "sqrt", "div", "tan", "asin", "acos")
 
 
@@ -40,6 +41,8 @@ class Outcomes:
     value: Node
     probability: Node
     binding: Node
+    coarsest: int = 0
+    """If positive, this many outcomes after the first GUARDS are a rule by themselves, and so are twice as many."""
 
 
 def exact(model: Model, noise: Noise) -> Outcomes:
@@ -84,7 +87,7 @@ def _from_draws(noise: Noise, count: int, draw: Node, weight: Node, guarded: boo
         draw, weight = where(extra, where(outcome - count, high, low), draw), where(extra, 0, weight)
     if is_gaussian(noise):
         binding = apply("le", apply("abs", draw), TAIL_DEVIATIONS)
-    count += 2 * guarded
+    count += GUARDS * guarded
 
     def listed(graph: Node) -> Node:
         """What is the same at every state is worked out here, and not in each backup."""
@@ -135,6 +138,15 @@ def finely(noise: Noise, uses: Sequence[Node], count: int, level: int) -> Outcom
         draws, weights = lattice_rule([is_gaussian(noise)], points, np.array([[0.5 / points]]))
         return at_nodes(noise, draws[0, 0], weights[0], guarded=True)
     return at_nodes(noise, *_crowded(*evenly(is_gaussian(noise), count), _has_a_tail(noise, uses)), guarded=True)
+
+
+def nested(noise: Noise, count: int) -> Outcomes:
+    """The even rule of `finely` for a Gaussian noise, in the order in which halving the spacing adds its nodes. It
+    converges faster than any power of the spacing where what it averages is smooth."""
+    (nodes, weights), stride = evenly(True, count), 1 << (count // 8).bit_length() - 1
+    order = np.argsort(-np.gcd(np.arange(count), stride), kind="stable")
+    draws, weights = np.append(extreme_draws(noise), nodes[order]), np.append(np.zeros(GUARDS), weights[order])
+    return replace(at_nodes(noise, draws, weights, guarded=False), coarsest=count // stride)
 
 
 def _has_a_tail(noise: Noise, uses: Sequence[Node]) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dpcli.bellman.expectation import MOST_ROWS
-from dpcli.bellman.quadrature import Outcomes, exact, finely
+from dpcli.bellman.quadrature import Outcomes, exact, finely, nested
 from dpcli.expr.graph import ONE, ZERO, Node, apply, combine, evaluate, fold, ordered, variable
 from dpcli.expr.interval import bounds, is_integer
 from dpcli.expr.linear import inputs, slope, summed, terms
@@ -29,7 +29,7 @@ from dpcli.grid.post_decision import (
 )
 from dpcli.model.edges import edge_margin, inside
 from dpcli.model.margins import DOUBLE_SLACK, SLACK, worst_of
-from dpcli.model.sampling import is_discrete
+from dpcli.model.sampling import is_discrete, is_gaussian
 from dpcli.model.step import Model, Motion
 from dpcli.spec.problem import OUTCOME, Noise
 
@@ -110,6 +110,10 @@ class _Search:
         count = ROUGH_OUTCOMES if rough else SMOOTH_OUTCOMES
         if not for_matrix and (self.grid.size > SMALL_TABLE or len(noises) > 1):
             count = FEW_OUTCOMES
+        # An iteration to a fixed point needs the same rule in every sweep.
+        may_stop_early = model.problem.horizon and len(noises) == 1 and not (rough or model.rigour.outcomes)
+        if may_stop_early and not is_discrete(noises[0]) and is_gaussian(noises[0]):
+            return [nested(noises[0], count)]
         uses = [*(self.motion.moved[k] for k in positions), cost]
         return [exact(model, n) if is_discrete(n) else finely(n, uses, count, model.rigour.outcomes) for n in noises]
 
@@ -176,7 +180,8 @@ class _Search:
             cut([factor])[0],
             worst_of(edge_margin(state, x) for state, x in ruled if state),
             tuple(
-                Outcomes(each.name, each.count, *cut([each.value, each.probability, each.binding])) for each in outcomes
+                Outcomes(each.name, each.count, *cut([each.value, each.probability, each.binding]), each.coarsest)
+                for each in outcomes
             ),
         )
 

@@ -1,12 +1,18 @@
 """The table of a post-decision stage, by a kernel: at each node, the sum over its outcomes of what the table before it
-holds."""
+holds.
 
+A nested rule stops, node by node, once halving its spacing moves the mean by less than SETTLED times `solver.accuracy`
+of the terms' mean deviation. Where a node may be infeasible it takes every outcome, so that none is stepped over.
+"""
+
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
 from dpcli.bellman.arguments import Ahead, Clock, Reading
 from dpcli.bellman.expectation import Product
+from dpcli.bellman.quadrature import GUARDS
 from dpcli.expr.graph import ZERO
 from dpcli.grid.continuation import GridContinuation
 from dpcli.grid.devices import Cpu
@@ -15,14 +21,16 @@ from dpcli.grid.lanes import Axes, GridLanes
 from dpcli.grid.post_decision import PostDecision, grids_after, slot
 from dpcli.grid.scheme import Scheme
 from dpcli.jit.arguments import Arguments, Real, Reals
-from dpcli.jit.flow import Variable, branch, loop
+from dpcli.jit.flow import Variable, branch, repeat
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.kernel import Kernel
-from dpcli.jit.lanes import maximum, number
-from dpcli.jit.memory import Block, parameter
-from dpcli.jit.trace import I32, Target
-from dpcli.model.transition import with_slack
+from dpcli.jit.lanes import Lane, epsilon, maximum, number
+from dpcli.jit.memory import Block, parameter, total
+from dpcli.jit.trace import BOOL, I32, Target
+from dpcli.model.transition import slack, with_slack
 from dpcli.spec.problem import State
+
+SETTLED = 0.1
 
 
 class SourceAxes(Axes):
@@ -47,22 +55,51 @@ def _passed_through(stage: PostDecision, grid: Grid) -> Grid:
     )
 
 
+class _Halving:
+    """Ends a nested rule in the lanes where halving its spacing has hardly moved the mean."""
+
+    def __init__(self, coarsest: int, accuracy: float) -> None:
+        self.going, self._last, self._spread = Variable(True, BOOL), Variable(math.nan), Variable(0)
+        self._due, self._tolerance = Variable(parameter(coarsest, I32), varying=False), parameter(SETTLED * accuracy)
+
+    def note(self, row: Lane, weight: Lane, term: Lane, summed: Lane, mass: Lane) -> None:
+        self._spread.add(weight * abs(term - self._last.get()))
+        with branch(row + (1 - GUARDS) == self._due.get()):
+            # The new half of the nodes has half of the mass.
+            moved, rounding = abs(summed - self._last.get() * mass), 8 * epsilon() * abs(summed)
+            settled = (moved <= 2 * self._tolerance * self._spread.get() + rounding) & ~Ahead.margins.is_given
+            self.going.set(False, where=settled)
+            self._last.set(summed / mass)
+            self._spread.set(0)
+            self._due.add(self._due.get())
+
+
 def _average(stage: PostDecision, nodes: GridLanes, source: GridContinuation, block: Block) -> None:
     point = nodes.node(nodes.digits(block.start))
     values, outcomes = {slot(k): point[k] for k in stage.positions} | {"step": Clock.step}, Product(stage.outcomes)
-    mean, mass, margin = Variable(0), Variable(0), Variable(-1)
-    with loop(parameter(outcomes.rows, I32)) as row:
+    mean, mass, margin, counter = Variable(0), Variable(0), Variable(-1), Variable(0, I32, varying=False)
+    coarsest = stage.outcomes[0].coarsest
+    halving = _Halving(coarsest, stage.model.problem.options.accuracy) if coarsest else None
+    with repeat() as go_on:
+        row, going = counter.get(), halving.going.get() if halving else number(True, BOOL)
         drawn = outcomes.row(row, number(0, I32), values)
         graphs = [stage.cost, stage.factor, stage.margin, *stage.moved]
         cost, factor, edges, *moved = on_lanes(graphs, with_slack(values | drawn.noises))
         landed = dict(zip(stage.positions, moved, strict=True))
         value, later = source.read([landed.get(k, x) for k, x in enumerate(point)])
-        mean.add(drawn.weight * (cost * Averaged.cost_weight + factor * value))
-        mass.add(drawn.weight)
-        margin.set(maximum(maximum(edges, later), margin.get()), where=drawn.binding)
+        term = cost * Averaged.cost_weight + factor * value
+        mean.set(mean.get() + drawn.weight * term, where=going)
+        mass.set(mass.get() + drawn.weight, where=going)
+        margin.set(maximum(maximum(edges, later), margin.get()), where=drawn.binding & going)
+        if halving:
+            halving.note(row, drawn.weight, term, mean.get(), mass.get())
+            go_on(halving.going.get() & block.active)
+        counter.set(row + 1)
+        go_on(row + 1 < parameter(outcomes.rows, I32))
     Averaged.values.store(block, mean.get() / mass.get() * Reading.sign)
     with branch(Averaged.margins.is_given):
         Averaged.margins.store(block, margin.get())
+        total("infeasible", "sum", number(block.active & (margin.get() > slack())))
 
 
 @lru_cache(maxsize=16)
@@ -96,4 +133,6 @@ class StageKernel:
         values, margins = blank("values"), blank("margins") if self._fails or ahead.margins is not None else None
         written = Averaged(values=values, margins=margins, cost_weight=self._cost_weight)
         self._device.run(self._kernel.bind(ahead, written, Reading(sign=sign), Clock(step=step)), self._size)
-        return Ahead(values=values, margins=margins)
+        # As in a sweep, margins that are all feasible are not read.
+        counts = self._kernel.take_totals()["infeasible"] or ahead.margins is not None
+        return Ahead(values=values, margins=margins if counts else None)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,9 @@ class StageMatrix:
         self._threads = device.threads if device.xp is np and before.size >= PIECE else 1
         self._own, self._axis, self._outer = before.axes[k], after.axes[k], math.prod(before.shape[:k])
         self._operator, self._timeless = lru_cache(maxsize=400)(self._build), stage.timeless
+        inner = math.prod(before.shape[k + 1 :])
+        height = max(1, PIECE // (inner * min(self._axis.count, BAND_ROWS))) if device.xp is np else self._outer
+        self._parts = [slice(first, first + height) for first in range(0, self._outer, height)]
 
     def _build(self, step: int, dtype: Any) -> tuple[list[Band], Any, Array, Array]:
         own, axis, stage = self._own, self._axis, self._stage
@@ -79,9 +83,11 @@ class StageMatrix:
             if cost is not None:
                 out[part, rows] += cost[rows, None]
 
-        height = max(1, PIECE // (cube.shape[2] * min(out.shape[1], BAND_ROWS))) if self._xp is np else len(cube)
-        parts = [slice(first, first + height) for first in range(0, len(cube), height)]
-        run_all([partial(product_of, part, *band) for part in parts for band in bands], self._threads)
+        if self._threads == 1:
+            for part, band in product(self._parts, bands):
+                product_of(part, *band)
+        else:
+            run_all([partial(product_of, part, *band) for part in self._parts for band in bands], self._threads)
 
     def _margins(self, cube: Any, out: Any, following: Array, binds: Array) -> None:
         xp = self._xp

@@ -7,7 +7,7 @@ the last sweep's elsewhere, so the result is the same for any number of threads,
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-from dpcli.bellman.arguments import Batch, Clock, Sweep, Written
+from dpcli.bellman.arguments import Batch, Clock, Sweep, Written, in_sample
 from dpcli.bellman.backup import BACKUP_ARGUMENTS, back_up
 from dpcli.bellman.points import point_of
 from dpcli.bellman.segment import STRIDE
@@ -21,7 +21,7 @@ from dpcli.jit.graph import on_lanes
 from dpcli.jit.kernel import Kernel
 from dpcli.jit.lanes import Lane, any_lane, clamp, minimum, select
 from dpcli.jit.memory import Block, parameter
-from dpcli.jit.trace import ACTIVE, BOOL, Target
+from dpcli.jit.trace import ACTIVE, I32, Target
 
 
 class Strides(Arguments):
@@ -88,7 +88,8 @@ def _sweep(scheme: Scheme, walk: Block) -> None:
         scheme.zooms,
         scheme.stages_can_fail,
     )
-    position, skipped = block.start / ACTIVE.get().target.width, Variable(False, BOOL, varying=False)
+    position = block.start / ACTIVE.get().target.width
+    skipped = Variable(~in_sample(block.start.to(I32), Sweep.salt, Sweep.thinning), varying=False)
     with branch(Sweep.skips_calm):
         skipped.set(Calm.blocks[position] > 0)
     with branch(skipped.get()):

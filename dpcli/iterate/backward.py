@@ -14,7 +14,7 @@ from dpcli.bellman.arguments import Effort, Sweep
 from dpcli.expr.graph import where
 from dpcli.iterate.iteration import Iteration
 from dpcli.iterate.local_search import LocalSearch
-from dpcli.iterate.operator import Move, Operator, spread_nodes
+from dpcli.iterate.operator import Move, Operator
 from dpcli.iterate.stopping import Stop
 from dpcli.model.diagnosis import diagnose_end
 from dpcli.model.margins import DOUBLE_SLACK
@@ -34,8 +34,7 @@ class Backward(Iteration):
         # The next step's action is a good first try, provided that it is sure to be one of this step's.
         self._keeps = 0 < polished_actions(operator.model) == len(operator.model.problem.actions)
         self._efforts = self._effort(False), self._effort(True)
-        self.state, self._local = Steps(self._horizon), LocalSearch(operator.traits, warm, self.tries)
-        self._probes = spread_nodes(operator.size)
+        self.state, self._local = Steps(self._horizon), LocalSearch(operator, warm, self.tries)
         self._fill_last_layer()
 
     @property
@@ -55,21 +54,13 @@ class Backward(Iteration):
         done, read = self._horizon - self.state.left, min(step + operator.traits.steps_back, self._horizon)
         move = Move(step, read, step, read)
         options = Sweep(margins_move=True, salt=hash((operator.model.problem.options.seed, step)) & 0x7FFFFFFF)
-        change = None
-        if local.state.rounds and not local.state.found:
-            change = operator.improve(move, local.effort, options)
-            if operator.margins_active:  # only a global search can call a node infeasible
-                change, local.state.rounds = None, 0
-            elif local.is_checked(done):
-                change, local.state.found = None, operator.read(("values", step), self._probes).tolist()
-        if not change:
-            follows = self._keeps and done > 0 and not local.state.found
+        if (residual := local.back_up(move, options, done, self._efforts[True])) is None:
+            follows = self._keeps and done > 0 and not local.state.fell_short
             if follows and not operator.is_mid_sweep:
                 operator.copy(("policy", step), ("policy", step + 1))
-            change = operator.improve(move, self._efforts[follows or bool(local.state.found)], options)
-            if local.state.found:
-                local.judge(done, operator.read(("values", step), self._probes))
-        self.state, self.stop = Steps(step, change.residual), None if step else Stop("horizon")
+            residual = operator.improve(move, self._efforts[follows or local.state.fell_short], options).residual
+            local.state.fell_short = False
+        self.state, self.stop = Steps(step, residual), None if step else Stop("horizon")
 
     def _effort(self, keep: bool) -> Effort:
         scan, candidates = self.operator.traits.scan, self.operator.model.problem.options.candidates

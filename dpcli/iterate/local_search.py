@@ -1,8 +1,9 @@
 """Backward induction by local search, where the tables begin with a good policy for every step.
 
 That policy comes from a global search at a coarser resolution, or for nearby parameters, so a few rounds of the local
-optimizer usually do as well as another global one. Whether they do is measured. Some steps are backed up both ways, and
-the regret is the mean share of a node's value that the global search gains. If it would add up to more than
+optimizer usually do as well as another global one. They do wherever Q is convex in the action and the best one moves
+steadily with the state, and whether they do is measured. At some steps a sample of the nodes is backed up both ways,
+and the regret is the mean share of a node's value that the global search gains. If it would add up to more than
 REGRET_SHARE of `solver.accuracy` over the steps so far, the local search gets another round, and at last gives way.
 """
 
@@ -11,14 +12,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dpcli.bellman.action_values import polished_actions
-from dpcli.bellman.arguments import Effort
+from dpcli.bellman.arguments import Effort, Sweep, in_sample
 from dpcli.expr.operations import Array
-from dpcli.iterate.traits import Traits
+from dpcli.iterate.operator import Move, Operator, spread_nodes
 from dpcli.model.margins import median
 from dpcli.model.step import Model
 
 REGRET_SHARE = 0.1
 MOST_ROUNDS, LONGEST_GAP = 4, 16
+THINNING, FEWEST_THINNED = 4, 256
+"""A check takes one node in this many, in a table of at least that many."""
 EFFORTS = [Effort(keep=True, scan=2, polish=rounds, reach=0.03) for rounds in range(MOST_ROUNDS + 1)]
 """The ends are tried too, since a bound that moves with the state leaves an inherited action short of it."""
 LEAST_WORK = 5e6
@@ -41,26 +44,42 @@ class Checks:
     """The steps that will be done when the next check is made."""
     found: list[float] = field(default_factory=list)
     """By the local search, in a check that is half done."""
+    residual: float = 0.0
+    fell_short: bool = False
+    """Whether the present step is left to the global search, which can begin from what the local one found."""
 
 
 class LocalSearch:
-    def __init__(self, traits: Traits, warm: bool, global_tries: float) -> None:
-        self._traits, work = traits, global_tries * traits.nodes * traits.outcomes
+    def __init__(self, operator: Operator, warm: bool, global_tries: float) -> None:
+        traits, self._operator, self._probes = operator.traits, operator, spread_nodes(operator.size)
+        work = global_tries * traits.nodes * traits.outcomes
         self.state = Checks(int(warm and may_search_locally(traits.model) and work > LEAST_WORK))
+        self._thinning = THINNING if operator.size >= FEWEST_THINNED else 1
 
-    @property
-    def effort(self) -> Effort:
-        return EFFORTS[self.state.rounds]
-
-    def is_checked(self, done: int) -> bool:
-        return done >= self.state.due
+    def back_up(self, move: Move, sweep: Sweep, done: int, global_effort: Effort) -> float | None:
+        """The step's residual, or None if it needs a global search. `done` steps have come before it."""
+        operator, state, row = self._operator, self.state, ("values", move.write)
+        if state.fell_short or not state.rounds:
+            return None
+        if not state.found:
+            state.residual = operator.improve(move, EFFORTS[state.rounds], sweep).residual
+            if operator.margins_active:  # only a global search can call a node infeasible
+                state.rounds = 0
+                return None
+            if done < state.due:
+                return state.residual
+        probes = self._probes[in_sample(self._probes, sweep.salt, self._thinning)]
+        state.found = state.found or operator.read(row, probes).tolist()
+        operator.improve(move._replace(compare=move.write), global_effort, sweep.changed(thinning=self._thinning))
+        self.judge(done, operator.read(row, probes))
+        return None if self.state.fell_short else state.residual
 
     def judge(self, done: int, best: Array) -> None:
         """`best` are the global search's values at the nodes where the local one `found` its own."""
-        state, sizes = self.state, np.abs(best)
+        state, traits, sizes = self.state, self._operator.traits, np.abs(best)
         gains = np.subtract(state.found, best) / (np.maximum(sizes, 0.01 * median(sizes)) + 1e-300)
-        duration = min(done + 1, 1 / (1 - self._traits.discount + 1e-9))
-        if gains.clip(0, 1).mean() * duration <= REGRET_SHARE * self._traits.model.problem.options.accuracy:
+        duration = min(done + 1, 1 / (1 - traits.discount + 1e-9))
+        if gains.clip(0, 1).mean() * duration <= REGRET_SHARE * traits.model.problem.options.accuracy:
             self.state = Checks(state.rounds, min(2 * state.gap, LONGEST_GAP), done + state.gap)
         else:
-            self.state = Checks((state.rounds + 1) % (MOST_ROUNDS + 1))
+            self.state = Checks((state.rounds + 1) % (MOST_ROUNDS + 1), fell_short=True)

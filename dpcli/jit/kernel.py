@@ -1,6 +1,7 @@
 """Trace a Python function into a kernel, bind its arguments, and run it."""
 
 import copy
+import ctypes
 import operator
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -122,6 +123,8 @@ class Kernel:
         return array
 
     def _address_of(self, array: Any) -> int:
+        if array.flags.writeable and array.size:  # in a third of the time
+            return ctypes.addressof(ctypes.c_char.from_buffer(array))
         return array.ctypes.data
 
     def bind(self, *groups: Arguments) -> Self:
@@ -154,9 +157,17 @@ class Kernel:
 
     def run(self, begin: int, end: int) -> None:
         """Work on the items [begin, end) in this thread. Other threads may run other items at the same time."""
+        self._require_bound()
+        self._launch(begin, end)
+
+    def entry_point(self) -> tuple[int, int]:
+        """The addresses of the code and of its arguments, for other machine code to call."""
+        self._require_bound()
+        return self._function.address, self._address
+
+    def _require_bound(self) -> None:
         if self._unbound:
             raise TypeError(f"unbound kernel arguments: {sorted(group.__name__ for group in self._unbound)}")
-        self._launch(begin, end)
 
     def _launch(self, begin: int, end: int) -> None:
         self._function(self._address, begin, end)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dpcli.jit.trace import ACTIVE, BOOL, F32, F64, I8, I32, I64
+from dpcli.jit.trace import ACTIVE, BOOL, F32, F64, I8, I32, I64, NUMPY_TYPES
 
 BITS = {BOOL: 1, I8: 8, I32: 32, I64: 64, F32: 32, F64: 64}
 
@@ -255,6 +255,11 @@ def fma(a: Value, b: Value, c: Value) -> Lane:
 
 def floor(x: Lane) -> Lane:
     return intrinsic("floor", x)
+
+
+def epsilon() -> float:
+    """Of the kernel's real type."""
+    return float(np.finfo(NUMPY_TYPES[ACTIVE.get().target.real]).eps)
 
 
 def is_finite(x: Lane) -> Lane:

@@ -57,8 +57,8 @@ def machine_code(text: str) -> Callable[[int, int, int], None]:
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    function: Any = signature(engine.get_function_address("kernel"))
-    function.keeps_alive = engine, code
+    function: Any = signature(address := engine.get_function_address("kernel"))
+    function.address, function.keeps_alive = address, (engine, code)
     return function
 
 

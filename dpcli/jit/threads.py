@@ -12,13 +12,15 @@ from functools import cache
 from typing import Any
 
 from dpcli.jit.cgroups import cpu_quota
+from dpcli.jit.crew import Crew
 from dpcli.jit.kernel import Kernel
 
 CALL_SECONDS = 0.05
 """Ctrl-C waits for a native call, so calls are kept about this short."""
 
-SHARE_ABOVE_SECONDS = 2e-4
-"""Below this much work, waking another thread costs more than it saves."""
+PIECE_SECONDS, WAKE_SECONDS, CREW_SECONDS = 1e-5, 2e-4, 1e-2
+"""The least work that is worth handing to a thread that is awake, and waking one for; and the most that the `Crew`
+does in one native call."""
 
 
 def available_cores() -> set[int]:
@@ -33,6 +35,11 @@ def available_threads() -> int:
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process too, since threads do not survive a fork."""
     return ThreadPoolExecutor(threads, "dp")
+
+
+@cache
+def _crew(threads: int, process: int) -> Crew:
+    return Crew(threads - 1)
 
 
 @contextmanager
@@ -90,12 +97,12 @@ def _run_timed(kernel: Kernel, begin: int, end: int) -> None:
 
 def run_shared(kernel: Kernel, end: int, threads: int | None = None, begin: int = 0) -> None:
     """Run the items [begin, end), in any order."""
-    width = kernel.target.width
-    if end - begin <= width or kernel.seconds_an_item * (end - begin) <= SHARE_ABOVE_SECONDS:
+    width, worth = kernel.target.width, int(kernel.seconds_an_item * (end - begin) / PIECE_SECONDS)
+    if end - begin <= width or worth < 2:
         _run_timed(kernel, begin, end)
         return
     threads = threads or available_threads()
-    size = -((begin - end) // (4 * threads * width)) * width
+    size = -((begin - end) // (min(4 * threads, worth) * width)) * width
     run_tiles(kernel, [[first, min(first + size, end)] for first in range(begin, end, size)], threads)
 
 
@@ -105,9 +112,16 @@ def run_tiles(
     """Run each [begin, end) of `tiles` in order on one thread, moving its begin up as the work is done. If `stop` is
     set the work ends early with KeyboardInterrupt, and the same `tiles` finish it."""
     items = sum([end - begin for begin, end in tiles])
-    worthwhile = kernel.seconds_an_item * items > SHARE_ABOVE_SECONDS
-    if items and not worthwhile and items == tiles[-1][1] - tiles[0][0] and not (stop and stop.is_set()):
-        _run_timed(kernel, tiles[0][0], tiles[-1][1])
+    seconds, threads = kernel.seconds_an_item * items, threads or available_threads()
+    if items and seconds <= CREW_SECONDS * threads and not (stop and stop.is_set()):
+        began = time.perf_counter()
+        if threads > 1 and seconds > 2 * PIECE_SECONDS:
+            hands = _crew(threads, os.getpid()).run(kernel, tiles, seconds > WAKE_SECONDS)
+        else:
+            hands, is_whole = 1, items == tiles[-1][1] - tiles[0][0]
+            for begin, end in [(tiles[0][0], tiles[-1][1])] if is_whole else tiles:
+                kernel.run(begin, end)
+        kernel.seconds_an_item = hands * (time.perf_counter() - began + 1e-9) / max(items, kernel.target.width)
         for tile in tiles:
             tile[0] = tile[1]
         return
@@ -124,8 +138,7 @@ def run_tiles(
                 size = min(8 * size, width * max(1, int(CALL_SECONDS / kernel.seconds_an_item / width)))
                 tile[0] = upto
 
-    threads = threads or available_threads()
-    others = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, len(tiles)) - 1) if worthwhile]
+    others = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, len(tiles)) - 1)]
     try:
         work()
     except BaseException:
