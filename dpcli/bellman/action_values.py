@@ -45,9 +45,10 @@ def scanned_at_rigour(model: Model, count: int, pieces: int = 1) -> int:
 
 
 class ActionValues:
-    """The values that one action may take at a block's states."""
+    """The values that one action may take at a block's states. A continuous one is scanned over its `span`, by default
+    the one that `action_spans` finds."""
 
-    def __init__(self, model: Model, position: int, values: dict[str, Lane]) -> None:
+    def __init__(self, model: Model, position: int, values: dict[str, Lane], span: ActionSpan | None = None) -> None:
         self.action = action = model.problem.actions[position]
         self.points: Points | None = model.problem.grid.get(action.name)
         self.continuous, self.is_even = is_continuous(model, action), is_even(model, action)
@@ -70,7 +71,7 @@ class ActionValues:
         else:
             self.count = clamp(self.high - self.low + 1, 1, 2**30).to(I32)
         self.high = maximum(self.high, self.low)
-        self.span = span_to_try(model, position) if self.continuous else ActionSpan(action.low, action.high)
+        self.span = span or span_to_try(model, position) if self.continuous else ActionSpan(action.low, action.high)
         self.least, self.most = self.low, self.high
         if self.continuous:
             self.least, most = on_lanes([self.span.least, self.span.most], values)

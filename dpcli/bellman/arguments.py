@@ -2,6 +2,7 @@
 
 import math
 from typing import Any
+
 from dpcli.jit.arguments import Arguments, Bytes, Flag, Int, Long, Real, Reals, Stored
 from dpcli.spec.problem import Problem
 
@@ -20,6 +21,8 @@ class Effort(Arguments):
     """If positive, the scan of an evenly spaced action keeps to this many values either side of the kept one."""
     pinned: Flag = Flag(default=False)
     """Under a taste shock: whether the listed and integer actions stay as they are kept."""
+    staged: Flag = Flag(default=False)
+    """Whether the operator first replaces the kept plans by those of its `staged_search`."""
 
 
 KEEP = Effort(keep=True)

@@ -1,19 +1,21 @@
 """Variable elimination: finding the stages of `post_decision` in the expression graph of a step.
 
 A noise can be taken out if all that it enters can be written in it and as many quantities as the states that it moves.
-Stages are found from the end of the step backward, until no noise is left that allows one.
+Stages are found from the end of the step backward, until no noise is left that allows one. The same then holds for
+the actions, with a minimum in place of the mean.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dpcli.bellman.expectation import MOST_ROWS
 from dpcli.bellman.quadrature import Outcomes, exact, finely, nested
-from dpcli.expr.graph import ONE, ZERO, Node, apply, combine, evaluate, fold, ordered, variable
+from dpcli.expr.graph import ONE, ZERO, Node, apply, combine, evaluate, fold, ordered, substitute, variable
 from dpcli.expr.interval import bounds, is_integer
 from dpcli.expr.linear import inputs, slope, summed, terms
 from dpcli.expr.operations import JUMPS, Array
@@ -42,7 +44,7 @@ def eliminated(
     model: Model, grid: Grid, noises: Sequence[Noise], continuous: bool
 ) -> tuple[Motion, tuple[PostDecision, ...]]:
     """The motion with those of `noises` taken out that can be. `continuous` allows axes that need interpolating."""
-    search = _Search(model, grid, continuous)
+    search = _Search(model, grid, continuous, model.motion)
 
     def moving(position: int) -> list[Noise]:
         own = [noise for noise in model.noises if noise.name in search.motion.moved[position].names]
@@ -58,42 +60,96 @@ def eliminated(
     return search.motion, tuple(search.stages)
 
 
+def action_stages(
+    model: Model, grid: Grid, motion: Motion, stages: Sequence[PostDecision], outcomes: Sequence[Outcomes]
+) -> tuple[PostDecision, ...]:
+    """For what `eliminated` has left, whose noises have these `outcomes`: stages that choose one action each, and a
+    last one at the states for the other actions. Nothing, if no action can be taken out."""
+    search, left = _Search(model, grid, True, motion, stages), list(range(len(model.problem.actions)))
+    while len(left) > 1:
+        # An action is chosen before any noise is known, so the first stage takes all that is left of it.
+        if (taken := next((k for k in reversed(left) if search.take_out_action(k, outcomes)), None)) is None:
+            break
+        left, outcomes = [k for k in left if k != taken], ()
+    found = search.stages[len(stages) :]
+    return (*found, search.last_stage(left)) if found else ()
+
+
 class _Search:
-    def __init__(self, model: Model, grid: Grid, continuous: bool) -> None:
+    def __init__(
+        self, model: Model, grid: Grid, continuous: bool, motion: Motion, stages: Sequence[PostDecision] = ()
+    ) -> None:
         self.model, self.grid, self.continuous = model, grid, continuous
-        self.motion, self.stages = model.motion, list[PostDecision]()
+        self.motion, self.stages = motion, list(stages)
 
     def take_out(self, noises: Sequence[Noise], only_matrix: bool = False) -> bool:
         """Add the stage that sums over these noises, if there is one."""
-        model, motion, names = self.model, self.motion, [noise.name for noise in noises]
+        stage = self._stage_of([noise.name for noise in noises], partial(self._outcomes, noises, only_matrix))
+        if not stage:
+            return False
+        stage = replace(stage, is_matrix=self._is_matrix(stage))
+        return (stage.is_matrix or (not only_matrix and self._is_sound(stage))) and self._add(stage)
+
+    def take_out_action(self, position: int, outcomes: Sequence[Outcomes]) -> bool:
+        """Add the stage that chooses this action and then sums over the `outcomes`, if there is one."""
+        names = [self.model.problem.action_names[position], *(each.name for each in outcomes)]
+        stage = self._stage_of(names, lambda *_: outcomes)
+        if not stage or not all(
+            end.names <= {*stage.known_states, "step"} for end in self.model.action_bounds[position]
+        ):
+            return False
+        return self._add(replace(stage, actions=(position,)))
+
+    def last_stage(self, actions: Sequence[int]) -> PostDecision:
+        """All that is left of the step."""
+        motion, states = self.motion, tuple(map(variable, self.model.problem.state_names))
+        cost, discount, margin, *following = substitute(
+            [motion.cost, motion.discount, worst_of([motion.landing_margin, self.model.action_margin]), *motion.next],
+            {state.data: variable(slot(k)) for k, state in enumerate(states)},
+        )
+        positions = tuple(range(len(states)))
+        return PostDecision(
+            self.model, positions, states, tuple(following), cost, discount, margin, (), actions=tuple(actions)
+        )
+
+    def _parts(self, names: Sequence[str], using: bool) -> tuple[Node, Node]:
+        """The terms of the cost and the factors of the discount that use these names, or the others."""
+        costs = {part: weight for part, weight in terms(self.motion.cost).items() if part.uses(names) == using}
+        factors = [part for part in _factors(self.motion.discount) if part.uses(names) == using]
+        return summed(costs), combine("mul", factors, 1)
+
+    def _stage_of(
+        self, names: Sequence[str], outcomes_for: Callable[[Sequence[int], Node], Sequence[Outcomes]]
+    ) -> PostDecision | None:
+        """`outcomes_for` takes the states that these variables move, and their part of the cost."""
+        model, motion = self.model, self.motion
         positions = [k for k, x in enumerate(motion.moved) if x.uses(names)]
         if not positions or model.action_margin.uses(names):
-            return False
-        costs, factors = terms(motion.cost), _factors(motion.discount)
-        cost = summed({part: weight for part, weight in costs.items() if part.uses(names)})
-        factor = combine("mul", [part for part in factors if part.uses(names)], 1)
-        fixed = model.discount.is_constant and model.discount.data
+            return None
+        (cost, factor), fixed = self._parts(names, True), model.discount.is_constant and model.discount.data
         if (cost is not ZERO and not fixed) or ((cost is not ZERO or factor is not ONE) and model.stopped is not ZERO):
-            return False
-        outcomes = self._outcomes(noises, positions, cost, only_matrix)
-        graphs = _regrouped([cost, factor, *(motion.moved[k] for k in positions)], names)
+            return None
+        outcomes = outcomes_for(positions, cost)
+        cost, factor, *graphs = _regrouped([cost, factor, *(motion.moved[k] for k in positions)], names)
+        moved = dict(zip(positions, graphs, strict=True))
         drawn = [node for each in outcomes for node in (each.value, each.probability, each.binding)]
-        quantities = self._quantities(dict(zip(positions, graphs[2:], strict=True)), graphs[:2] + drawn, names)
+        quantities = self._quantities(moved, [cost, factor, *drawn], names)
         if not quantities or not all(self._fits(k, quantity) for k, quantity in quantities.items()):
-            return False
-        stage = self._stage(quantities, dict(zip(positions, graphs[2:], strict=True)), graphs[0], graphs[1], outcomes)
-        stage = replace(stage, is_matrix=self._is_matrix(stage))
-        if not stage.is_matrix and (only_matrix or not self._is_sound(stage)):
-            return False
+            return None
+        return self._stage(quantities, moved, cost, factor, outcomes)
+
+    def _add(self, stage: PostDecision) -> bool:
+        motion, quantities = self.motion, dict(zip(stage.positions, stage.quantities, strict=True))
         moved, following = ([quantities.get(k, x) for k, x in enumerate(each)] for each in (motion.moved, motion.next))
+        cost, discount = self._parts(stage.names, False)
         self.stages.append(stage)
         self.motion = replace(
             motion,
             moved=tuple(moved),
             next=tuple(following),
-            cost=summed({part: weight for part, weight in costs.items() if not part.uses(names)}),
-            discount=combine("mul", [part for part in factors if not part.uses(names)], 1),
-            landing_margin=model.landing_margin(moved, motion.arrives, self._replaced),
+            cost=cost,
+            discount=discount,
+            landing_margin=self.model.landing_margin(moved, motion.arrives, self._replaced),
             overstep=ZERO,
         )
         return True
@@ -103,7 +159,7 @@ class _Search:
         return [position for stage in self.stages for position in stage.positions]
 
     def _outcomes(
-        self, noises: Sequence[Noise], positions: Sequence[int], cost: Node, for_matrix: bool
+        self, noises: Sequence[Noise], for_matrix: bool, positions: Sequence[int], cost: Node
     ) -> list[Outcomes]:
         model, moved = self.model, [self.model.problem.state_names[k] for k in positions]
         rough = len(noises) == 1 and any(node.op in JUMPS and node.uses(moved) for node in ordered([self.motion.cost]))
@@ -169,6 +225,10 @@ class _Search:
         def cut(graphs: Sequence[Node]) -> list[Node]:
             return fold(graphs, lambda n, args: slots.get(n) or (apply(n.op, *args, data=n.data) if args else n))
 
+        def over_slots(each: Outcomes) -> Outcomes:
+            value, probability, binding = cut([each.value, each.probability, each.binding])
+            return replace(each, value=value, probability=probability, binding=binding)
+
         states, ends = self.model.problem.states, cut([moved.get(k, self.motion.moved[k]) for k in quantities])
         ruled = [(None if k in self._replaced else states[k], x) for k, x in zip(quantities, ends, strict=True)]
         return PostDecision(
@@ -179,10 +239,8 @@ class _Search:
             cut([cost])[0],
             cut([factor])[0],
             worst_of(edge_margin(state, x) for state, x in ruled if state),
-            tuple(
-                Outcomes(each.name, each.count, *cut([each.value, each.probability, each.binding]), each.coarsest)
-                for each in outcomes
-            ),
+            tuple(map(over_slots, outcomes)),
+            1 if cost is ZERO else 1 / self.model.discount.data,
         )
 
     def _is_matrix(self, stage: PostDecision) -> bool:

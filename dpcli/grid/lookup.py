@@ -58,16 +58,22 @@ def store_values(
     row_of(Out.rows, 2).store(block, select(stops, -1, margin.get()))
 
 
+def action_in(fetch: Fetch, cell: Cell, how: str, width: Lane) -> Lane:
+    """A stored action whose range has this `width`, interpolated but across a switch."""
+    nearest = interpolate(fetch, cell, "nearest")
+    if how == "nearest":
+        return nearest
+    least, greatest = extremes(fetch, cell)
+    return select(greatest - least <= SWITCH * width, interpolate(fetch, cell, how), nearest)
+
+
 def store_actions(model: Model, block: Block, table: Callable[[Buffer], Fetch], cell: Cell, how: str) -> None:
     """Into `Out`: the stored actions, interpolated as `how` says and held to their bounds at the state."""
     values = point_of(model, block)[1]
     for k, action in enumerate(model.problem.actions):
         fetch = table(PolicyTable.actions.shifted(PolicyTable.stride * k))
-        allowed, chosen = ActionValues(model, k, values), interpolate(fetch, cell, "nearest")
-        if how != "nearest" and action.kind == "continuous":
-            least, greatest = extremes(fetch, cell)
-            smooth = greatest - least <= SWITCH * (allowed.high - allowed.low)
-            chosen = select(smooth, interpolate(fetch, cell, how), chosen)
+        allowed = ActionValues(model, k, values)
+        chosen = action_in(fetch, cell, how if action.kind == "continuous" else "nearest", allowed.high - allowed.low)
         row_of(Out.rows, k).store(block, allowed.inside(chosen))
 
 

@@ -23,6 +23,7 @@ from dpcli.grid.lanes import Axes
 from dpcli.grid.scheme import Scheme
 from dpcli.grid.settings import traits_of
 from dpcli.grid.sizes import tile_size
+from dpcli.grid.staged_search import StagedSearch, stages_pay
 from dpcli.grid.sweep import Calm, Strides, sweep_kernel
 from dpcli.iterate.method import Checkpoint
 from dpcli.iterate.operator import Change, Move, Operator, Row
@@ -45,7 +46,7 @@ class Swept:
 
 def grid_traits(scheme: Scheme, grid: Grid) -> Traits:
     settings = scheme.settings
-    return traits_of(
+    traits = traits_of(
         scheme.model,
         settings,
         grid.size,
@@ -56,6 +57,9 @@ def grid_traits(scheme: Scheme, grid: Grid) -> Traits:
         epsilon=float(np.finfo(NUMPY_TYPES[settings.real]).eps),
         textbook=settings.textbook,
         in_place=scheme.in_place,
+    )
+    return replace(
+        traits, staged=stages_pay(scheme, grid, traits.plans_tried(Effort(scan=1, polish=5)) * traits.outcomes)
     )
 
 
@@ -157,7 +161,11 @@ class GridOperator(Operator):
             kernel.bind(Ahead(values=self.values, margins=self.margins if margins else None))
             kernel.bind(InPlace(tile=self.tile, old=read * self.size, new=write * self.size))
         else:
-            kernel.bind(self._averager.ahead(self.values[read], self.margins[read] if margins else None, step))
+            kernel.bind(ahead := self._averager.ahead(self.values[read], self.margins[read] if margins else None, step))
+            if effort.staged:
+                plans = self._staged_search.plans(ahead, step)
+                for begin, end in tiles:
+                    self.policy[step, :, begin:end] = plans[:, begin:end]
         if margins and sweep.margins_move and (rung := self.calibration.margin_rung):
             # Margins grow from below, by the shortest segment a sweep, and long ones add nothing to them.
             legs = Legs(shortest=rung, longest=min(2 * rung, legs.longest))
@@ -178,6 +186,10 @@ class GridOperator(Operator):
                 raise
         self._paces[kind] = kernel.seconds_an_item
         return Swept([tile for tile in tiles if tile[0] < tile[1]], kernel.take_totals(), self._faults.take())
+
+    @cached_property
+    def _staged_search(self) -> StagedSearch:
+        return StagedSearch(self.scheme, self.grid, self.device, self.real)
 
     def publish(self, *rows: Row) -> None:
         """Pass what was just written on to the other ranks that hold it."""

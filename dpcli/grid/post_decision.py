@@ -58,8 +58,23 @@ class PostDecision:
     margin: Node
     """Of the forbidding edges that it may cross."""
     outcomes: tuple[Outcomes, ...]
+    cost_weight: float = 1.0
+    """What reads its table discounts all of it, which its own cost must undo."""
     is_matrix: bool = False
     """Whether it is a matrix along one axis that is worth keeping."""
+    actions: tuple[int, ...] = ()
+    """The positions of those that it chooses before its outcomes are known; see `staged_search`."""
+
+    @property
+    def names(self) -> list[str]:
+        """Of the variables that it takes out."""
+        return [*(self.model.problem.action_names[k] for k in self.actions), *(each.name for each in self.outcomes)]
+
+    @property
+    def known_states(self) -> dict[str, int]:
+        """The states that are their own quantities, with their positions."""
+        pairs = zip(self.states, self.positions, self.quantities, strict=True)
+        return {state.name: k for state, k, quantity in pairs if quantity is variable(state.name)}
 
     @property
     def states(self) -> list[State]:
@@ -87,8 +102,8 @@ class PostDecision:
         )
 
     def describe(self) -> str:
-        noises = ", ".join(each.name.lstrip("#") for each in self.outcomes)
-        return f"{noises} along {', '.join(state.name for state in self.states)}"
+        taken_out = ", ".join(name.lstrip("#") for name in self.names)
+        return f"{taken_out} along {', '.join(state.name for state in self.states)}"
 
     def after(self, source: Grid, grid: Grid) -> Grid:
         """The grid of W, given that of the table that it reads and that of the states."""

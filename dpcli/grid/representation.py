@@ -20,7 +20,7 @@ from dpcli.grid.first_guess import first_guess, inherit, inherit_policy
 from dpcli.grid.focus import refocused
 from dpcli.grid.grid import Grid
 from dpcli.grid.levels import first_grid, free_axes, grid_at, lowest_level
-from dpcli.grid.operator import GridOperator
+from dpcli.grid.operator import GridOperator, grid_traits
 from dpcli.grid.regulators import regulator_row, with_regulators
 from dpcli.grid.scheme import Scheme
 from dpcli.grid.settings import settings_for
@@ -155,7 +155,13 @@ class Grids(Representation[GridOperator]):
     def _choices(self, level: int, calibration: Calibration) -> dict[str, Any]:
         counts = {axis.state.name: axis.count for axis in grid_at(self.model, level).axes}
         strides = calibration.strides.get("least", 1), calibration.strides.get("most", 1)
-        return {"grid": counts, "levels": level - self._lowest + 1} | self.scheme.describe(calibration.longest, strides)
+        chosen = {"grid": counts, "levels": level - self._lowest + 1} | self.scheme.describe(
+            calibration.longest, strides
+        )
+        if grid_traits(self.scheme, grid_at(self.model, level)).staged:
+            *stages, last = self.scheme.action_stages
+            chosen["search"] = ", then ".join([*(each.describe() for each in stages), ", ".join(last.names)])
+        return chosen
 
     def describe(self, operator: GridOperator) -> dict[str, Any]:
         return {"device": self.device.name, "level": operator.level, "warm": operator.warm}

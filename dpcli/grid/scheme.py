@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
-from dpcli.bellman.expectation import Expectation
+from dpcli.bellman.expectation import Expectation, Product
 from dpcli.bellman.noise_rules import expectation_for, rule_name, summed_noises
 from dpcli.bellman.opponent import reply_search
 from dpcli.bellman.segment import STRIDE, Segment
 from dpcli.expr.graph import ONE, Node, ordered, substitute, variable
 from dpcli.expr.operations import JUMPS
-from dpcli.grid.elimination import eliminated
+from dpcli.grid.elimination import action_stages, eliminated
 from dpcli.grid.grid import Grid
 from dpcli.grid.lanes import Axes, GridLanes
 from dpcli.grid.post_decision import PostDecision, grids_after
@@ -117,6 +117,27 @@ class Scheme:
             or averaged
             or any(each.cost.names or each.factor.names for each in self.post_decision)
         )
+
+    @cached_property
+    def action_stages(self) -> tuple[PostDecision, ...]:
+        """Those of a `staged_search`, which the audit ends by asking for a denser scan."""
+        model, segment, problem = self.model, self.segment, self.model.problem
+        plain = problem.horizon and segment.length == "step" and not (problem.stops or problem.beyond_the_mean)
+        # The values of a gridded action move with its bounds, so those at a nearby node may not be allowed.
+        gridded = [model.action_bounds[k] for k, name in enumerate(problem.action_names) if name in problem.grid]
+        steady = all(end.is_constant for ends in gridded for end in ends)
+        unasked = not (self.settings.textbook and self.grid.continuous) and model.rigour.reads_expressions
+        if (
+            not (plain and steady and unasked and isinstance(segment.expectation, Product))
+            or model.rigour.search
+            or self.zooms
+        ):
+            return ()
+        return action_stages(model, self.grid, segment.motion, self.post_decision, segment.expectation.outcomes)
+
+    def stages_to(self, place: int) -> tuple[PostDecision, ...]:
+        """Those of the noise and then those of the actions, up to the one at `place`."""
+        return (*self.post_decision, *(self.action_stages if place >= len(self.post_decision) else ()))[: place + 1]
 
     @cached_property
     def stages_can_fail(self) -> bool:

@@ -1,5 +1,6 @@
 """Deciding every option that the user left to dp."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -28,26 +29,36 @@ def scan_points(model: Model, pieces: int = 1) -> int:
     cheap = not model.noises and nodes <= 3000 and nodes * (model.problem.horizon or 1) <= 100_000
     if continuous_actions(model) * pieces == 1 and cheap:
         return scanned_at_rigour(model, 49)  # where it costs next to nothing, tell apart minima that lie close together
-    count = {0: 1, 1: 17, 2: 7, 3: 5, 4: 3, 5: 3, 6: 3}.get(continuous_actions(model) * pieces, 1)
-    return scanned_at_rigour(model, count, pieces)
+    return scanned_at_rigour(model, scan_for(continuous_actions(model) * pieces), pieces)
+
+
+def scan_for(actions: int) -> int:
+    """The values of each, where this many continuous actions are scanned together."""
+    return {0: 1, 1: 17, 2: 7, 3: 5, 4: 3, 5: 3, 6: 3}.get(actions, 1)
 
 
 @lru_cache(maxsize=8)
 def scanned_plans(model: Model, pieces: int = 1, scan: int = 0) -> float:
     """The most plans that a scan tries at one state, with `scan` values of a continuous action or else the usual."""
+    return scanned_among(model, range(len(model.problem.actions)), scan or scan_points(model, pieces)) ** pieces
+
+
+def scanned_among(model: Model, positions: Iterable[int], scan: int) -> float:
+    """The combinations of these actions."""
     problem, count = model.problem, 1.0
-    for action in problem.actions:
+    for k in positions:
+        action = problem.actions[k]
         low, high = model.ranges[action.name]
         if action.name in problem.grid:
             count *= problem.grid[action.name].count
         elif action.kind == "continuous":
-            count *= scan or scan_points(model, pieces)
+            count *= scan
         elif action.values is not None:
             count *= len(action.values)
         else:
-            ends = evaluate(model.action_bounds[problem.actions.index(action)], model.samples)
+            ends = evaluate(model.action_bounds[k], model.samples)
             count *= high - low + 1 if high - low < MOST_SCANNED else np.nanmax(ends[1] - ends[0]) + 1
-    return count**pieces
+    return count
 
 
 def _is_smooth(model: Model) -> bool:

@@ -6,21 +6,20 @@ of the terms' mean deviation. Where a node may be infeasible it takes every outc
 """
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from dpcli.bellman.arguments import Ahead, Clock, Reading
 from dpcli.bellman.expectation import Product
 from dpcli.bellman.quadrature import GUARDS
-from dpcli.expr.graph import ZERO
 from dpcli.grid.continuation import GridContinuation
 from dpcli.grid.devices import Cpu
 from dpcli.grid.grid import Axis, Grid
 from dpcli.grid.lanes import Axes, GridLanes
 from dpcli.grid.post_decision import PostDecision, grids_after, slot
 from dpcli.grid.scheme import Scheme
-from dpcli.jit.arguments import Arguments, Real, Reals
+from dpcli.jit.arguments import Arguments, Reals
 from dpcli.jit.flow import Variable, branch, repeat
 from dpcli.jit.graph import on_lanes
 from dpcli.jit.kernel import Kernel
@@ -40,8 +39,6 @@ class SourceAxes(Axes):
 class Averaged(Arguments):
     values: Reals = Reals()
     margins: Reals = Reals(default=None)
-    cost_weight: Real = Real()
-    """The backup discounts all that it reads, which the stage's own cost must undo."""
 
 
 def _passed_through(stage: PostDecision, grid: Grid) -> Grid:
@@ -74,65 +71,104 @@ class _Halving:
             self._due.add(self._due.get())
 
 
-def _average(stage: PostDecision, nodes: GridLanes, source: GridContinuation, block: Block) -> None:
-    point = nodes.node(nodes.digits(block.start))
-    values, outcomes = {slot(k): point[k] for k in stage.positions} | {"step": Clock.step}, Product(stage.outcomes)
+def stage_mean(
+    stage: PostDecision, source: GridContinuation, point: list[Lane], given: Mapping[str, Lane], wanted: Lane
+) -> tuple[Lane, Lane]:
+    """The mean over a stage's outcomes at a `point` of its table, and the worst margin, in the lanes that are `wanted`.
+    `given` holds the step, the quantities and the stage's actions."""
+    outcomes, coarsest = Product(stage.outcomes), max([0, *(each.coarsest for each in stage.outcomes)])
     mean, mass, margin, counter = Variable(0), Variable(0), Variable(-1), Variable(0, I32, varying=False)
-    coarsest = stage.outcomes[0].coarsest
     halving = _Halving(coarsest, stage.model.problem.options.accuracy) if coarsest else None
     with repeat() as go_on:
         row, going = counter.get(), halving.going.get() if halving else number(True, BOOL)
-        drawn = outcomes.row(row, number(0, I32), values)
+        drawn = outcomes.row(row, number(0, I32), given)
         graphs = [stage.cost, stage.factor, stage.margin, *stage.moved]
-        cost, factor, edges, *moved = on_lanes(graphs, with_slack(values | drawn.noises))
-        landed = dict(zip(stage.positions, moved, strict=True))
-        value, later = source.read([landed.get(k, x) for k, x in enumerate(point)])
-        term = cost * Averaged.cost_weight + factor * value
+        cost, factor, edges, *moved = on_lanes(graphs, with_slack({**given, **drawn.noises}))
+        value, later = source.read(landing(stage, point, moved))
+        term = cost * parameter(stage.cost_weight) + factor * value
         mean.set(mean.get() + drawn.weight * term, where=going)
         mass.set(mass.get() + drawn.weight, where=going)
         margin.set(maximum(maximum(edges, later), margin.get()), where=drawn.binding & going)
         if halving:
             halving.note(row, drawn.weight, term, mean.get(), mass.get())
-            go_on(halving.going.get() & block.active)
+            go_on(halving.going.get() & wanted)
         counter.set(row + 1)
         go_on(row + 1 < parameter(outcomes.rows, I32))
-    Averaged.values.store(block, mean.get() / mass.get() * Reading.sign)
+    return mean.get() / mass.get(), margin.get()
+
+
+def landing(stage: PostDecision, point: list[Lane], moved: list[Lane]) -> list[Lane]:
+    """Where in the table before it the stage has `moved` a point of its own."""
+    landed = dict(zip(stage.positions, moved, strict=True))
+    return [landed.get(k, x) for k, x in enumerate(point)]
+
+
+def store_stage(block: Block, value: Lane, margin: Lane) -> None:
+    Averaged.values.store(block, value * Reading.sign)
     with branch(Averaged.margins.is_given):
-        Averaged.margins.store(block, margin.get())
-        total("infeasible", "sum", number(block.active & (margin.get() > slack())))
+        Averaged.margins.store(block, margin)
+        total("infeasible", "sum", number(block.active & (margin > slack())))
+
+
+Body = Callable[[PostDecision, GridContinuation, list[Lane], dict[str, Lane], Block], None]
+"""Takes a stage, the table that it reads, and a block's nodes as points and by name."""
+
+
+def _average(
+    stage: PostDecision, source: GridContinuation, point: list[Lane], given: dict[str, Lane], block: Block
+) -> None:
+    store_stage(block, *stage_mean(stage, source, point, given, block.active))
 
 
 @lru_cache(maxsize=16)
 def _compiled(
-    scheme: Scheme, place: int, target: Target, kernel_class: Callable[..., Kernel]
+    body: Body,
+    more: tuple[Any, ...],
+    scheme: Scheme,
+    place: int,
+    target: Target,
+    kernel_class: Callable[..., Kernel],
 ) -> tuple[Kernel, GridLanes, GridLanes]:
-    stage, settings = scheme.post_decision[place], scheme.settings
-    before, after = (
-        _passed_through(stage, grid) for grid in grids_after(scheme.post_decision, scheme.grid)[place : place + 2]
-    )
+    stages, settings = scheme.stages_to(place), scheme.settings
+    stage = stages[-1]
+    before, after = (_passed_through(stage, grid) for grid in grids_after(stages, scheme.grid)[-2:])
     nodes, table = GridLanes(after, Axes, scheme.index), GridLanes(before, SourceAxes, scheme.index)
     source = GridContinuation(scheme.model, table, settings.interpolation, dips=settings.dips)
-    takes = Axes, SourceAxes, Ahead, Reading, Clock, Averaged
-    return kernel_class(partial(_average, stage, nodes, source), takes, target), nodes, table
+
+    def at_nodes(block: Block) -> None:
+        point = nodes.node(nodes.digits(block.start))
+        body(stage, source, point, {slot(k): point[k] for k in stage.positions} | {"step": Clock.step}, block)
+
+    return kernel_class(at_nodes, (Axes, SourceAxes, Ahead, Reading, Clock, Averaged, *more), target), nodes, table
 
 
 class StageKernel:
-    """For the stage at `place` in the scheme, from a table on the grid `before` to one on `after`."""
+    """For the stage at `place` in the scheme, from a table on the grid `before` to one on `after`. Another `body` than
+    the mean may take `more` groups of arguments."""
 
-    def __init__(self, scheme: Scheme, place: int, before: Grid, after: Grid, device: Cpu) -> None:
-        stage, real = scheme.post_decision[place], scheme.settings.real
-        kernel, nodes, table = _compiled(scheme, place, device.target(real), device.kernel_class)
-        self._kernel, self._device, self._size, self._fails = kernel.copy(), device, after.size, stage.can_fail
-        self._kernel.bind(
+    def __init__(
+        self,
+        scheme: Scheme,
+        place: int,
+        before: Grid,
+        after: Grid,
+        device: Cpu,
+        body: Body = _average,
+        more: tuple[Any, ...] = (),
+    ) -> None:
+        stage, real = scheme.stages_to(place)[-1], scheme.settings.real
+        kernel, nodes, table = _compiled(body, more, scheme, place, device.target(real), device.kernel_class)
+        self.kernel, self._device, self._size = kernel.copy(), device, after.size
+        self._fails = stage.can_fail or bool(stage.actions)
+        self.kernel.bind(
             nodes.arguments(_passed_through(stage, after), real), table.arguments(_passed_through(stage, before), real)
         )
-        self._cost_weight = 1 if stage.cost is ZERO else 1 / scheme.model.discount.data
 
     def __call__(self, ahead: Ahead, step: int, sign: int, blank: Callable[[str], Any]) -> Ahead:
         """`blank` gives the array for the result's values or margins."""
         values, margins = blank("values"), blank("margins") if self._fails or ahead.margins is not None else None
-        written = Averaged(values=values, margins=margins, cost_weight=self._cost_weight)
-        self._device.run(self._kernel.bind(ahead, written, Reading(sign=sign), Clock(step=step)), self._size)
+        written = Averaged(values=values, margins=margins)
+        self._device.run(self.kernel.bind(ahead, written, Reading(sign=sign), Clock(step=step)), self._size)
         # As in a sweep, margins that are all feasible are not read.
-        counts = self._kernel.take_totals()["infeasible"] or ahead.margins is not None
+        counts = self.kernel.take_totals()["infeasible"] or ahead.margins is not None
         return Ahead(values=values, margins=margins if counts else None)

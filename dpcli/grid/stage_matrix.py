@@ -54,7 +54,7 @@ class StageMatrix:
             places = np.arange(height)[:, None] * width + columns[rows] - low
             band = np.bincount(places.ravel(), weights[rows].ravel(), height * width).reshape(height, width)
             bands.append((rows, slice(low, low + width), self._xp.asarray(band.astype(dtype))))
-        mean_cost = (chance * cost).sum(axis=1) / (stage.model.discount.data if stage.cost is not ZERO else 1)
+        mean_cost = (chance * cost).sum(axis=1) * stage.cost_weight
         return bands, self._xp.asarray(mean_cost.astype(dtype)), following, binds
 
     def __call__(self, ahead: Ahead, step: int, sign: int, blank: Callable[[str], Any]) -> Ahead:

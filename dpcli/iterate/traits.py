@@ -71,6 +71,8 @@ class Traits:
     textbook: bool = False
     """Whether the discretised problem is the one that the user asked to have solved."""
     in_place: bool = False
+    staged: bool = False
+    """Whether it can search the actions one after another, and gains by that."""
     regulated: bool = False
     """Whether local regulators fix the value at the equilibria."""
 

@@ -80,7 +80,7 @@ class Crew:
         self._serve = native.machine_code(_SERVE)
         self._board, self._lock, self._ended = array("q", [0] * len(_WORDS)), threading.Lock(), 0.0
         self._address = self._board.buffer_info()[0]
-        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        give_way = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
         self._board[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
 
     def run(self, kernel: Kernel, pieces: Sequence[Sequence[int]], wakes: bool) -> int:

@@ -20,6 +20,7 @@ from dpcli.expr.linear import summed, terms
 from dpcli.grid.calibration import Calibration
 from dpcli.grid.devices import merged
 from dpcli.grid.grid import Grid
+from dpcli.grid.operator import grid_traits
 from dpcli.grid.scheme import Scheme
 from dpcli.grid.sizes import tile_size
 from dpcli.iterate.operator import Span
@@ -80,7 +81,7 @@ def lay_out(scheme: Scheme, grid: Grid, ranks: int, threads: int, reach: float) 
 def reach_of(scheme: Scheme, grid: Grid, calibration: Calibration) -> float:
     """A proven bound on how far, in flat indices, a backup reads from its node; infinite if there is none."""
     model, axis, motion, legs = scheme.model, grid.axes[0], scheme.segment.motion, calibration.longest
-    if scheme.post_decision or axis.state.kind == "listed" or axis.count < 2:
+    if scheme.post_decision or grid_traits(scheme, grid).staged or axis.state.kind == "listed" or axis.count < 2:
         return math.inf
     ranges = model.ranges | {STRIDE: (1.0, calibration.strides.get("most", 1.0))}
     if isinstance(scheme.segment.expectation, Product):
