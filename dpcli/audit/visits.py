@@ -9,20 +9,20 @@ The residuals are small where the table is good, so a few paths measure what a p
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from dpcli.audit.solution import IteratedSolution, Solution
 from dpcli.expr.operations import Array
-from dpcli.records import record
 from dpcli.simulate.rollout import warm_up_steps
 
 BATCH = 1 << 14
 
 
-@record
+@dataclass(slots=True)
 class Sample:
     """Visits, drawn in proportion to their discounted weight. Arrays have a column a visit."""
 
@@ -34,14 +34,16 @@ class Sample:
     """The discounted visits that each stands for, on a path from its start."""
 
     def __getitem__(self, picks: Any) -> "Sample":
-        return Sample(*(part[..., picks] for part in vars(self).values()))
+        return Sample(
+            self.states[:, picks], self.actions[:, picks], self.steps[picks], self.starts[picks], self.weights[picks]
+        )
 
     def __len__(self) -> int:
         return len(self.steps)
 
     @staticmethod
     def joined(parts: Sequence["Sample"]) -> "Sample":
-        return Sample(*(np.concatenate(each, axis=-1) for each in zip(*(vars(p).values() for p in parts), strict=True)))
+        return Sample(*(np.concatenate([getattr(part, name) for part in parts], axis=-1) for name in Sample.__slots__))
 
     def thinned(self, count: int, generator: np.random.Generator) -> "Sample":
         """`count` for each start, by systematic resampling. They come start by start."""
@@ -97,7 +99,8 @@ class Visits:
         if not len(visits):
             return
         if self.sums_residuals:
-            residuals = by_step(visits, self._residuals)
+            with np.errstate(invalid="ignore"):
+                residuals = np.nan_to_num(by_step(visits, self._residuals), posinf=0, neginf=0)
             self.largest = max(self.largest or 0, float(np.abs(residuals).max()))
             self._sums += np.bincount(paths, residuals * weights[live], count)
         self._counts += np.bincount(paths, minlength=count)
@@ -109,9 +112,7 @@ class Visits:
             q = solution.least_q(visits.states, step)  # whichever choice is drawn, its mean shock makes up the rest
         else:
             q = solution.relative_q(visits.states, visits.actions, step)
-        with np.errstate(invalid="ignore"):
-            found = q - solution.continuation(visits.states, step)
-        return np.where(np.isfinite(found), found, 0)
+        return q - solution.continuation(visits.states, step)
 
     def residuals(self) -> Array:
         """For each path, their discounted sum or their mean a step."""
@@ -129,9 +130,10 @@ class Visits:
 def by_step(visits: Sample, measure: Callable[[Sample, int], Array]) -> Array:
     """`measure` of the visits at each step, put together in their order along the last axis."""
     order = np.argsort(visits.steps, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(visits.steps[order])) + 1)
-    found = np.concatenate([measure(visits[group], int(visits.steps[group[0]])) for group in groups], axis=-1)
-    return found[..., np.argsort(order)]
+    visits = visits[order]
+    ends = [0, *(np.flatnonzero(np.diff(visits.steps)) + 1).tolist(), len(visits)]
+    found = [measure(visits[begin:end], int(visits.steps[begin])) for begin, end in pairwise(ends)]
+    return np.concatenate(found, axis=-1)[..., np.argsort(order)]
 
 
 def distinct_visits(visits: Sample) -> tuple[Sample, Array]:

@@ -64,7 +64,7 @@ class Again(Refinement):
     def _reviewed(self, snapshot: Snapshot, stop: Stop) -> Snapshot:
         self._answer = self._solution_of(self._iteration)
         self._answer.decide_by(self._decision)
-        self._context.inverse = self._iteration.inverse
+        self._context.elimination = self._iteration.elimination
         self._context.warnings += [stop.warning] * bool(stop.warning)
         return replace(snapshot, done=1.0, verdict=stop.outcome, stopped_by=stop.rule)
 

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,7 +59,7 @@ class Cpu:
         self._threads = threads or (ranks.threads if ranks else None)
         self.stop: threading.Event | None = None
 
-    @property
+    @cached_property
     def cores(self) -> int:
         """Of this process."""
         return self._threads or available_threads()
@@ -96,10 +97,10 @@ class Cpu:
             raise KeyboardInterrupt
 
     def run(self, kernel: Kernel, end: int, begin: int = 0) -> None:
-        run_shared(kernel, end, self._threads, begin)
+        run_shared(kernel, end, self.cores, begin)
 
     def run_tiles(self, kernel: Kernel, tiles: list[list[int]]) -> None:
-        run_tiles(kernel, tiles, self._threads, self.stop)
+        run_tiles(kernel, tiles, self.cores, self.stop)
 
 
 class GpuFault(OSError):

@@ -22,7 +22,7 @@ from dpcli.model.margins import DOUBLE_SLACK, SLACK, worst_of
 @contextmanager
 def _npy(file: Path, shape: tuple[int, ...], dtype: Any) -> Iterator[BinaryIO]:
     """A stream for an array's entries in order, so that no whole copy is ever held."""
-    with file.open("wb") as stream:
+    with file.open("wb", buffering=1 << 20) as stream:
         header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(stream, header)
         yield stream
@@ -43,7 +43,7 @@ def save_tables(scheme: Scheme, grid: Grid, stored: NodeTables, folder: Path, so
     model, dtype = scheme.model, stored.values.dtype
     problem, (value_shape, policy_shape) = model.problem, _shapes(scheme, grid)
     own = where(model.stopped, -1, model.state_margin)
-    holes = stored.margins is not None or not own.is_constant or (problem.horizon is not None and model.can_fail)
+    holes = stored.margins is not None or not own.is_constant
 
     def infeasible(step: int, rows: slice, flat: slice) -> Array:
         tested = worst_of([own, where(model.stopped, -1, model.final_margin)]) if step == problem.horizon else own
@@ -61,17 +61,17 @@ def save_tables(scheme: Scheme, grid: Grid, stored: NodeTables, folder: Path, so
             values = solution.values(states, step)
             return values * problem.sign, solution.controller("auto")(states, step).T, np.isinf(values)
         actions = stored.policy[min(step, len(stored.policy) - 1), : len(problem.actions), flat].T
-        mask = infeasible(step, rows, flat) if holes and masked else np.zeros(0, bool)
+        mask = infeasible(step, rows, flat) if masked and (holes or step == problem.horizon) else nowhere
         return stored.values[step, flat] * (stored.sign * problem.sign), actions, mask
 
-    found = stored.boxes is not None
+    found, slabs, nowhere = stored.boxes is not None, list(grid.slabs()), np.zeros(0, bool)
     for prefix in ("", "finite_"):
         with _npy(folder / f"{prefix}value.npy", value_shape, dtype) as values:
             with _npy(folder / f"{prefix}policy.npy", policy_shape, dtype) as policy:
                 for step in range(len(stored.values)):
-                    for rows, flat in grid.slabs():
+                    for rows, flat in slabs:
                         value, actions, mask = layer(step, rows, flat, masked=not prefix)
-                        value, masked = value.astype(dtype, copy=False), np.flatnonzero(mask)
+                        value, masked = value.astype(dtype, copy=False), mask.nonzero()[0]
                         value += 0.0
                         value[masked], found = problem.sign * np.inf, found or len(masked) > 0
                         values.write(value.data)

@@ -80,7 +80,7 @@ def inherit(operator: GridOperator, coarse: Grid, values: Any, policy: Any) -> N
 def inherit_policy(operator: GridOperator, coarse: Grid, policy: Any, blends: bool = False) -> None:
     """Each action is that of the nearest node, since a blend may be no action at all. If it `blends`, a continuous one
     is interpolated but across a switch, and so stays on a limit that moves with the state."""
-    model, at_once = operator.model, max(SLAB // operator.size, 1)
+    model, at_once = operator.model, max(SLAB // 8 // operator.size, 1)
     for slot, action in zip(range(policy.shape[1]), cycle(model.problem.actions)):
         low, high = model.ranges[action.name]
         gap = SWITCH * (high - low) if blends and is_continuous(model, action) else 0

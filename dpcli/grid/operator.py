@@ -120,6 +120,10 @@ class GridOperator(Operator):
     def states_of(self, nodes: Array) -> Array:
         return self.grid.states(nodes)
 
+    def band_order(self) -> Array:
+        shape = self.grid.shape
+        return np.moveaxis(np.arange(self.size).reshape(shape), shape.index(max(shape)), 0).ravel()
+
     def draw(self, seed: int) -> None:
         self.kernel.bind(self.scheme.segment.expectation.arguments(seed))
 

@@ -18,6 +18,8 @@ from dpcli.model.step import Model
 
 LONGEST_CELL_SEGMENT = 256
 MOST_SCANNED = 10_000_000
+LONG_TABLES = 20 * LARGE
+"""Nodes times steps from which halving the memory repays the kernels that queries then need of their own."""
 
 
 @lru_cache(maxsize=8)
@@ -130,7 +132,10 @@ def settings_for(model: Model, recipe: Recipe, in_order: bool = True) -> Setting
     benign = benign and not (problem.risk or problem.taste_shock)  # exponents magnify rounding
     if options.precision == "single" and problem.risk and problem.risk.measure == "epstein-zin":
         raise problem.refuse("solver.precision", "the powers of epstein-zin need double precision")
-    single = size >= LARGE and benign and forgiving and bool(grid.continuous) and max(grid.shape) < 20_000
+    # A horizon keeps a table a step, and each step rounds the values once more.
+    steps = problem.horizon or 0
+    is_long = size * steps >= LONG_TABLES and steps * np.finfo(np.float32).epsneg <= options.accuracy / 10
+    single = (size >= LARGE or is_long) and benign and forgiving and bool(grid.continuous) and max(grid.shape) < 20_000
     in_place = options.schedule != "synchronous" and not (timed or average) and in_order
     in_place = in_place and (options.schedule != "auto" or not model.noises)
     layer = grid.size if not free_axes(model) else max(grid.size, MOST_REFINED)

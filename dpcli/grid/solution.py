@@ -64,7 +64,7 @@ class GridSolution(IteratedSolution):
         self._readers: dict[str, Controller] = {}
         self._read_at: tuple[int, bool] | None = None
         self._axes = lru_cache(maxsize=4096)(self._axes_within)
-        entries = 1 << (22 if self.model.problem.horizon else 25)  # only a period comes round again
+        entries = 1 << (21 if self.model.problem.horizon else 25)  # only a period comes round again
         self._ahead = lru_cache(maxsize=max(1, entries // grid.size))(self._tables_at)
 
     def _target(self, registers: int = 1) -> Target:

@@ -17,6 +17,7 @@ from dpcli.bellman.arguments import KEEP, Sweep
 from dpcli.expr.graph import ONE
 from dpcli.expr.operations import Array
 from dpcli.iterate.acceleration import Aitken, DriftTest
+from dpcli.iterate.banded import Elimination
 from dpcli.iterate.convergence import ErrorMeter
 from dpcli.iterate.feasibility import FeasibleSet
 from dpcli.iterate.iteration import Iteration
@@ -65,7 +66,7 @@ class FixedPoint(Iteration):
         warm: bool = False,
         salt: int = 0,
         coarser: Iteration | None = None,
-        inverse: Array | None = None,
+        elimination: Elimination | None = None,
     ) -> None:
         self.operator, self._recipe, self._trial, self._salt = operator, recipe, trial, salt
         self._traits, self.state, self._layers = operator.traits, Tally(), Layers(operator)
@@ -73,7 +74,7 @@ class FixedPoint(Iteration):
             ran_out = coarser.final and coarser.stop is not None and coarser.stop.rule == "sweep-budget"
             self.state.unfinished = coarser.state.unfinished + coarser.state.sweep * ran_out
         self._feasible = FeasibleSet(self._traits)
-        self._krylov = Krylov(self._layers, isinstance(coarser, FixedPoint) and coarser.solves_directly, inverse)
+        self._krylov = Krylov(self._layers, isinstance(coarser, FixedPoint) and coarser.solves_directly, elimination)
         self._hold_to(tolerance, warm)
 
     def _hold_to(self, tolerance: Tolerance, warm: bool) -> None:
@@ -136,8 +137,8 @@ class FixedPoint(Iteration):
         return self._krylov.worked
 
     @property
-    def inverse(self) -> Array | None:
-        return self._krylov.state.inverse
+    def elimination(self) -> Elimination | None:
+        return self._krylov.elimination
 
     @property
     def fails_to_contract(self) -> bool:

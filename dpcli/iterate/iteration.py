@@ -8,6 +8,7 @@ import numpy as np
 
 from dpcli.audit.solution import NodeTables
 from dpcli.expr.operations import Array
+from dpcli.iterate.banded import Elimination
 from dpcli.iterate.method import Checkpoint
 from dpcli.iterate.operator import Operator
 from dpcli.iterate.stopping import Stop
@@ -67,7 +68,7 @@ class Iteration(ABC):
         return False
 
     @property
-    def inverse(self) -> Array | None:
+    def elimination(self) -> Elimination | None:
         """As in `Context`."""
         return None
 

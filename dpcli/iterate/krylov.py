@@ -3,8 +3,9 @@
 With the policy fixed, a sweep is an affine map T(v) = c + P v, so the policy's values are v + x, where
 (I - P) x = T(v) - v. BiCGSTAB solves that with sweeps as its only products, in about the square root of the number that
 iterating would take. Under `criterion: average` the mean of x is added to the left side, and is the cost a step.
-Where values are carried along a slow flow it can fail, and a small table is then solved directly. The inverse is kept:
-with it as a preconditioner, the next policy's equation, or that for other parameters, takes a few products.
+Where it has taken as much work as an elimination would, as along a slow flow, the equation is solved directly; see
+`banded`. That elimination is kept: with it as a preconditioner, the next policy's equation, or that for other
+parameters, takes a few products.
 With several recurrent classes the average criterion's equation has no solution. A small finite problem then leaps
 FAR_AHEAD sweeps by an implicit step, (I - P + I / FAR_AHEAD) x = T(v) - v, after which each node changes by its own
 long-run cost.
@@ -12,21 +13,29 @@ The result is not trusted: the sweeps that follow still have to settle.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dpcli.bellman.arguments import KEEP, Sweep
+from dpcli.expr.operations import Array
 from dpcli.iterate.acceleration import FAR_AHEAD
+from dpcli.iterate.banded import Elimination, band_width, blocks_of
 from dpcli.iterate.layers import Layers
 
 VECTORS = 14
 """Of the size of a layer, at the peak."""
 LONGEST_TIME_CONSTANT = 1e12
 """In sweeps. Beyond it rounding lets an equation that has no solution seem solved."""
-MOST_ELIMINATED = 1200
+MOST_ELIMINATED = 1200**2
+"""Nodes times the width of the band."""
+FIRST_STEPS = 24
+"""Of BiCGSTAB, before the band is measured."""
+NEARLY_SINGULAR = 1e-10
+"""Added to the diagonal of a relative equation, whose band alone is singular."""
 LEAPS = 6
 """Each follows an improvement, and shrinks a transient by its time constant over FAR_AHEAD."""
 FIRST_SWEEP, FIRST_WITH_NO_DIFFUSION = 150, 800
@@ -37,16 +46,17 @@ LEAST_GAP = 16
 """Sweeps between two solves."""
 
 
-def bicgstab(product: Callable[[Any], Any], right: Any, tolerance: float, most_steps: int) -> Any:
+def bicgstab(product: Callable[[Any], Any], right: Any, tolerance: float, steps: Iterable[object]) -> Any:
     """Van der Vorst's method for product(x) = right: an x whose residual is `tolerance` times the first in the 2-norm,
-    or None. It takes NumPy's or CuPy's arrays, which SciPy's does not, and no sum depends on the threads."""
+    or None once `steps` run out. It takes NumPy's or CuPy's arrays, which SciPy's does not, and no sum depends on the
+    threads."""
 
     def dot(a: Any, b: Any) -> float:
         return float((a * b).sum())
 
     x, residual, direction = 0 * right, right, right
     rho, enough = dot(right, right), tolerance**2 * dot(right, right)
-    for _ in range(most_steps):
+    for _ in steps:
         if dot(residual, residual) <= enough:
             return x
         image = product(direction)
@@ -65,15 +75,6 @@ def bicgstab(product: Callable[[Any], Any], right: Any, tolerance: float, most_s
     return None
 
 
-def inverse_of(product: Callable[[Any], Any], unknown: Any, xp: Any) -> Any:
-    """By Gaussian elimination, with a product for each column. None where the matrix is singular."""
-    units = zip(xp.eye(len(unknown)), unknown.tolist(), strict=True)
-    try:
-        return xp.linalg.inv(xp.stack([product(unit) if free else unit for unit, free in units], axis=1))
-    except np.linalg.LinAlgError:
-        return None
-
-
 @dataclass
 class Attempts:
     due: float = math.inf
@@ -89,15 +90,19 @@ class Attempts:
     leaps: int = 0
     sweeps: int = 0
     """That they have taken."""
-    inverse: Any = None
-    """From the last elimination, on the host."""
+    width: int = 0
+    """Of the band, once it is measured."""
+    iterated: int = 0
+    """Their steps of BiCGSTAB since the last elimination."""
+    blocks: Any = None
+    """Of the matrix that was last eliminated, on the host."""
 
 
 class Krylov:
     """It pays where values diffuse, and for the slow tail that a discount near 1 leaves.
-    `proven` says that it has paid at a coarser resolution, and `inverse` is that of nearby parameters."""
+    `proven` says that it has paid at a coarser resolution, and `elimination` is that of nearby parameters."""
 
-    def __init__(self, layers: Layers, proven: bool, inverse: Any) -> None:
+    def __init__(self, layers: Layers, proven: bool, elimination: Elimination | None) -> None:
         traits = self._traits = layers.operator.traits
         self._layers = layers
         diffuses = bool(traits.model.noises) or traits.average
@@ -105,8 +110,17 @@ class Krylov:
         first = FIRST_SWEEP if diffuses else FIRST_WITH_NO_DIFFUSION
         able = traits.double and (diffuses or traits.discount < 1)
         self.state = Attempts((LEAST_GAP / 2 if proven else first) if able else math.inf)
-        if able and inverse is not None and len(inverse) == traits.nodes:
-            self.state = Attempts(0, worked=True, inverse=inverse)
+        self._elimination = elimination
+        if able and elimination and elimination.size == traits.nodes:
+            self.state = Attempts(0, worked=True, width=elimination.blocks.shape[-1], blocks=elimination.blocks)
+
+    @property
+    def elimination(self) -> Elimination | None:
+        if (blocks := self.state.blocks) is None:
+            return None
+        if not self._elimination or self._elimination.blocks is not blocks:  # they come from a checkpoint
+            self._elimination = Elimination(blocks, self._traits.nodes)
+        return self._elimination
 
     @property
     def worked(self) -> bool:
@@ -134,11 +148,12 @@ class Krylov:
         state = self.state
         may_leap = self._traits.average and not self._traits.continuous
         far_ahead = may_leap and (state.insoluble or state.leaps > 0)
-        equation = _PolicyEquation(self._layers, options, far_ahead, state.inverse)
+        equation = _PolicyEquation(self._layers, options, far_ahead, self.elimination, state)
         time_constant = equation.solve(max(self._least_budget, sweep))
         state.sweeps += equation.sweeps
-        state.inverse = None if time_constant is None else equation.inverse
-        state.insoluble = time_constant is None and self._traits.nodes <= MOST_ELIMINATED
+        self._elimination = None if time_constant is None else equation.elimination
+        state.blocks = self._elimination.blocks if self._elimination else None
+        state.insoluble = time_constant is None and self._traits.nodes**2 <= MOST_ELIMINATED
         state.leaps, state.succeeds = state.leaps + far_ahead, time_constant is not None
         if equation.change < state.least_change / 2:
             state.least_change, state.fruitless = equation.change, 0
@@ -148,7 +163,7 @@ class Krylov:
         elif time_constant is None:
             state.due = sweep + max(equation.sweeps, sweep // 2)
         else:
-            gap = max(equation.sweeps // 8, LEAST_GAP) if state.inverse is None or self._traits.continuous else 0
+            gap = max(equation.sweeps // 8, LEAST_GAP) if state.blocks is None or self._traits.continuous else 0
             state.due, state.worked = sweep + gap, True
         return time_constant
 
@@ -156,24 +171,24 @@ class Krylov:
 class _PolicyEquation:
     """T is two sweeps, one each way if they are in place. Infeasible nodes are no unknowns."""
 
-    def __init__(self, layers: Layers, options: Sweep, far_ahead: bool, inverse: Any) -> None:
-        self._far_ahead, self.inverse, self.change = far_ahead, inverse, math.inf
+    def __init__(
+        self, layers: Layers, options: Sweep, far_ahead: bool, elimination: Elimination | None, attempts: Attempts
+    ) -> None:
+        self._attempts = attempts
+        self._far_ahead, self.elimination, self.change = far_ahead, elimination, math.inf
         self._layers, operator, self.sweeps = layers, layers.operator, 0
         self._directions = [options.changed(backward=backward, lowering=0) for backward in (False, True)]
-        self._traits, self._start = operator.traits, operator.whole(layers.present)
+        traits = self._traits = operator.traits
+        self._start = self._base = operator.whole(layers.present)
         self._unknown = self._start == self._start
         if operator.margins_active:
             self._unknown = operator.whole(("margins", layers.layer)) <= operator.slack
-        has_ghosts = operator.margins_active and self._traits.continuous
-        self._affine = self._traits.monotone and operator.model.preserves.affinity and not has_ghosts
-
-    def _swept(self, values: Any) -> Any:
-        layers = self._layers
-        layers.reset(values)
-        for options in self._directions:
-            layers.apply(KEEP, options)
-        self.sweeps += 2
-        return layers.operator.whole(layers.present)
+        self._count, self._reach = max(int(self._unknown.sum()), 1), 1.0
+        has_ghosts = operator.margins_active and traits.continuous
+        self._affine = traits.monotone and operator.model.preserves.affinity and not has_ghosts
+        # A finite difference cannot resolve a constant's slow decay, and MacQueen's shift makes up for any constant.
+        shifted = traits.shifts and not (self._affine or traits.continuous)
+        self._is_relative = (traits.average or shifted) and not far_ahead
 
     def solve(self, budget: int) -> float | None:
         values = self._start
@@ -186,54 +201,106 @@ class _PolicyEquation:
         finally:
             self._layers.reset(values)
 
-    def _correction(self, budget: int) -> tuple[Any, float] | None:
-        start, unknown, base = self._start, self._unknown, self._swept(self._start)
-        # Where T is only piecewise affine, a product is a finite difference and the solve is a step of Newton's.
-        reach = (_largest(base * unknown) or 1) * (1 if self._affine else 1e-6)
+    def _swept(self, values: Any) -> Any:
+        layers = self._layers
+        layers.reset(values)
+        for options in self._directions:
+            layers.apply(KEEP, options)
+        self.sweeps += 2
+        return layers.operator.whole(layers.present)
 
-        # A finite difference cannot resolve a constant's slow decay, and MacQueen's shift makes up for any constant.
-        shifted = self._traits.shifts and not (self._affine or self._traits.continuous)
-        is_relative = (self._traits.average or shifted) and not self._far_ahead
-        right, count = (base - start) * unknown, max(int(unknown.sum()), 1)
-        if is_relative:  # a change that all nodes share would use up the tolerance
-            right = (right - float(right.sum()) / count) * unknown
+    def _sparse_product(self, x: Any) -> Any:
+        """(I - P) x. Where T is only piecewise affine, it is a finite difference and the solve a step of Newton's."""
+        size = self._reach / (_largest(x) or 1)
+        return (x - (self._swept(self._start + size * x) - self._base) / size) * self._unknown
+
+    def _product(self, x: Any) -> Any:
+        left = self._sparse_product(x)
+        return left + self._unknown * (float(x.sum()) / self._count) if self._is_relative else left
+
+    def _correction(self, budget: int) -> tuple[Any, float] | None:
+        self._base, unknown = self._swept(self._start), self._unknown
+        self._reach = (_largest(self._base * unknown) or 1) * (1 if self._affine else math.sqrt(self._traits.epsilon))
+        right = (self._base - self._start) * unknown
+        if self._is_relative:  # a change that all nodes share would use up the tolerance
+            right = (right - float(right.sum()) / self._count) * unknown
         scale = self.change = _largest(right) or 1
         right = right / scale
-
-        def product(x: Any) -> Any:
-            size = reach / (_largest(x) or 1)
-            left = x - (self._swept(start + size * x) - base) / size
-            return (left + float(x.sum()) / count if is_relative else left) * unknown
-
-        def solves(x: Any) -> bool:
-            """BiCGSTAB updates its residual, and can lose touch with the true one."""
-            if x is None or not _largest(x) <= LONGEST_TIME_CONSTANT:
-                return False
-            return _largest(product(x) - right) < (1e-3 if self._traits.must_not_overshoot else 0.1)
-
-        operator, tolerance = self._layers.operator, 1e-7 if self._affine else 1e-4
         if self._far_ahead:
-            leap = inverse_of(lambda x: product(x) + x / FAR_AHEAD, unknown, operator.xp)
-            x = None if leap is None else _times(leap, right)
+            leap = self._eliminated(len(right), 1 / FAR_AHEAD)
+            x = self._preconditioner(leap)(right) if leap else None
             return None if x is None or not math.isfinite(_largest(x)) else (x * scale, 1.0)
-        x = None
-        if self.inverse is not None:
-            near = operator.xp.asarray(self.inverse)
-            x = bicgstab(lambda y: product(_times(near, y) * unknown), right, tolerance, len(right) // 4)
-            x = None if x is None else _times(near, x) * unknown
-        elif not (shifted and len(right) <= budget // 4):  # a column each is then less work than BiCGSTAB may take
-            x = bicgstab(product, right, tolerance, budget // 4)
-        if not (solved := solves(x)) and len(right) <= MOST_ELIMINATED:
-            if (inverse := inverse_of(product, unknown, operator.xp)) is None:
-                return None
-            x, self.inverse = _times(inverse, right), operator.host(inverse)
-            solved = solves(x)
-        return (x * scale, 2 * _largest(x)) if solved and x is not None else None
+        x = self._iterated(right, self._steps(budget))
+        for width in dict.fromkeys([self._width, len(right)]) if x is None else ():
+            if x is None and width * len(right) <= MOST_ELIMINATED:
+                self.elimination = self._eliminated(width, NEARLY_SINGULAR * self._is_relative)
+                self._attempts.iterated = 0
+                x = self._directly(right, self.elimination) if self.elimination else None
+        return None if x is None else (x * scale, 2 * _largest(x))
 
+    def _iterated(self, right: Any, steps: Iterable[object]) -> Any:
+        """A solution by BiCGSTAB, or None."""
+        near = self._preconditioner(self.elimination) if self.elimination else lambda y: y
+        y = bicgstab(lambda y: self._product(near(y)), right, 1e-7 if self._affine else 1e-4, steps)
+        return None if y is None else self._checked(near(y), right)
 
-def _times(matrix: Any, vector: Any) -> Any:
-    """Not by BLAS, whose sums may depend on its threads."""
-    return (matrix * vector).sum(axis=1)
+    def _directly(self, right: Any, elimination: Elimination) -> Any:
+        """Entries that lie outside the band leave BiCGSTAB something to do. Kinks may stop it from doing better."""
+        x = self._iterated(right, range(FIRST_STEPS))
+        return self._checked(self._preconditioner(elimination)(right), right) if x is None else x
+
+    def _checked(self, x: Any, right: Any) -> Any:
+        """BiCGSTAB updates its residual, and can lose touch with the true one."""
+        if not _largest(x) <= LONGEST_TIME_CONSTANT:
+            return None
+        return x if _largest(self._product(x) - right) < (1e-3 if self._traits.must_not_overshoot else 0.1) else None
+
+    def _steps(self, budget: int) -> Iterator[None]:
+        """Of four sweeps each, within `budget`. An elimination costs about one step for each entry of its width."""
+        attempts = self._attempts
+        for step in range(budget // 4):
+            is_measured = attempts.width or attempts.iterated >= FIRST_STEPS
+            is_due = is_measured and self._width <= min(attempts.iterated, MOST_ELIMINATED / self._traits.nodes)
+            if is_due and not (self.elimination and step < 2):
+                return
+            attempts.iterated += 1
+            yield
+
+    @property
+    def _width(self) -> int:
+        attempts = self._attempts
+        attempts.width = attempts.width or band_width(self._on_host(self._sparse_product), self._traits.nodes)
+        return attempts.width
+
+    @cached_property
+    def _order(self) -> Array:
+        return self._layers.operator.band_order()
+
+    def _on_host(self, product: Callable[[Any], Any]) -> Callable[[Array], Array]:
+        """For vectors on the host, in the order of the band."""
+        operator, places = self._layers.operator, np.argsort(self._order)
+        return lambda x: operator.host(product(operator.xp.asarray(x[places])))[self._order]
+
+    def _eliminated(self, width: int, shift: float) -> Elimination | None:
+        """Of I - P + shift I. None where that is singular."""
+        known = ~self._unknown
+        product = self._on_host(lambda x: self._sparse_product(x * self._unknown) + x * (shift + known))
+        try:
+            return Elimination(blocks_of(product, self._traits.nodes, width), self._traits.nodes)
+        except np.linalg.LinAlgError:
+            return None
+
+    def _preconditioner(self, elimination: Elimination) -> Callable[[Any], Any]:
+        operator, places = self._layers.operator, np.argsort(self._order)
+
+        def solve(right: Any) -> Any:
+            return operator.xp.asarray(elimination.solve(operator.host(right)[self._order])[places]) * self._unknown
+
+        if not self._is_relative:
+            return solve
+        ones = solve(self._unknown * 1.0)  # Sherman and Morrison's formula adds the mean
+        weight = 1 / (self._count + float(ones.sum()))
+        return lambda right: (x := solve(right)) - ones * (weight * float(x.sum()))
 
 
 def _largest(vector: Any) -> float:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from dpcli.audit.assessment import Assessment
 from dpcli.audit.solution import Solution
 from dpcli.expr.operations import Array
+from dpcli.iterate.banded import Elimination
 from dpcli.model.step import Model
 from dpcli.records import record
 
@@ -32,7 +33,7 @@ class Context:
     warm_start: Solution | None = None
     keeps_resolution: bool = False
     """Whether a grid is to be that of `warm_start`, with no refinement and no audit."""
-    inverse: Array | None = None
+    elimination: Elimination | None = None
     """Of the policy's equation, if that was eliminated: for `warm_start` and, once the solve has ended, its own."""
     resume: Checkpoint | None = None
     scratch: Path | None = None

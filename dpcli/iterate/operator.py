@@ -121,6 +121,10 @@ class Operator(ABC):
     def fill_ghosts(self, layer: int) -> None:  # noqa: B027
         """Give the infeasible nodes that interpolation reads the values that suit their feasible neighbours."""
 
+    def band_order(self) -> Array:
+        """The nodes in an order in which those that lie near one another in the states stand close together."""
+        return np.arange(self.size)
+
     def allocate(self, *shape: int, dtype: Any = None) -> Any:
         return np.zeros(shape, dtype or self.real)
 

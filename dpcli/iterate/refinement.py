@@ -140,7 +140,7 @@ class Refinement:
             return best_look_ahead(solution)[0], float(solution.values(watched_states(self._model)).sum())
 
         tolerance = self._tolerance(operator, recipe, final or resolution.final)
-        inverse = self._context.inverse
+        elimination = self._context.elimination
         return FixedPoint(
             operator,
             recipe,
@@ -149,7 +149,7 @@ class Refinement:
             warm=resolution.warm,
             salt=resolution.salt,
             coarser=coarser,
-            inverse=inverse,
+            elimination=elimination,
         )
 
     def _tolerance(self, operator: Operator, recipe: Recipe, final: bool) -> Tolerance:
@@ -371,7 +371,7 @@ class Refinement:
         elif verdict == "converged" and representation.adapts:
             rule = representation.limit_rule if coarse else "accuracy"
         sampling, self._answer = self._sampling_errors(), solution
-        self._context.inverse = iteration.inverse
+        self._context.elimination = iteration.elimination
         self._context.warnings += [stop.warning] * bool(stop.warning)
         return replace(
             snapshot,

@@ -58,7 +58,7 @@ def _forward(chain: PolicyChain, steps: int) -> Any:
 
 def _by_krylov(forward: Any, first: Array) -> Array | None:
     """Its corrections lie in the range of I - P', so each recurrent class keeps the mass that is due to it."""
-    correction = bicgstab(lambda x: x - forward @ x, forward @ first - first, SETTLED / 100, MOST_KRYLOV_STEPS)
+    correction = bicgstab(lambda x: x - forward @ x, forward @ first - first, SETTLED / 100, range(MOST_KRYLOV_STEPS))
     if correction is None:
         return None
     mass = (first + correction).clip(0)

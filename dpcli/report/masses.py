@@ -1,4 +1,6 @@
-"""The long-run distribution of each state, drawn as inline SVG."""
+"""The long-run distribution of each state."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,17 +8,17 @@ from dpcli.expr.operations import Array
 from dpcli.grid.grid import Axis
 from dpcli.mass.chain import PolicyChain
 from dpcli.mass.distribution import distribution_from
-from dpcli.report.document import Markup, number, section, tag
+from dpcli.report.document import packed
 from dpcli.runs.run import Run
 from dpcli.spec.errors import BadInput
 
 QUICK_NODES, QUICK_ENTRIES = 1000, 1_000_000
 """A solve draws no larger chain; `dp report` draws any."""
-MOST_STATES, BARS, WIDTH, HEIGHT = 6, 60, 300, 110
+MOST_STATES, BARS = 6, 60
 SHOWN = 0.999
 
 
-def long_run_section(run: Run, patient: bool) -> Markup | None:
+def long_run_bars(run: Run, patient: bool) -> list[dict[str, Any]] | None:
     problem = run.problem
     if not problem.is_random or problem.horizon or problem.stops or not (patient or run.solution.size <= QUICK_NODES):
         return None
@@ -29,32 +31,23 @@ def long_run_section(run: Run, patient: bool) -> Markup | None:
     except BadInput:  # too large, or from an infeasible start
         return None
     mass = found.rows.mean(axis=0).reshape(chain.grid.shape)
-    figures = [
-        _figure(axis, mass.sum(axis=tuple(j for j in range(mass.ndim) if j != k)))
+    return [
+        _bars(axis, mass.sum(axis=tuple(j for j in range(mass.ndim) if j != k)))
         for k, axis in enumerate(chain.grid.axes[:MOST_STATES])
     ]
-    note = "Where the policy keeps each state, computed without sampling. A bar's height is its share of the time."
-    return section("In the long run", *figures, note=note)
 
 
-def _figure(axis: Axis, mass: Array) -> Markup:
+def _bars(axis: Axis, mass: Array) -> dict[str, Any]:
     order = np.argsort(axis.nodes)
     nodes, below = axis.nodes[order], mass[order].cumsum()
     first, last = np.searchsorted(below, np.array([1 - SHOWN, SHOWN]) * below[-1])
-    low, high = nodes[first], nodes[last]
-    if axis.points and high > low:
+    if axis.points and last > first:
         bounds = np.append(nodes[0], np.append((nodes[1:] + nodes[:-1]) / 2, nodes[-1]))
-        heights = np.diff(np.interp(np.linspace(low, high, BARS + 1), bounds, np.append(0, below)))
+        edges = np.linspace(bounds[first], bounds[last + 1], BARS + 1)
+        places, shares = (edges[1:] + edges[:-1]) / 2, np.diff(np.interp(edges, bounds, np.append(0, below)))
     else:
-        heights = np.add.reduceat(
-            mass[order][first : last + 1], np.arange(0, last + 1 - first, -(-(last + 1 - first) // BARS))
-        )
-    width = WIDTH / len(heights)
-    bars = [
-        tag("rect", x=f"{k * width:.1f}", y=f"{HEIGHT - tall:.1f}", width=f"{0.9 * width:.1f}", height=f"{tall:.1f}")
-        for k, tall in enumerate(HEIGHT * heights / heights.max())
-    ]
-    extent, mean = " to ".join(number(end, digits=3) for end in (low, high)), float(mass @ axis.nodes)
-    caption = f"{axis.state.name}: {extent}, mean {number(mean, digits=4)}"
-    drawing = tag("svg", *bars, width=str(WIDTH), height=str(HEIGHT), fill="#4c78a8", role="img")
-    return tag("figure", drawing, tag("figcaption", caption), style="display: inline-block; margin: 0 2em 1em 0")
+        firsts = np.arange(first, last + 1, -(-(last + 1 - first) // BARS))
+        places, shares = nodes[firsts], np.add.reduceat(mass[order][: last + 1], firsts)
+    mean = float(mass @ axis.nodes)
+    is_rounding = abs(mean) < 1e-9 * np.abs(places).max()
+    return {"places": places.tolist(), "shares": packed(shares), "mean": 0 if is_rounding else mean}

@@ -4,11 +4,11 @@ from typing import Any
 
 from dpcli.audit.assessment import Assessment
 from dpcli.model.diagnosis import NotANumber
-from dpcli.report.bounds import bound_section
+from dpcli.report.bounds import bound_chart
 from dpcli.report.document import Markup, even_picks, facts, number, packed, section, tag, write_page
 from dpcli.report.fields import landmarks, levels, run_atlas
 from dpcli.report.journeys import journeys
-from dpcli.report.masses import long_run_section
+from dpcli.report.masses import long_run_bars
 from dpcli.report.verdict import convergence_note, verdict
 from dpcli.runs.atomic import replacing
 from dpcli.runs.folders import REPORT
@@ -35,14 +35,18 @@ def write_report(run: Run, assessment: Assessment | None = None) -> None:
     data |= {"name": problem.name, "total": "worst step" if problem.criterion == "worst-step" else "total"}
     body: list[Markup | None] = [verdict(run)]
     if run.has_solution:
-        body.append(bound_section(run))
+        if bound := bound_chart(run):
+            data["bound"], kind = bound, run.summary["choices"]["bound"]
+            note = f"At the first start. No policy can beat the bound ({kind})."
+            body.append(section("Bound against time", note=note, place="bound"))
         try:
             data |= {
                 "journeys": journeys(run, assessment),
                 "atlas": run_atlas(run, patient),
                 "landmarks": landmarks(run),
+                "masses": long_run_bars(run, patient),
             }
-            body += [*_drawings(run, data), long_run_section(run, patient)]
+            body += _drawings(run, data)
         except NotANumber as failure:  # A map reaches states that the solve never had to.
             body.append(section("Value and policy", note=f"The maps could not be drawn: {failure}"))
     if (sweeps := len(run.history["sweep"])) > 1:
@@ -72,6 +76,9 @@ def _drawings(run: Run, data: dict[str, Any]) -> list[Markup]:
             marks["shown"] < marks["count"]
         )
         sections.append(section("Cells" if "low" in marks else "Sampled states", note=f"{note}.", place="landmarks"))
+    if data["masses"]:
+        note = "Where the policy keeps each state, computed without sampling."
+        sections.append(section("In the long run", note=note, place="masses"))
     return sections
 
 

@@ -24,7 +24,7 @@ from dpcli.spec.load import save_problem
 from dpcli.spec.problem import Problem
 
 RELOADED_STATES = 10_000_000
-"""A solution this large is let go once it is saved, since the report maps its files, which would be a second copy."""
+"""A solution this large, over all its steps, is let go once it is saved, since the report maps its files, which would be a second copy."""
 
 LOCKS_MAPPED_FILES = os.name == "nt"
 """Windows moves and deletes no file that is mapped."""
@@ -52,7 +52,7 @@ def save_run(
             keeper.save(staging / CHECKPOINT)
         summary: dict[str, Any] = summary_of(result, str(claim.shown), facts) | {"solution": stored}
         summary["seconds"]["total"] = time.perf_counter() - began
-        if is_reloaded := bool(solution and solution.size >= RELOADED_STATES):
+        if is_reloaded := bool(solution and solution.size * (problem.horizon or 1) >= RELOADED_STATES):
             solution = result.solution = result.last = keeper.last = None
             gc.collect()
         run = Run(staging, summary, problem, solution)

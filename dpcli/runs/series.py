@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from dpcli.audit.solution import Solution
 from dpcli.expr.operations import Array
+from dpcli.iterate.banded import Elimination
 from dpcli.iterate.method import Context, Snapshot
 from dpcli.methods import driver
 from dpcli.spec.problem import Problem
@@ -41,7 +42,7 @@ class Solved:
 class Series:
     def __init__(self) -> None:
         self._last: Solution | None = None
-        self._inverse: Array | None = None
+        self._elimination: Elimination | None = None
         self._kept = Kept()
 
     def _suits(self, problem: Problem) -> bool:
@@ -52,14 +53,14 @@ class Series:
     def solve(self, problem: Problem, context: Context, watch: Watch | None = None) -> Solved:
         keeps = self._suits(problem)
         context = replace(context, keeps_resolution=keeps, warnings=list(context.warnings), choices={})
-        context.warm_start, context.inverse = (self._last, self._inverse) if keeps else (None, None)
+        context.warm_start, context.elimination = (self._last, self._elimination) if keeps else (None, None)
         result = driver.solve(problem, context, watch)
         if not keeps:
             self._kept = Kept(result.error_parts.get("resolution"))
         # With a horizon every solve begins from the first, and so does not depend on those in between.
         if result.solution and result.status != "unbounded" and not (keeps and problem.horizon):
-            self._last, self._inverse = result.solution, context.inverse
-        context.warm_start = context.inverse = None
+            self._last, self._elimination = result.solution, context.elimination
+        context.warm_start = context.elimination = None
         return Solved(result, self._kept, context if keeps else None)
 
     def solve_surely(self, problem: Problem, context: Context, watch: Watch | None) -> driver.Result:

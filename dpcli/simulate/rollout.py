@@ -145,7 +145,7 @@ def roll_out(
     cycles = warm_up_steps(problem)
     limit = stated if stated is not None else 5 * cycles if average else MOST_STEPS
     settling = _Settling(model, states, enough) if stated is None and not average else None
-    log: list[tuple[Array, ...]] = []
+    log = _Log(plant) if record else None
 
     def clock(taken: int) -> int:
         return first_step + taken if problem.horizon else (first_step + taken) % (problem.period or 1)
@@ -153,8 +153,7 @@ def roll_out(
     taken, running, warm_up = 0, plant.count, np.zeros((2, plant.count))
     midway: Array | None = None
     while running and taken < limit:
-        step, before = clock(taken), states.copy() if record else states
-        live = ledger[ENDED] == RUNNING
+        step, live = clock(taken), ledger[ENDED] == RUNNING
         if choose and generator:
             plant.actions[:, live], shocks = choose(states.compress(live, axis=1), step, generator)
             ledger[COST, live] += ledger[WEIGHT, live] * shocks
@@ -172,11 +171,13 @@ def roll_out(
             plant.draws[opposed : len(problem.noises)] = history[taken][:, None]
         if reply:
             plant.draws[:opposed, live] = reply(states[:, live], plant.actions[:, live], step)[:opposed]
+        if log:
+            log.before_a_step()
         running, taken = plant.advance(step), taken + 1
         if choose:
             ledger[STEP_COST, live] += shocks
-        if record:
-            log.append((before, plant.actions.copy(), plant.noises.copy(), ledger[STEP_COST].copy()))
+        if log:
+            log.after_a_step()
         if settling and running and not settling.goes_on(taken, states, ledger):
             running = 0
         if average and stated is None and taken == cycles:
@@ -191,15 +192,30 @@ def roll_out(
         plant.advance(clock(taken), moving=False)
     cost = (ledger[COST] - warm_up[0]) / np.maximum(ledger[STEPS] - warm_up[1], 1) if average else ledger[COST]
     ranges = plant.least.min(axis=1, initial=np.inf), plant.greatest.max(axis=1, initial=-np.inf)
-    paths = _paths(plant, log) if record else None
+    paths = log.paths() if log else None
     lengths, ended, violations = ledger[[STEPS, ENDED, VIOLATIONS]].astype(int)
     return Episodes(cost, lengths, ended, states, *ranges, paths, ledger[WEIGHT], violations, plant.breaches)
 
 
-def _paths(plant: Plant, log: list[tuple[Array, ...]]) -> Paths:
-    blanks = (plant.states, plant.actions, plant.noises, plant.ledger[STEP_COST])
-    past = [np.array([row[i] for row in log]).reshape(len(log), *blank.shape) for i, blank in enumerate(blanks)]
-    return Paths(np.concatenate([past[0], plant.states[None]]), *past[1:])
+class _Log:
+    """The bytes of each step, which take less room and time than as many small arrays."""
+
+    def __init__(self, plant: Plant) -> None:
+        self._now = plant.states, plant.actions, plant.noises, plant.ledger[STEP_COST]
+        self._past, self._steps = [bytearray() for _ in self._now], 0
+
+    def before_a_step(self) -> None:
+        self._past[0] += self._now[0].tobytes()
+
+    def after_a_step(self) -> None:
+        self._steps += 1
+        for past, now in zip(self._past[1:], self._now[1:], strict=True):
+            past += now.tobytes()
+
+    def paths(self) -> Paths:
+        self.before_a_step()
+        parts = zip(self._past, self._now, (1, 0, 0, 0), strict=True)
+        return Paths(*(np.frombuffer(past).reshape(self._steps + more, *now.shape) for past, now, more in parts))
 
 
 class _Settling:

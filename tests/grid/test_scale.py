@@ -180,6 +180,7 @@ def press_ctrl_c_in_the_middle_of_a_sweep(monkeypatch):
             signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(threads, "CALL_SECONDS", 0)
+    monkeypatch.setattr(threads, "CREW_SECONDS", 0)
     monkeypatch.setattr(Kernel, "run", pressing)
 
 

@@ -33,7 +33,11 @@ def supply_chain(generator, horizon=5):
 
     stock = {"range": [0, 7], "integer": True}
     system = {
-        "states": {"a": stock, "b": stock | {"edge": pick("clip", "forbid")}, "c": stock | {"edge": ["clip", "forbid"]}},
+        "states": {
+            "a": stock,
+            "b": stock | {"edge": pick("clip", "forbid")},
+            "c": stock | {"edge": ["clip", "forbid"]},
+        },
         "actions": {
             "u": {"range": [pick(0, 0, 1), 4], "integer": True},
             "v": pick({"range": [0, 3], "integer": True}, {"range": [0, "a"], "integer": True}),

@@ -41,12 +41,12 @@ def test_the_error_bound_holds_at_every_sweep(seed, in_place):
 def test_bicgstab_solves_what_numpy_does(seed):
     matrix, cost = chain(seed)
     left = np.eye(len(cost)) - 0.999 * matrix
-    assert bicgstab(left.dot, cost, 1e-12, 200) == approx(np.linalg.solve(left, cost), rel=1e-8)
-    assert bicgstab(left.dot, cost, 1e-12, 1) is None
+    assert bicgstab(left.dot, cost, 1e-12, range(200)) == approx(np.linalg.solve(left, cost), rel=1e-8)
+    assert bicgstab(left.dot, cost, 1e-12, range(1)) is None
 
 
 def test_bicgstab_gives_up_on_a_singular_equation():
-    assert bicgstab(np.zeros_like, np.ones(3), 1e-9, 50) is None
+    assert bicgstab(np.zeros_like, np.ones(3), 1e-9, range(50)) is None
 
 
 def test_aitken_sums_a_geometric_tail_and_nothing_else():

@@ -198,6 +198,18 @@ def test_curves_bands_and_words_draw(visit):
     assert page.evaluate("document.querySelector('#atlas .chart').data[0].y[0]") == pytest.approx(5.5)
 
 
+def test_the_long_run_and_the_bound_are_charts_with_keys(visit):
+    run = dpcli.solve("inventory")
+    page = visit(run.folder / "report.html")
+    places, shares = page.evaluate("m = document.querySelector('#masses .chart').data[0], [m.x, m.y]")
+    assert np.dot(places, shares) == pytest.approx(run.distribution().mean(run.problem.state_names[0]), rel=0.02)
+    assert "share of the time" in page.inner_text("#masses .key")
+    run = dpcli.solve("two_valleys", {"horizon": 3})
+    page = visit(run.folder / "report.html")
+    last = page.evaluate("document.querySelector('#bound .chart').data[0].y.at(-1)")
+    assert last == pytest.approx(run.summary["starts"][0]["bound"]) and "standard errors" in page.inner_text("#bound")
+
+
 def test_a_comparison_maps_the_difference_between_grids(visit):
     for folder, nodes, weight in (("a", 21, 1), ("<b>", 34, 3)):
         dpcli.solve("ridge.yaml", {"grid.x": nodes, "cost.running": weight}, output=folder, report=False)

@@ -104,10 +104,10 @@ function wordTicks(variable, values = Object.keys(variable.words ?? {}).map(Numb
   return { tickvals, ticktext: tickvals.map((x) => literal(worded(variable, x))) };
 }
 
-// Ticks for a logarithmic axis over these numbers. Between the decades, plotly's own would print over one another.
+// A logarithmic axis, if these numbers lie far enough apart. Between the decades, plotly's own would print over one another.
 function logTicks(numbers) {
   const logs = numbers.filter((x) => x > 0 && x < Infinity).map(Math.log10), decades = Math.max(...logs) - Math.min(...logs);
-  return { type: "log", ...(decades > 2.5 ? { dtick: Math.ceil(decades / 6) } : decades > 0.7 ? { dtick: "D2" } : { nticks: 4 }) };
+  return decades > 0.7 ? { type: "log", dtick: decades > 2.5 ? Math.ceil(decades / 6) : "D2" } : { nticks: 4 };
 }
 
 function line(x, y, shade, style = {}, more = {}) {

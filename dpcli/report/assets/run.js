@@ -108,6 +108,29 @@ function drawHistory(parent, history) {
   showKey(element(parent, "div", { className: "key" }), [...key, ...(grows ? sizes : [])]);
 }
 
+function drawBound(parent, { objective, range, bound, policy: [seconds, means, errors] }) {
+  const chart = chartBox(chartGrid(parent, 1), "Bound and policy", 300);
+  const key = [["bound", colour(0), "line"], [`the policy's mean ${objective}, with two standard errors`, colour(1), "circle"]];
+  const policy = { x: seconds, y: means, error_y: { array: errors, color: colour(1), width: 0 }, mode: "markers", marker: { size: 8, color: colour(1) }, name: "policy" };
+  draw(chart, [line(...bound, colour(0), {}, { name: "bound" }), policy], { xaxis: axis("seconds"), yaxis: axis(objective, { range }) }, { key });
+  showKey(element(parent, "div", { className: "key" }), key);
+}
+
+function drawMasses(parent, masses) {
+  const grid = chartGrid(parent, masses.length), key = [["share of the time", colour(0), "area"]];
+  const charts = masses.map(({ mean }, k) => {
+    const { name, words } = DATA.variables[k];
+    return chartBox(grid, Object.keys(words ?? {}).length ? name : `${name}, with a mean of ${short(mean)}`, 220);
+  });
+  masses.forEach(({ places, shares }, k) => {
+    const bars = { type: "bar", x: places, y: shares, marker: { color: colour(0) }, name: "" }, variable = DATA.variables[k];
+    draw(charts[k], [bars], { xaxis: axis(variable.name, wordTicks(variable, undefined, 6)), yaxis: axis("share"), bargap: 0.1 }, { key });
+  });
+  showKey(element(parent, "div", { className: "key" }), key);
+}
+
+if (place("bound")) drawBound(place("bound"), DATA.bound);
+if (place("masses")) drawMasses(place("masses"), DATA.masses);
 if (place("atlas")) drawAtlas(place("atlas"), DATA.atlas, DATA.journeys);
 if (place("journeys")) drawJourneys(place("journeys"), DATA.journeys);
 if (place("landmarks")) drawLandmarks(place("landmarks"), DATA.landmarks, DATA.atlas, DATA.journeys);
