@@ -253,11 +253,11 @@ class _Search:
             state.high - state.low
         )
         # A matrix that changes with the step is dearer to make than a kernel is to run.
-        worthwhile = stage.timeless or not axis.points if model.rigour.reads_expressions else straight and narrow
-        steps = 1 if stage.timeless else problem.horizon or problem.period or 1
-        if not worthwhile or axis.count * stage.outcome_count * steps > MOST_ENTRIES:
+        steps = np.flatnonzero(stage.alike == np.arange(len(stage.alike))).tolist()
+        worthwhile = len(steps) == 1 or not axis.points if model.rigour.reads_expressions else straight and narrow
+        if not worthwhile or axis.count * stage.outcome_count * len(steps) > MOST_ENTRIES:
             return False
-        for step in range(steps):
+        for step in steps:
             following, chance, binds, charge, margin = stage.landings(axis, step)
             if not _are_numbers(following + charge, chance) or (binds & (margin > DOUBLE_SLACK)).any():
                 return False

@@ -13,7 +13,7 @@ fewer, and may allow the same again. Noises that are taken out in this way cost 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
 
@@ -22,7 +22,7 @@ import numpy as np
 from dpcli.bellman.quadrature import Outcomes, extreme_draws
 from dpcli.expr.graph import Node, evaluate, substitute, variable
 from dpcli.expr.interval import bounds
-from dpcli.expr.linear import slope
+from dpcli.expr.linear import inputs, slope
 from dpcli.expr.operations import Array
 from dpcli.grid.grid import Axis, Grid
 from dpcli.model.margins import DOUBLE_SLACK, SLACK
@@ -80,10 +80,19 @@ class PostDecision:
     def states(self) -> list[State]:
         return [self.model.problem.states[position] for position in self.positions]
 
-    @property
-    def timeless(self) -> bool:
-        drawn = [node for each in self.outcomes for node in (each.value, each.probability)]
-        return not any("step" in node.names for node in (*self.moved, self.cost, self.factor, self.margin, *drawn))
+    @cached_property
+    def alike(self) -> Array:
+        """For each step, the first at which the stage is the same. A season or a tariff has few different ones."""
+        problem, drawn = self.model.problem, [node for each in self.outcomes for node in (each.value, each.probability)]
+        graphs, steps = (
+            [*self.moved, self.cost, self.factor, self.margin, *drawn],
+            problem.horizon or problem.period or 1,
+        )
+        others = {name for graph in graphs for name in graph.names} - {"step"}
+        if not (timed := list(inputs(graphs, others))):
+            return np.zeros(steps, int)
+        seen, found = dict[bytes, int](), np.stack(evaluate(timed, {"step": np.arange(steps)}), axis=1)
+        return np.array([seen.setdefault(row.tobytes(), step) for step, row in enumerate(found)])
 
     @property
     def can_fail(self) -> bool:

@@ -169,8 +169,13 @@ class Grids(Representation[GridOperator]):
     def rebuilt(self, facts: Mapping[str, Any], arrays: Mapping[str, Array]) -> GridOperator:
         return self._operator(facts["level"], facts["warm"])
 
+    @property
+    def _inherits_a_policy(self) -> bool:
+        """From another run, whose continuous actions `first_guess` takes over."""
+        return bool(self.context.warm_start and continuous_actions(self.model) and not self.model.problem.horizon)
+
     def _guessed(self, level: int) -> GridOperator:
-        operator = self._operator(level, self.context.warm_start is not None and not self.model.problem.horizon)
+        operator = self._operator(level, self._inherits_a_policy)
         first_guess(operator, self.context.warm_start)
         return operator
 
@@ -201,7 +206,7 @@ class Grids(Representation[GridOperator]):
         from dpcli.grid.mpi.layout import lay_out, reach_of
 
         # Another run's policy may hold actions that are out of bounds here, and lead anywhere.
-        reach = math.inf if self.context.warm_start else reach_of(scheme, grid, calibrate(scheme, grid))
+        reach = math.inf if self._inherits_a_policy else reach_of(scheme, grid, calibrate(scheme, grid))
         layout = lay_out(scheme, grid, device.ranks.size, device.cores if device.in_order else 1, reach)
         return *needs_disk(scheme, grid, device, scratch, layout.share(layout.held), layout.share(layout.owned)), layout
 

@@ -31,7 +31,7 @@ class StageMatrix:
         self._stage, self._cubic, self._xp, k = stage, cubic, device.xp, stage.positions[0]
         self._threads = device.threads if device.xp is np and before.size >= PIECE else 1
         self._own, self._axis, self._outer = before.axes[k], after.axes[k], math.prod(before.shape[:k])
-        self._operator, self._timeless = lru_cache(maxsize=400)(self._build), stage.timeless
+        self._operator = lru_cache(maxsize=400)(self._build)
         inner = math.prod(before.shape[k + 1 :])
         height = max(1, PIECE // (inner * min(self._axis.count, BAND_ROWS))) if device.xp is np else self._outer
         self._parts = [slice(first, first + height) for first in range(0, self._outer, height)]
@@ -59,7 +59,9 @@ class StageMatrix:
 
     def __call__(self, ahead: Ahead, step: int, sign: int, blank: Callable[[str], Any]) -> Ahead:
         """The values are costs times `sign`, and so are those of the result, for which `blank` gives the arrays."""
-        bands, cost, following, binds = self._operator(0 if self._timeless else step, ahead.values.dtype)
+        bands, cost, following, binds = self._operator(
+            int(self._stage.alike[step % len(self._stage.alike)]), ahead.values.dtype
+        )
         values, margins = blank("values"), None if ahead.margins is None else blank("margins")
         self._values(*self._cubes(ahead.values, values), bands, None if self._stage.cost is ZERO else sign * cost)
         if margins is not None:

@@ -52,9 +52,9 @@ def bicgstab(product: Callable[[Any], Any], right: Any, tolerance: float, steps:
     threads."""
 
     def dot(a: Any, b: Any) -> float:
-        return float((a * b).sum())
+        return float(np.einsum("i,i", a, b))
 
-    x, residual, direction = 0 * right, right, right
+    x, residual, direction = 0 * right, right.copy(), right.copy()
     rho, enough = dot(right, right), tolerance**2 * dot(right, right)
     for _ in steps:
         if dot(residual, residual) <= enough:
@@ -63,15 +63,19 @@ def bicgstab(product: Callable[[Any], Any], right: Any, tolerance: float, steps:
         if not (overlap := dot(right, image)) or not rho or not math.isfinite(overlap):
             return None
         alpha = rho / overlap
-        x, residual = x + alpha * direction, residual - alpha * image
+        x += alpha * direction
+        residual -= alpha * image
         if dot(residual, residual) <= enough:
             return x
         smoothed = product(residual)
         if not (omega := dot(smoothed, residual) / (dot(smoothed, smoothed) or math.inf)):
             return None
-        x, residual = x + omega * residual, residual - omega * smoothed
+        x += omega * residual
+        residual -= omega * smoothed
         rho, before = dot(right, residual), rho
-        direction = residual + rho / before * alpha / omega * (direction - omega * image)
+        direction -= omega * image
+        direction *= rho / before * alpha / omega
+        direction += residual
     return None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator
 
 from dpcli.bellman.action_values import continuous_actions
 from dpcli.grid.again import Again
+from dpcli.grid.relaxation import relaxed_solution
 from dpcli.grid.representation import Grids
 from dpcli.iterate.method import Context, Method, Plan, Snapshot
 from dpcli.iterate.refinement import Refinement
@@ -49,6 +50,7 @@ def on_grids(recipe: Recipe) -> tuple[Callable[[Model], Plan], Method]:
         if context.keeps_resolution:
             return Again(model, context, recipe).snapshots()
         if not _takes_plans(model):
+            context.warm_start = context.warm_start or relaxed_solution(model, context, recipe)
             return Refinement(lambda each: Grids(each, context, recipe), model, context).snapshots()
         return Planning(model, context, recipe).snapshots()
 

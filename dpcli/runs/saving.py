@@ -24,7 +24,8 @@ from dpcli.spec.load import save_problem
 from dpcli.spec.problem import Problem
 
 RELOADED_STATES = 10_000_000
-"""A solution this large, over all its steps, is let go once it is saved, since the report maps its files, which would be a second copy."""
+"""A solution this large, over all its steps, is let go once it is saved, since the report maps its files, which would
+be a second copy."""
 
 LOCKS_MAPPED_FILES = os.name == "nt"
 """Windows moves and deletes no file that is mapped."""
