@@ -98,10 +98,11 @@ class ErrorMeter:
         Nor does the time constant of an earlier policy."""
         self.state.recent, self.state.least_time_constant = [], time_constant or self.state.least_time_constant
 
-    def needs_more_than(self, sweeps: int) -> bool:
-        """Whether the target looks more than `sweeps` away."""
+    @property
+    def sweeps_to_go(self) -> float:
+        """How far away the target looks."""
         gap = self.error / (self._tolerance.target(self.scale) or 1e-300)
-        return self._time_constant() * math.log(max(gap, 1)) > sweeps
+        return min(self._time_constant(), 1 / (1 - self._traits.discount or 1e-300)) * math.log(max(gap, 1))
 
     def measure(self, sweep: int, change: Change, starts: Array, largest: float) -> Progress:
         """`largest` is the size of the largest value."""

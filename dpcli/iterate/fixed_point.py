@@ -187,7 +187,8 @@ class FixedPoint(Iteration):
         krylov, sweep = self._krylov, self.state.sweep
         if self._schedule.adaptive or self._drift.skipped or not krylov.is_due(sweep):
             return
-        if (krylov.worked or self._meter.needs_more_than(sweep)) and (time_constant := krylov.solve(sweep, options)):
+        to_go = self._meter.sweeps_to_go
+        if (krylov.worked or to_go > sweep) and (time_constant := krylov.solve(sweep, options, to_go)):
             self._restart(time_constant)
 
     def _restart(self, time_constant: float) -> None:

@@ -25,6 +25,7 @@ from dpcli.expr.operations import Array
 from dpcli.iterate.acceleration import FAR_AHEAD
 from dpcli.iterate.banded import Elimination, band_width, blocks_of
 from dpcli.iterate.layers import Layers
+from dpcli.iterate.schedule import LAUNCH_NODES
 
 VECTORS = 14
 """Of the size of a layer, at the peak."""
@@ -32,6 +33,8 @@ LONGEST_TIME_CONSTANT = 1e12
 """In sweeps. Beyond it rounding lets an equation that has no solution seem solved."""
 MOST_ELIMINATED = 1200**2
 """Nodes times the width of the band."""
+ENTRIES_A_STEP = 12
+"""Of the band, for each Q of a sweep: using an elimination of that size takes as long as a step of BiCGSTAB."""
 FIRST_STEPS = 24
 """Of BiCGSTAB, before the band is measured."""
 NEARLY_SINGULAR = 1e-10
@@ -48,11 +51,10 @@ LEAST_GAP = 16
 
 def bicgstab(product: Callable[[Any], Any], right: Any, tolerance: float, steps: Iterable[object]) -> Any:
     """Van der Vorst's method for product(x) = right: an x whose residual is `tolerance` times the first in the 2-norm,
-    or None once `steps` run out. It takes NumPy's or CuPy's arrays, which SciPy's does not, and no sum depends on the
-    threads."""
+    or None once `steps` run out. It takes NumPy's or CuPy's arrays, which SciPy's does not."""
 
     def dot(a: Any, b: Any) -> float:
-        return float(np.einsum("i,i", a, b))
+        return float(a @ b)
 
     x, residual, direction = 0 * right, right.copy(), right.copy()
     rho, enough = dot(right, right), tolerance**2 * dot(right, right)
@@ -109,7 +111,7 @@ class Krylov:
     def __init__(self, layers: Layers, proven: bool, elimination: Elimination | None) -> None:
         traits = self._traits = layers.operator.traits
         self._layers = layers
-        diffuses = bool(traits.model.noises) or traits.average
+        diffuses = bool(traits.model.averaged) or traits.average
         self._least_budget = max(4 * FIRST_SWEEP, 8 * traits.diameter)
         first = FIRST_SWEEP if diffuses else FIRST_WITH_NO_DIFFUSION
         able = traits.double and (diffuses or traits.discount < 1)
@@ -146,14 +148,15 @@ class Krylov:
     def is_due(self, sweep: int) -> bool:
         return sweep >= self.state.due and self._layers.operator.has_room_for(VECTORS)
 
-    def solve(self, sweep: int, options: Sweep) -> float | None:
+    def solve(self, sweep: int, options: Sweep, sweeps_to_go: float) -> float | None:
         """Move the values to the present policy's own. Returns how many sweeps' worth of their present change that
-        was, or None if it failed and they are as they were. Attempts are spaced so that failing costs little."""
+        was, or None if it failed and they are as they were. Attempts are spaced so that failing costs little, and
+        none takes far more than the `sweeps_to_go` that iterating would."""
         state = self.state
         may_leap = self._traits.average and not self._traits.continuous
         far_ahead = may_leap and (state.insoluble or state.leaps > 0)
         equation = _PolicyEquation(self._layers, options, far_ahead, self.elimination, state)
-        time_constant = equation.solve(max(self._least_budget, sweep))
+        time_constant = equation.solve(int(min(max(self._least_budget, sweep), max(sweeps_to_go, 4 * FIRST_SWEEP))))
         state.sweeps += equation.sweeps
         self._elimination = None if time_constant is None else equation.elimination
         state.blocks = self._elimination.blocks if self._elimination else None
@@ -260,13 +263,15 @@ class _PolicyEquation:
         return x if _largest(self._product(x) - right) < (1e-3 if self._traits.must_not_overshoot else 0.1) else None
 
     def _steps(self, budget: int) -> Iterator[None]:
-        """Of four sweeps each, within `budget`. An elimination costs about one step for each entry of its width."""
-        attempts = self._attempts
+        """Of four sweeps each, within `budget`. An elimination costs about one step for each entry of its width. One
+        that is quick to use also saves the steps of later solves, so those of earlier ones count toward it."""
+        attempts, traits = self._attempts, self._traits
         for step in range(budget // 4):
-            is_measured = attempts.width or attempts.iterated >= FIRST_STEPS
-            is_due = is_measured and self._width <= min(attempts.iterated, MOST_ELIMINATED / self._traits.nodes)
-            if is_due and not (self.elimination and step < 2):
-                return
+            if (attempts.width or attempts.iterated >= FIRST_STEPS) and not (self.elimination and step < 2):
+                entries = self._width * traits.nodes
+                is_quick = entries <= ENTRIES_A_STEP * (traits.nodes * traits.outcomes + LAUNCH_NODES)
+                if entries <= MOST_ELIMINATED and self._width <= (attempts.iterated if is_quick else step):
+                    return
             attempts.iterated += 1
             yield
 

@@ -67,16 +67,14 @@ class PolicyChain:
             return self.solution.controller()(states, step).copy()
 
     def corners(self, states: Array) -> tuple[Array, Array]:
-        """For each column of `states`, a row of nodes and a row of their weights."""
-        nodes, weights = np.zeros((states.shape[1], 1), np.intp), np.ones((states.shape[1], 1))
+        """For each column of `states`, a column of nodes and a column of their weights."""
+        corners: list[tuple[Any, Any]] = [(0, 1.0)]
         for axis, x in zip(self.grid.axes, states, strict=True):
-            digits, shares = (np.stack(part, axis=1)[:, None] for part in zip(*axis.stencil(x), strict=True))
-            shape = len(x), nodes.shape[1] * digits.shape[2]
-            nodes, weights = (
-                (nodes[..., None] * axis.count + digits).reshape(shape),
-                (weights[..., None] * shares).reshape(shape),
-            )
-        return nodes, weights
+            sides = axis.stencil(x)
+            corners = [
+                (node * axis.count + digit, weight * share) for node, weight in corners for digit, share in sides
+            ]
+        return np.array([node for node, _ in corners], np.int32), np.array([weight for _, weight in corners])
 
     def choices(self, states: Array, step: int, nodes: Array | None = None) -> tuple[Array, Array, Array]:
         """Each action that the policy may take: the position of its state, the action, and its chance there."""
@@ -110,8 +108,8 @@ class PolicyChain:
         chance = chance / chance.sum(axis=(1, 2), keepdims=True)
         going = np.flatnonzero((chance > 0) & (stopped + quits + arrives == 0) & np.isfinite(sum(following)))
         nodes, weights = self.corners(np.array([x.ravel()[going] for x in following]))
-        sources = (going // (shape[1] * shape[2])).repeat(nodes.shape[1])
-        return Flows(sources, nodes.ravel(), (weights * chance.ravel()[going, None]).ravel())
+        sources = np.tile(going // (shape[1] * shape[2]), len(nodes))
+        return Flows(sources, nodes.ravel(), (weights * chance.ravel()[going]).ravel())
 
     def moved(self, states: Array, mass: Array, step: int, nodes: Array | None = None) -> Array:
         """The mass at every node, one step after it lay at these states."""

@@ -100,7 +100,7 @@ def distribution_from(chain: PolicyChain, starts: Array, weights: ArrayLike | No
     elif not np.isfinite(chain.solution.values(starts) if chain.solution.can_be_infeasible else 0).all():
         raise BadInput("a start is infeasible, so the policy takes it nowhere")
     shares, (nodes, corner_weights) = _shares(weights, starts.shape[1]), chain.corners(starts)
-    first = np.bincount(nodes.ravel(), (corner_weights * shares[:, None]).ravel(), grid.size)
+    first = np.bincount(nodes.ravel(), (corner_weights * shares).ravel(), grid.size)
     if steps is None and not problem.horizon:
         rows = long_run(chain, first)
         if rows.sum() < 1e-3:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dpcli.expr.operations import Array
 from dpcli.iterate.krylov import bicgstab
+from dpcli.jit.threads import one_blas_thread
 from dpcli.mass.chain import PolicyChain
 from dpcli.spec.errors import BadInput
 
@@ -58,7 +59,10 @@ def _forward(chain: PolicyChain, steps: int) -> Any:
 
 def _by_krylov(forward: Any, first: Array) -> Array | None:
     """Its corrections lie in the range of I - P', so each recurrent class keeps the mass that is due to it."""
-    correction = bicgstab(lambda x: x - forward @ x, forward @ first - first, SETTLED / 100, range(MOST_KRYLOV_STEPS))
+    with one_blas_thread():  # so that no sum depends on the machine's threads
+        correction = bicgstab(
+            lambda x: x - forward @ x, forward @ first - first, SETTLED / 100, range(MOST_KRYLOV_STEPS)
+        )
     if correction is None:
         return None
     mass = (first + correction).clip(0)
