@@ -50,7 +50,8 @@ def starts_arrive(solution: IteratedSolution) -> bool:
     model = solution.model
     if model.noises or model.cost_range[0] < 0 or not len(model.problem.starts):
         return False
-    runs = roll_out(model, solution.controller("auto"), model.problem.starts.T, threads=solution.threads)
-    staying = roll_out(model, solution.controller("auto"), runs.final, steps=1).cost
+    controller = solution.controller("auto")
+    runs = roll_out(model, controller, model.problem.starts.T, threads=solution.threads)
+    staying = roll_out(model, controller, runs.final, steps=1).cost
     is_free = runs.cost + staying == runs.cost
     return bool(((runs.ended == STOP) | ((runs.ended == SETTLED) & is_free)).all())

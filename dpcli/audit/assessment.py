@@ -129,7 +129,8 @@ def sampled_visits(solution: Solution) -> Sample | None:
 
 
 def standard_error(samples: Array) -> Array:
-    return samples.std(axis=1, ddof=int(samples.shape[1] > 1)) / np.sqrt(samples.shape[1])
+    """Of the mean along the last axis."""
+    return samples.std(axis=-1, ddof=int(samples.shape[-1] > 1)) / np.sqrt(samples.shape[-1])
 
 
 def _assess_on(solution: Solution, seed: int, count: int) -> Assessment:

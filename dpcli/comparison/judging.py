@@ -3,7 +3,7 @@
 import math
 from typing import Self
 
-from dpcli.audit.assessment import assess
+from dpcli.audit.assessment import assess, standard_error
 from dpcli.comparison.outcome import Check, Comparison, Entry
 from dpcli.expr.parse import shown
 from dpcli.records import record
@@ -98,9 +98,7 @@ def _simulated_again(run: Run, seed: int, episodes: int, as_mean: bool) -> list[
             run.model, run.controller(), run.problem.starts.T, episodes=episodes, seed=seed, shared_draws=True
         )
         costs, broken = run.problem.sign * runs.cost.reshape(-1, episodes), runs.violations.reshape(-1, episodes) > 0
-        return list(
-            zip(costs.mean(axis=1), costs.std(axis=1, ddof=1) / episodes**0.5, broken.mean(axis=1), strict=True)
-        )
+        return list(zip(costs.mean(axis=1), standard_error(costs), broken.mean(axis=1), strict=True))
     found = assess(run.solution, (seed, episodes))
     errors = 0 * found.simulated if found.simulated_error is None else found.simulated_error
     return list(zip(run.problem.sign * found.simulated + 0.0, errors, found.violation_rate, strict=True))

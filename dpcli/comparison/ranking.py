@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from dpcli.audit.assessment import standard_error
 from dpcli.comparison.outcome import Comparison, Entry
 from dpcli.records import record
 
@@ -40,5 +41,5 @@ def _counts(entry: Entry) -> bool:
 def _standing(group: str, entries: list[Entry]) -> Standing:
     costs = entries[0].sign * np.array([entry.results for entry in entries], dtype=float).mean(axis=1)
     sampling = np.mean([entry.errors for entry in entries])
-    seeds = costs.std(ddof=1) / math.sqrt(len(costs)) if len(costs) > 1 else 0
+    seeds = standard_error(costs)
     return Standing(group, float(costs.mean()), math.hypot(sampling, seeds))

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from dpcli.audit.assessment import episode_count
+from dpcli.audit.assessment import episode_count, standard_error
 from dpcli.audit.choices import players_of
 from dpcli.audit.opponent import has_bounded_noise
 from dpcli.audit.warnings import DISAGREEMENT
@@ -129,7 +129,7 @@ class Trial:
             if self._episodes == 1:
                 entry["ended"] = ENDINGS[outcome.ended[i, 0]]
             else:
-                error = outcome.costs[i].std(ddof=1) / np.sqrt(self._episodes) if np.isfinite(mean) else np.nan
+                error = standard_error(outcome.costs[i]) if np.isfinite(mean) else np.nan
                 entry |= {
                     "simulated_error": float(error),
                     "violation_rate": float((outcome.ended[i] == VIOLATION).mean()),

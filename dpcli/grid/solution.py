@@ -52,7 +52,10 @@ class GridSolution(IteratedSolution):
     ) -> None:
         self.scheme, self.grid, self.stored, self.calibration, self.threads = scheme, grid, stored, calibration, threads
         self.model, self.size, self.diameter = scheme.model, grid.size, sum(grid.shape)
-        self.can_be_infeasible, self.interpolates_margins = self.model.can_fail, bool(grid.continuous)
+        self.interpolates_margins, is_tested = bool(grid.continuous), not self.model.state_margin.is_constant
+        self.can_be_infeasible = self.model.can_fail and bool(
+            stored.margins is not None or is_tested or self.model.problem.horizon
+        )
         self.segment_steps, self.floor = calibration.segment_steps, calibration.reading().floor
         if scheme.settings.strides:  # trying them all pays only where solving took long
             self.look_aheads = LOOK_AHEADS if grid.size >= LARGE else LOOK_AHEADS[:1]

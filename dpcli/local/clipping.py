@@ -6,8 +6,8 @@ from dpcli.audit.accuracy import watched_states
 from dpcli.expr.graph import evaluate
 from dpcli.expr.operations import Array
 from dpcli.local.regulator import LqrSolution
+from dpcli.model.moments import moments
 from dpcli.model.numpy_step import action_limits, following_step, named, take_step
-from dpcli.trajectory.linear import moments
 
 TRIES, MOST_STEPS = 2048, 32
 

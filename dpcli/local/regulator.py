@@ -12,10 +12,11 @@ from dpcli.expr.operations import Array
 from dpcli.expr.source import lookup
 from dpcli.iterate.saved import shaped_arrays
 from dpcli.model.circles import offset_graphs, periods, shortest
+from dpcli.model.moments import moments
 from dpcli.model.numpy_step import named, take_step
 from dpcli.model.step import STEP, Model
 from dpcli.simulate.rollout import Controller, bounded
-from dpcli.trajectory.linear import Regulator, moments
+from dpcli.trajectory.linear import Regulator
 
 
 class LqrSolution(Solution):

@@ -14,6 +14,7 @@ import numpy as np
 
 from dpcli.expr.graph import Node, apply, clip, combine, evaluate, ordered, variable, where
 from dpcli.expr.operations import COMPARISONS, Array
+from dpcli.model.moments import moments
 from dpcli.spec.problem import Noise, Problem
 
 SLACK = variable("#slack")
@@ -48,12 +49,8 @@ def sample_points(problem: Problem, count: int = 256) -> dict[str, Array]:
 
 
 def _typical(noise: Noise) -> Node:
-    given = noise.parameters
-    if noise.distribution == "gamma":
-        return given["shape"] * given["scale"]
-    if noise.distribution == "beta":
-        return given["a"] / (given["a"] + given["b"])
-    return next(given[key] for key in ("mean", "high", "value") if key in given)
+    stated = (noise.parameters[key] for key in ("mean", "high", "value") if key in noise.parameters)
+    return next(stated, None) or moments(noise)[0]
 
 
 def margin_of(

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dpcli.audit.assessment import FEWEST_EPISODES, episode_count
+from dpcli.audit.assessment import FEWEST_EPISODES, episode_count, standard_error
 from dpcli.audit.choices import players_of
 from dpcli.audit.safety import safe_actions
 from dpcli.expr.operations import Array
@@ -140,7 +140,7 @@ class Simulation:
             )
         if count > 1:
             endings = np.bincount(outcome.ended[own], minlength=len(ENDINGS)).tolist()
-            entry["cost_error"] = float(costs.std(ddof=1) / np.sqrt(count))
+            entry["cost_error"] = float(standard_error(costs))
             entry["quantiles"] = dict(zip(map(str, QUANTILES), np.quantile(costs, QUANTILES).tolist(), strict=True))
             entry["violation_rate"] = float((outcome.violations[own] > 0).mean())
             entry["mean_steps"] = float(outcome.steps[own].mean())

@@ -11,13 +11,14 @@ from typing import Literal
 import numpy as np
 
 from dpcli.expr.derive import Taylor, degrees
-from dpcli.expr.graph import ONE, Node, apply, combine, evaluate, substitute
+from dpcli.expr.graph import ONE, Node, evaluate, substitute
 from dpcli.expr.operations import Array
 from dpcli.model.circles import periods, shortest
+from dpcli.model.moments import moments
 from dpcli.model.numpy_step import FIXED, action_limits, named
 from dpcli.model.step import Model
 from dpcli.records import record
-from dpcli.spec.problem import OUTCOME, Noise, Problem
+from dpcli.spec.problem import Problem
 from dpcli.trajectory.equilibrium import LocalRegulator, find_equilibrium
 from dpcli.trajectory.riccati import minimised, natural_units, stationary
 
@@ -37,28 +38,6 @@ def is_linear_quadratic(problem: Problem) -> bool:
         and max(degrees([problem.running, problem.per_step, problem.terminal], names)) <= 2
         and max(degrees([*problem.next.values(), *problem.derivatives.values()], names)) <= 1
     )
-
-
-def moments(noise: Noise) -> tuple[Node, Node]:
-    """The mean and the variance."""
-    given = noise.parameters
-    if noise.distribution == "normal":
-        return given["mean"], given["std"] ** 2
-    if noise.distribution == "uniform":
-        return (given["low"] + given["high"]) / 2, (given["high"] - given["low"]) ** 2 / 12
-    if noise.distribution == "poisson":
-        return given["mean"], given["mean"]
-    if noise.distribution == "gamma":
-        return given["shape"] * given["scale"], given["shape"] * given["scale"] ** 2
-    if noise.distribution == "beta":
-        mean = given["a"] / (given["a"] + given["b"])
-        return mean, mean * (1 - mean) / (given["a"] + given["b"] + 1)
-    if noise.distribution == "lognormal":
-        mean = apply("exp", given["mean"] + given["std"] ** 2 / 2)
-        return mean, mean**2 * (apply("exp", given["std"] ** 2) - 1)
-    outcomes = [substitute([given["value"], given["probability"]], {OUTCOME: i}) for i in range(noise.count)]
-    mean = combine("add", [value * chance for value, chance in outcomes], 0)
-    return mean, combine("add", [(value - mean) ** 2 * chance for value, chance in outcomes], 0)
 
 
 def equilibrium(model: Model) -> LocalRegulator | None:
