@@ -93,6 +93,9 @@ class StageMatrix:
 
     def _margins(self, cube: Any, out: Any, following: Array, binds: Array) -> None:
         xp = self._xp
+        if (cube == cube[:, :1]).all():  # as where the noise is a price, which forbids nothing
+            out[:] = cube[:, :1]
+            return
         out[:] = -1
         for outcome in np.flatnonzero(binds.any(axis=0)):
             stencil = self._own.stencil(following[:, outcome])

@@ -1,8 +1,9 @@
 """Which kind of sweep comes next, and how hard it searches.
 
 A *full* improvement minimises over all actions, and only it can prove convergence. A *near* or *random* one tries the
-present action against its neighbours or against random ones. An *evaluation* keeps the policy. Work is counted in
-evaluations of Q and never in seconds, so that a result does not depend on the machine's load.
+present action against its neighbours or against random ones; where Q is convex in the action, near ones alone reach the
+best. An *evaluation* keeps the policy. Work is counted in evaluations of Q and never in seconds, so that a result does
+not depend on the machine's load.
 """
 
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from dpcli.model.properties import has_free_cycles
 
 Kind = Literal["full", "near", "random", "evaluation"]
 LOCAL_SHARE = 0.75
+WIDENING = 4
 PROOF_BUDGET = 3e8
 """Evaluations of Q that random actions will spend unasked on a full improvement that proves convergence."""
 LAUNCH_NODES = 8000
@@ -33,6 +35,8 @@ class Turn:
     evaluations: int = 0
     """Since the last improvement."""
     improved_by: float = 0.0
+    near: int = 1
+    """The values to each side of the present action that a near improvement tries."""
 
 
 class Schedule:
@@ -69,7 +73,7 @@ class Schedule:
         if self.kind == "evaluation":
             return KEEP
         if self.kind == "near":
-            return Effort(keep=True, scan=1, near=1)
+            return Effort(keep=True, scan=1, near=self.state.near)
         local = {"uniform": 0.0, "local": 1.0}.get(options.proposal, LOCAL_SHARE)
         if self.kind == "random":
             return Effort(
@@ -96,11 +100,15 @@ class Schedule:
         most = self.evaluations if self._traits.discount < 1 else min(self.evaluations, 4 + sweep // 4)
         if self.state.evaluations >= most or not self._size(change) > self._recipe.reduction * self.state.improved_by:
             near = self._improves_near and (self._warm or self.state.full_improvements > 1)
-            self.state.kind = "near" if near else "full"
+            is_narrow = 4 * self._traits.near_plans(self.state.near) < self._traits.plans
+            self.state.kind = "near" if near and is_narrow else "full"
 
     def after_improvement(self, change: Change, confirm: bool, damped: bool) -> None:
         """`confirm` asks for a full improvement next."""
         state, size = self.state, self._size(change)
+        # A policy that has far to go crawls there, and its changes hardly shrink.
+        crawls = self.kind == "near" and size > state.improved_by / 2 > 0
+        state.near = WIDENING * state.near if crawls else max(state.near // WIDENING, 1)
         if confirm:
             state.kind = "full"
         elif self._recipe.random and not damped:
@@ -128,7 +136,7 @@ class Schedule:
             return 0  # around a cycle that costs nothing, a policy's own values can pass for the best ones
         if not self._recipe.balanced:
             return self._recipe.evaluations
-        tries = (traits.near_plans if self._improves_near else traits.plans) + 9 * continuous_actions(model)
+        tries = (traits.near_plans() if self._improves_near else traits.plans) + 9 * continuous_actions(model)
         an_evaluation = self._work * traits.evaluation_cost + LAUNCH_NODES
         return min(self._recipe.evaluations, int(3 + 1.5 * tries * self._work / an_evaluation))
 
@@ -138,7 +146,7 @@ class Schedule:
         model, traits = self._model, self._traits
         even = all(is_even(model, action) for action in model.problem.actions) and traits.pieces == 1
         even = even and not model.problem.taste_shock
-        dear = traits.plans > 4 * traits.near_plans + 16 * max(traits.evaluation_cost - 1, 0)
+        dear = traits.plans > 4 * traits.near_plans() + 16 * max(traits.evaluation_cost - 1, 0)
         return (
             self._options.method == "auto" and even and dear and self._work * traits.plans > 1e6 and traits.discount < 1
         )

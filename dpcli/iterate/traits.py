@@ -115,12 +115,11 @@ class Traits:
         """Whether the backup is monotone and tries every action. Under a discount only rounding can then stall it."""
         return self.monotone and not continuous_actions(self.model) and not (recipe.random and self.continuous)
 
-    @property
-    def near_plans(self) -> int:
-        """The kept plan, and those that move each action by at most one value."""
-        return 3 ** (len(self.model.problem.actions) * self.pieces)
+    def near_plans(self, near: int = 1) -> int:
+        """The kept plan, and those that move each action by at most `near` values."""
+        return (2 * near + 1) ** (len(self.model.problem.actions) * self.pieces)
 
     def plans_tried(self, effort: Effort) -> float:
         """At each node, in one backup."""
-        scanned = 0 if not effort.scan else self.near_plans if effort.near else self.plans
+        scanned = 0 if not effort.scan else self.near_plans(effort.near) if effort.near else self.plans
         return effort.keep + scanned + effort.draws + 3 * effort.polish * polished_actions(self.model)

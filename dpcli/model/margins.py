@@ -49,8 +49,8 @@ def sample_points(problem: Problem, count: int = 256) -> dict[str, Array]:
 
 
 def _typical(noise: Noise) -> Node:
-    stated = (noise.parameters[key] for key in ("mean", "high", "value") if key in noise.parameters)
-    return next(stated, None) or moments(noise)[0]
+    """Its mean or, where that may be a value that it never takes, one that it does."""
+    return noise.parameters["value"] if noise.count else noise.parameters.get("high") or moments(noise)[0]
 
 
 def margin_of(

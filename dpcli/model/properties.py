@@ -9,6 +9,7 @@ from dpcli.expr.graph import evaluate, ordered
 from dpcli.expr.interval import bounds
 from dpcli.expr.linear import slope
 from dpcli.expr.operations import JUMPS
+from dpcli.model.margins import DOUBLE_SLACK, SLACK
 from dpcli.model.step import Model
 from dpcli.spec.ranges import HUGE
 
@@ -18,9 +19,10 @@ def discount_bound(model: Model) -> float:
     """The most that one sweep's discount can be: one step's, or a whole period's. It is 1 wherever a discount may pass
     1, since no bound on the error follows from either."""
     problem = model.problem
-    seen = evaluate([model.discount], model.samples)[0]
-    if (seen < 0).any():
-        raise problem.refuse("discount", f"discount must be at least 0, but reaches {np.nanmin(seen):.6g}")
+    sampled = dict.fromkeys(model.noise_names, 0.0) | model.samples | {SLACK.data: DOUBLE_SLACK}
+    seen, *margins = evaluate([model.discount, model.state_margin, model.action_margin], sampled)
+    if (negative := (seen < 0) & (np.maximum(*margins) <= DOUBLE_SLACK)).any():
+        raise problem.refuse("discount", f"discount must be at least 0, but reaches {seen[negative].min():.6g}")
     steps = range(problem.period or 1)
     if "step" not in model.discount.names:
         return min(1.0, bounds([model.discount], model.ranges)[0][1]) ** len(steps)

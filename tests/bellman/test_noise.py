@@ -288,3 +288,35 @@ def test_a_shared_expectation_with_far_apart_outcomes():
         expected = 0.25 * expected[np.maximum(x - 1200, 0)] + 0.75 * expected[np.minimum(x + 1500, 2999)]
     assert "once a sweep: jump along x" in result.choices["expectation"]
     assert values(result, [np.full(3000, 3), x]) == approx(3 * expected)
+
+
+def test_a_listed_action_of_whole_numbers_leaves_the_noises_their_stages():
+    machine, wear = {"range": [0, 6], "integer": True, "edge": "clip"}, {"distribution": "poisson", "mean": 0.5}
+    system = {
+        "states": {"a": machine, "b": machine},
+        "actions": {"fix": {"values": [0, 1]}},
+        "noise": {"v": wear, "w": wear},
+        "next": {"a": "a * (1 - fix) + v", "b": "b * (1 - fix) + w"},
+    }
+    spec = {"system": system, "cost": {"running": "9 * fix + a * b"}, "discount": 0.9}
+    listed, ranged = solve(spec), solve(spec, {"system.actions.fix": {"range": [0, 1], "integer": True}})
+    assert listed.choices["expectation"] == "once a sweep: v along a, then w along b"
+    assert listed.solution.stored.values == approx(ranged.solution.stored.values)
+
+
+def test_a_discount_is_judged_only_at_values_that_a_noise_can_take():
+    system = {
+        "states": {"x": {"range": [0, 1]}},
+        "noise": {"growth": {"distribution": "lognormal", "mean": -0.1, "std": 0.1}},
+        "next": {"x": "x"},
+    }
+    spec = {"system": system, "cost": {"terminal": 1}, "discount": "growth", "horizon": 2, "starts": [{"x": 0.5}]}
+    assert start(solve(spec))["value"] == approx(np.exp(2 * (-0.1 + 0.1**2 / 2)))
+
+
+def test_a_nested_rule_that_stops_early_agrees_with_the_whole_one(monkeypatch):
+    changes = {"horizon": 8, "grid.cash": {"points": 80, "spacing": "log"}}
+    early = solve("life_cycle", changes).solution.stored.values
+    monkeypatch.setattr("dpcli.grid.stage_kernel.SETTLED", 0)
+    whole = solve("life_cycle", changes).solution.stored.values
+    assert early == approx(whole, rel=1e-3) and (early != whole).any()

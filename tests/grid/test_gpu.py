@@ -10,11 +10,11 @@ import pytest
 from conftest import SMALL_PROBLEMS
 from gpu_stand_in import PTXAS, assemble, stand_in
 from pytest import approx
-from solving import classics, solve, start
+from solving import classics, solve, start, supply_chain
 
 import dpcli
 from dpcli.bellman.points import Out
-from dpcli.grid import budget, gpu_check
+from dpcli.grid import budget, gpu_check, operator
 from dpcli.grid.devices import Gpu
 from dpcli.iterate.method import Context
 from dpcli.jit import gpu
@@ -55,6 +55,7 @@ SLOW_CASES = {
     "cell segments": ("pendulum", SMALL | {"discount": 0.99}, {"segment": "cell", "interpolation": "multilinear"}),
     **{name: (name, {}, {}) for name in ("home_battery", "machine_replacement", "reservoir", "growth")},
     "ladder": ("car_on_hill", {}, {}),
+    "stages of noise": ("life_cycle", {"grid": {"cash": {"points": 300, "spacing": "log"}}, "horizon": 12}, {}),
 }
 
 
@@ -228,6 +229,13 @@ def test_the_stand_in_keeps_host_and_device_apart(monkeypatch):
     for convert in (np.asarray, np.array, np.ones(3).__getitem__, lambda x: np.ones(3).__setitem__(slice(3), x)):
         with pytest.raises((TypeError, IndexError)):
             convert(array)
+
+
+def test_actions_are_searched_in_stages_as_on_the_cpu(cupy, monkeypatch):
+    monkeypatch.setattr(operator, "stages_pay", lambda scheme, *_: bool(scheme.action_stages))
+    chain = supply_chain(np.random.default_rng(2))
+    there, here = (solve(chain, context=Context(1, device)) for device in ("gpu", "cpu"))
+    assert "search" in there.choices and there.solution.stored.values == approx(here.solution.stored.values)
 
 
 def test_a_slowly_mixing_chain_is_solved_for_as_on_the_cpu(cupy):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from pytest import approx
-from solving import solve, start
+from solving import solve, start, supply_chain
 
 from dpcli.grid import operator
 from dpcli.methods import driver
@@ -21,41 +21,6 @@ horizon: 15
 grid: {cash: 150}
 starts: [{cash: 12}]
 """
-
-
-def supply_chain(generator, horizon=5):
-    """Three stocks in a row, with fixed costs and, by chance, features that bear on the stages."""
-    fixed, each = generator.uniform(0, 6, 3), generator.uniform(-0.5, 1, 3)
-    flows = " + ".join(f"{a} * ({u} > 0) + {b} * {u}" for a, b, u in zip(fixed, each, ("u", "v", "w"), strict=True))
-
-    def pick(*options):
-        return options[generator.integers(len(options))]
-
-    stock = {"range": [0, 7], "integer": True}
-    system = {
-        "states": {
-            "a": stock,
-            "b": stock | {"edge": pick("clip", "forbid")},
-            "c": stock | {"edge": ["clip", "forbid"]},
-        },
-        "actions": {
-            "u": {"range": [pick(0, 0, 1), 4], "integer": True},
-            "v": pick({"range": [0, 3], "integer": True}, {"range": [0, "a"], "integer": True}),
-            "w": {"range": [0, pick(3, "2 + (step > 1)")], "integer": True},
-        },
-        "noise": {"sold": {"values": [0, 1, 3], "probabilities": generator.dirichlet([2, 2, 2])}},
-        "next": {"a": "a + u - v", "b": "b + v - w", "c": "c + w - sold"},
-        "constraints": pick([], [], ["v + a <= 9"]),
-    }
-    cost = {"running": f"{flows} + 0.2 * a + 0.3 * b + (c - 3)^2 * (1 + sin(step))", "terminal": pick(0, "a * b - c")}
-    return {
-        "name": "chain",
-        "system": system,
-        "cost": cost,
-        "discount": pick(1, 0.9),
-        "horizon": horizon,
-        "starts": [{"a": 0, "b": 0, "c": 0}],
-    }
 
 
 def plain_and_staged(monkeypatch, *arguments, **options):

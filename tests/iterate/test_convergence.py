@@ -66,3 +66,16 @@ def test_richardson_finds_what_is_left_of_a_power_law(order):
 def test_the_adaptive_grid_reads_a_singular_end(name):
     found = start(solve(classics()[name]["spec"], method="adaptive-grid"))
     assert [found["value"], found["simulated"]] == approx([classics()[name]["value"]] * 2, rel=0.01)
+
+
+def test_a_policy_far_from_its_best_among_many_actions_does_not_crawl_there():
+    system = {
+        "states": {"k": {"range": [1, 1500], "integer": True}},
+        "actions": {"kept": {"range": [1, 1500], "integer": True}},
+        "constraints": ["kept / 5000 < (k / 5000)^0.3"],
+        "next": {"k": "kept"},
+    }
+    reward = {"running": "log((k / 5000)^0.3 - kept / 5000)"}
+    result = solve({"system": system, "reward": reward, "discount": 0.96, "starts": [{"k": 500}]})
+    assert start(result)["action"]["kept"] == approx(5000 * 0.3 * 0.96 * 0.1**0.3, abs=1.5)
+    assert len(result.history) < 300
