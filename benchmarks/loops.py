@@ -1,7 +1,7 @@
 """Models with structure, and models solved many times, beside hand-written code."""
 
 import sys
-import time
+import timeit
 
 import numpy as np
 from timing import HERE, peer_arguments, show, solve, timed
@@ -22,12 +22,12 @@ if __name__ == "__main__":
         found = timed(python, HERE / script, repeats=2, limit=arguments.limit)
         show(label, found, *found.output.splitlines()[-2:])
     model = dpcli.Model("life_cycle")
+    coarse = dpcli.Model("life_cycle", {"grid.cash": {"points": 64, "spacing": "log"}})
     run, starts = model.solve(), np.ones((10_000, 1))
+    show("life_cycle's value on 64 nodes", coarse.solve().value([1]))
     for label, job in (
         ("life_cycle solved again", lambda: model.solve({"parameters.safe": 1.021})),
+        ("the same on 64 nodes", lambda: coarse.solve({"parameters.safe": 1.021})),
         ("10,000 lives", lambda: run.simulate(starts).paths),
     ):
-        job()
-        began = time.perf_counter()
-        job()
-        show(label, time.perf_counter() - began)
+        show(label, min(timeit.repeat(job, number=1, repeat=5)))

@@ -81,6 +81,7 @@ class GridOperator(Operator):
         self.held_back = self.allocate(grid.size * (self.model.can_fail and scheme.in_place and bool(grid.continuous)))
         self.calm = self.xp.zeros(-(-grid.size // kernel.target.width), np.int8)
         self._averager = Averager(scheme, grid, device, reuses=True)
+        self._averaged: tuple[tuple[int, bool], Ahead] | None = None
         self._unfinished: list[list[int]] | None = None
         """What is left of a backup that Ctrl-C cut short, and in `_totals` what it has found so far."""
         self._totals: list[dict[str, float]] = []
@@ -165,7 +166,7 @@ class GridOperator(Operator):
             kernel.bind(Ahead(values=self.values, margins=self.margins if margins else None))
             kernel.bind(InPlace(tile=self.tile, old=read * self.size, new=write * self.size))
         else:
-            kernel.bind(ahead := self._averager.ahead(self.values[read], self.margins[read] if margins else None, step))
+            kernel.bind(ahead := self._ahead(step, read, margins))
             if effort.staged:
                 plans = self._staged_search.plans(ahead, step)
                 for begin, end in tiles:
@@ -190,6 +191,13 @@ class GridOperator(Operator):
                 raise
         self._paces[kind] = kernel.seconds_an_item
         return Swept([tile for tile in tiles if tile[0] < tile[1]], kernel.take_totals(), self._faults.take())
+
+    def _ahead(self, step: int, layer: int, margins: bool) -> Ahead:
+        """With a horizon a layer is final by the time it is read, so a step that is searched twice averages it once."""
+        if not (self.model.problem.horizon and self._averaged and self._averaged[0] == (step, margins)):
+            ahead = self._averager.ahead(self.values[layer], self.margins[layer] if margins else None, step)
+            self._averaged = (step, margins), ahead
+        return self._averaged[1]
 
     @cached_property
     def _staged_search(self) -> StagedSearch:
