@@ -38,6 +38,9 @@ from dpcli.spec.problem import OUTCOME, Action, Noise, State
 WIDEST, WIDEST_MATRIX = 8, 4
 """How many times its state's range a quantity may span."""
 SMALL_TABLE = 20_000
+READS_A_MATRIX, FEW_MATRICES = 100_000, 100
+"""Making a stage's matrix takes as long as this many reads of a table, and compiling its kernel as that many
+matrices."""
 
 
 def eliminated(
@@ -251,9 +254,12 @@ class _Search:
         narrow = quantity is variable(state.name) or np.ptp(reach(model, quantity, not axis.points)) < WIDEST_MATRIX * (
             state.high - state.low
         )
-        # A matrix that changes with the step is dearer to make than a kernel is to run.
         steps = np.flatnonzero(stage.alike == np.arange(len(stage.alike))).tolist()
-        worthwhile = len(steps) == 1 or not axis.points if model.rigour.reads_expressions else straight and narrow
+        # A matrix that changes with the step is dearer to make than a kernel is to run, but along a discrete axis
+        # of a large table.
+        repays = len(steps) <= FEW_MATRICES or self.grid.size * stage.outcome_count >= READS_A_MATRIX
+        worthwhile = len(steps) == 1 or (repays and not axis.points)
+        worthwhile = worthwhile if model.rigour.reads_expressions else straight and narrow
         if not worthwhile or axis.count * stage.outcome_count * len(steps) > MOST_ENTRIES:
             return False
         for step in steps:
