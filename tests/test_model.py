@@ -71,6 +71,19 @@ def test_each_recurrent_class_keeps_its_share():
     assert dpcli.Model(WEATHER, changes).solve().distribution([1]).mass == approx([0.4, 0, 0.3, 0.3], abs=1e-9)
 
 
+@pytest.mark.parametrize("ends", ["x <= 0", "x <= 0 or x >= 1200"])
+def test_the_direct_solve_keeps_to_where_the_mass_goes(monkeypatch, ends):
+    monkeypatch.setattr("dpcli.mass.long_run.MOST_KRYLOV_STEPS", 0)
+    system = {
+        "states": {"x": {"range": [0, 1500], "integer": True, "edge": "clip"}},
+        "noise": {"w": {"values": [-1, 1]}},
+        "next": {"x": f"x if {ends} else x + w"},
+    }
+    walk = {"name": "walk", "system": system, "cost": {"running": 1}, "discount": 0.5, "starts": [{"x": 300}]}
+    found = dpcli.Model(walk).solve().distribution()
+    assert found.mean("x == 0") == approx(1 if ends == "x <= 0" else 0.75, abs=1e-3)
+
+
 def test_a_linear_policy_leads_to_its_normal_distribution():
     run = dpcli.Model(DRIFT).solve()
     offset, slope = run.action([0])[0], run.action([1])[0] - run.action([0])[0]

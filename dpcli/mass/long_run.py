@@ -35,15 +35,34 @@ def long_run(chain: PolicyChain, first: Array) -> Array:
                     ((step + 1) % steps * size + flows.target, step * size + flows.source),
                     (FORGETTING - 1) * flows.share,
                 )
-        solve: Callable[[Array], Array] = partial(np.linalg.solve, system)
-    else:
-        forward = _forward(chain, steps)
-        if (found := _by_krylov(forward, mass)) is not None:
-            return found.reshape(steps, size)
-        solve = _sparse_solver(forward, chain.model.problem.dimensions)
+        return _limit(partial(np.linalg.solve, system), mass).reshape(steps, size)
+    forward = _forward(chain, steps)
+    if (found := _by_krylov(forward, mass)) is None:
+        found, (nodes, own) = np.zeros_like(mass), _where_it_goes(forward.T, mass)
+        found[nodes] = _limit(_sparse_solver(forward[:, nodes][nodes], chain.model.problem.dimensions), own)
+    return found.reshape(steps, size)
+
+
+def _limit(solve: Callable[[Array], Array], mass: Array) -> Array:
     for _ in range(2):  # the second round removes what is left of the way there
         mass = solve(FORGETTING * mass).clip(0)
-    return mass.reshape(steps, size)
+    return mass
+
+
+def _where_it_goes(moves: Any, first: Array) -> tuple[Array, Array]:
+    """The nodes that bear on the long run, and a first mass on them. They are those that the mass can reach or, where
+    all of it ends in one recurrent class, that class."""
+    from scipy.sparse.csgraph import connected_components, dijkstra
+
+    nodes = np.flatnonzero(np.isfinite(dijkstra(moves, indices=np.flatnonzero(first), unweighted=True, min_only=True)))
+    moves = moves[nodes][:, nodes]
+    count, classes = connected_components(moves, connection="strong")
+    source, target = (classes[ends] for ends in moves.nonzero())
+    closed = np.setdiff1d(np.arange(count), source[source != target])
+    if len(closed) > 1 or moves.sum(axis=1).min() < 1 - SETTLED:
+        return nodes, first[nodes]
+    nodes = nodes[classes == closed[0]]
+    return nodes, np.full(len(nodes), first.sum() / len(nodes))
 
 
 def _forward(chain: PolicyChain, steps: int) -> Any:
