@@ -3,11 +3,14 @@
 The guess only saves sweeps: the problem has one fixed point, which is reached from anywhere.
 """
 
+import math
 import time
 from contextlib import closing, suppress
+from contextvars import copy_context
 from dataclasses import replace
 
 from dpcli.audit.solution import Solution
+from dpcli.grid.devices import RANKS
 from dpcli.grid.levels import first_grid
 from dpcli.grid.representation import Grids
 from dpcli.iterate.method import Context, Snapshot
@@ -47,10 +50,18 @@ def relaxed_solution(model: Model, context: Context, recipe: Recipe) -> Solution
     is_guided = context.resume or options.initial_value is not None or options.method != "auto"
     if problem.dimensions or problem.horizon or is_guided or not settles or first_grid(model).size < LARGE:
         return None
-    own, deadline = Context(context.threads, "cpu"), time.perf_counter() + (options.max_seconds or float("inf")) / 2
+    if not (relaxed := _relaxed(problem)):
+        return None
+    alone = copy_context()
+    alone.run(RANKS.set, None)  # other ranks would read the problem as it is stated
+    return alone.run(_solved, relaxed, Context(context.threads, "cpu"), recipe)
+
+
+def _solved(problem: Problem, context: Context, recipe: Recipe) -> Solution | None:
+    deadline = time.perf_counter() + (problem.options.max_seconds or math.inf) / 2
     with suppress(NotANumber, BadInput):
-        if relaxed := _relaxed(problem):
-            with closing(_Unaudited(lambda each: Grids(each, own, recipe), Model(relaxed), own).snapshots()) as sweeps:
-                last = next(each for each in sweeps if each.verdict or time.perf_counter() > deadline)
-                return last.solution() if last.verdict == "converged" else None
+        refinement = _Unaudited(lambda each: Grids(each, context, recipe), Model(problem), context)
+        with closing(refinement.snapshots()) as sweeps:
+            last = next(each for each in sweeps if each.verdict or time.perf_counter() > deadline)
+            return last.solution() if last.verdict == "converged" else None
     return None

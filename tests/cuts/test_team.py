@@ -66,6 +66,7 @@ def test_a_lost_helper_is_told():
         driver.solve(load_problem(yaml.safe_load(STORE), LONG), Context(threads=2), lambda *_: helpers()[0].kill())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not MPIEXEC, reason="needs mpiexec and mpi4py")
 def test_two_ranks_get_the_bits_of_one_process(tmp_path):
     (file := tmp_path / "shops.yaml").write_text(SHOPS)

@@ -303,3 +303,27 @@ def test_runs_cover_the_grid_once_and_evenly(ranks):
         assert all(begin % layout.tile == 0 for begin, _ in runs)
         assert layout.share(layout.owned) <= 1 / ranks + 2 * layout.tile / grid.size
         assert (layout.share(layout.held) == 1) == (reach == math.inf)
+
+
+@slow
+@needs_mpi
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"system.states.x.range": [0, 299_999], "system.states.x.edge": "clip", "discount": 0.8},
+        {
+            "system.states.y": {"range": [0, 40], "integer": True},
+            "system.actions": {name: {"range": [0, 39], "integer": True} for name in "uv"},
+            "system.noise": {},
+            "system.states.x.edge": "clip",
+            "system.next": {"x": "x - u", "y": "y + v - u"},
+            "cost.running": "abs(x - 20) + u^2 + (v - 3)^2 + y",
+            "starts": [{"x": 280, "y": 0}],
+            "horizon": 9,
+        },
+    ],
+    ids=["a relaxed first guess", "a search in stages"],
+)
+def test_shortcuts_give_ranks_the_bits_of_one_process(changes):
+    assert job(2, "ring.yaml", changes).returncode == 0
+    assert_same_as_alone("ring.yaml", changes)

@@ -15,9 +15,12 @@ from dpcli.trajectory.attraction import region_of_attraction
 from dpcli.trajectory.equilibrium import distinct_equilibria
 
 BY_NAME = classics()
+SLOW = ("dubins_uturn", "slit", "bushaw_grid")
 
 
-@pytest.mark.parametrize("case", BY_NAME.values(), ids=BY_NAME)
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, id=name, marks=[pytest.mark.slow] * (name in SLOW)) for name, case in BY_NAME.items()]
+)
 def test_a_classic_with_default_settings(case, tmp_path):
     (file := tmp_path / "classic.yaml").write_text(case["spec"])
     result = solve(file, status=case.get("status", "converged"))
