@@ -13,6 +13,7 @@ from dpcli.expr.operations import Array
 
 Product = Callable[[Array], Array]
 CUTS = (1 / 32, 1 / 2, 31 / 32)
+NARROWEST = 2
 
 
 def band_width(product: Product, size: int) -> int:
@@ -22,7 +23,7 @@ def band_width(product: Product, size: int) -> int:
         for side in (positions < cut, positions > cut):
             reached = positions[(product(side * 1.0) != 0) & ~side]
             farthest = max(farthest, np.abs(reached - cut).max(initial=0))
-    width = int(1.25 * farthest) + 2
+    width = int(1.25 * farthest) + NARROWEST
     return width if 4 * width < size else size
 
 

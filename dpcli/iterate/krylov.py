@@ -23,7 +23,7 @@ import numpy as np
 from dpcli.bellman.arguments import KEEP, Sweep
 from dpcli.expr.operations import Array
 from dpcli.iterate.acceleration import FAR_AHEAD
-from dpcli.iterate.banded import Elimination, band_width, blocks_of
+from dpcli.iterate.banded import NARROWEST, Elimination, band_width, blocks_of
 from dpcli.iterate.layers import Layers
 from dpcli.iterate.schedule import LAUNCH_NODES
 
@@ -277,8 +277,10 @@ class _PolicyEquation:
 
     @property
     def _width(self) -> int:
-        attempts = self._attempts
-        attempts.width = attempts.width or band_width(self._on_host(self._sparse_product), self._traits.nodes)
+        attempts, nodes = self._attempts, self._traits.nodes
+        if not attempts.width:
+            may_fit = NARROWEST * nodes <= MOST_ELIMINATED
+            attempts.width = band_width(self._on_host(self._sparse_product), nodes) if may_fit else nodes
         return attempts.width
 
     @cached_property
