@@ -86,8 +86,8 @@ def calibrate(scheme: Scheme, grid: Grid, regulators: Sequence[list[float]] = ()
         found = replace(found, floor=floor)
     if not grid.continuous or model.problem.horizon:
         return found
-    values = model.samples | {noise.name: 0.0 for noise in model.noises if noise.name not in model.samples}
-    moved = np.array(evaluate(model.motion.moved, values | {SLACK.data: DOUBLE_SLACK}))
+    values = model.step_samples()
+    moved = np.array(evaluate(model.motion.moved, values))
     speed = median(np.nan_to_num(cells_apart(grid, model.sampled_states, moved))) + 1e-6
     if model.discount is ONE and model.can_fail:
         costs = np.abs(evaluate([model.motion.cost], values)[0])

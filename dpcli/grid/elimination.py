@@ -33,7 +33,7 @@ from dpcli.model.edges import edge_margin, inside
 from dpcli.model.margins import DOUBLE_SLACK, SLACK, worst_of
 from dpcli.model.sampling import is_discrete, is_gaussian
 from dpcli.model.step import Model, Motion
-from dpcli.spec.problem import OUTCOME, Action, Noise, State
+from dpcli.spec.problem import OUTCOME, Noise
 
 WIDEST, WIDEST_MATRIX = 8, 4
 """How many times its state's range a quantity may span."""
@@ -209,7 +209,8 @@ class _Search:
             return False
         if quantity is variable(state.name):
             return True
-        if not (axis.points or (state.kind == "integer" and is_integer(quantity, _whole_names(model)))):
+        whole = [*model.problem.whole_names, *(n.name for n in model.noises if n.distribution == "poisson")]
+        if not (axis.points or (state.kind == "integer" and is_integer(quantity, whole))):
             return False
         low, high = reach(model, quantity, not axis.points)
         return low <= high < low + WIDEST * (state.high - state.low) and (high > low or not axis.points)
@@ -289,14 +290,6 @@ class _Search:
             and stage.outcome_count <= MOST_ROWS / 100
             and bool(np.isfinite(results).all())
         )
-
-
-def _whole_names(model: Model) -> list[str]:
-    """Of the variables that take only whole numbers."""
-    problem = model.problem
-    variables: list[State | Action] = [*problem.states, *problem.actions]
-    listed = [each.name for each in variables if each.values is not None and not (each.values % 1).any()]
-    return [*problem.names_of("integer"), *listed, *(n.name for n in model.noises if n.distribution == "poisson")]
 
 
 def _are_numbers(results: Array, chance: Array) -> bool:

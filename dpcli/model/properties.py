@@ -9,7 +9,7 @@ from dpcli.expr.graph import evaluate, ordered
 from dpcli.expr.interval import bounds
 from dpcli.expr.linear import slope
 from dpcli.expr.operations import JUMPS
-from dpcli.model.margins import DOUBLE_SLACK, SLACK
+from dpcli.model.margins import DOUBLE_SLACK
 from dpcli.model.step import Model
 from dpcli.spec.ranges import HUGE
 
@@ -19,8 +19,7 @@ def discount_bound(model: Model) -> float:
     """The most that one sweep's discount can be: one step's, or a whole period's. It is 1 wherever a discount may pass
     1, since no bound on the error follows from either."""
     problem = model.problem
-    sampled = dict.fromkeys(model.noise_names, 0.0) | model.samples | {SLACK.data: DOUBLE_SLACK}
-    seen, *margins = evaluate([model.discount, model.state_margin, model.action_margin], sampled)
+    seen, *margins = evaluate([model.discount, model.state_margin, model.action_margin], model.step_samples())
     if (negative := (seen < 0) & (np.maximum(*margins) <= DOUBLE_SLACK)).any():
         raise problem.refuse("discount", f"discount must be at least 0, but reaches {seen[negative].min():.6g}")
     steps = range(problem.period or 1)

@@ -154,10 +154,14 @@ class Model:
         """Those of `samples`, one row a variable."""
         return np.array([self.samples[name] for name in self.problem.state_names])
 
-    def few_samples(self) -> dict[str, Array | float]:
-        """All that a graph of the step needs, at few enough points to be crossed with other trials."""
-        own = {name: values[:32] for name, values in self.samples.items()}
+    def step_samples(self, count: int | None = None) -> dict[str, Array | float]:
+        """All that a graph of the step needs, at the first `count` of `samples` or at all."""
+        own = {name: values[:count] for name, values in self.samples.items()}
         return {**dict.fromkeys(self.noise_names, 0.0), **own, SLACK.data: DOUBLE_SLACK}
+
+    def few_samples(self) -> dict[str, Array | float]:
+        """Few enough to be crossed with other trials."""
+        return self.step_samples(32)
 
     @cached_property
     def cost_range(self) -> tuple[float, float]:

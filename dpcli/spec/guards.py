@@ -11,7 +11,7 @@ from dataclasses import replace
 from dpcli.expr.graph import ZERO, Node, apply, combine, where
 from dpcli.expr.interval import is_integer
 from dpcli.expr.undecided import both, either, spoilt, undecided
-from dpcli.spec.problem import Action, Event, Formula, Problem, State, Stop
+from dpcli.spec.problem import Action, Event, Formula, Problem, Stop
 from dpcli.spec.ranges import HUGE, variable_ranges
 
 
@@ -52,10 +52,6 @@ def guarded(problem: Problem) -> Problem:
     )
 
 
-def _is_whole(variable: State | Action) -> bool:
-    return variable.kind == "integer" or (variable.values is not None and not (variable.values % 1).any())
-
-
 class _Guard:
     """For `roots` that are read with the `free` states anywhere and, with `at_end`, at the horizon too."""
 
@@ -69,7 +65,7 @@ class _Guard:
                 states[state.name] = -HUGE if low else state.low, HUGE if high else state.high
         found = variable_ranges(problem, at_end, states)
         ranges = {name: (max(low, -HUGE), min(high, HUGE)) for name, (low, high) in found.items()}
-        whole = [each.name for each in problem.states + problem.actions if _is_whole(each)]
+        whole = problem.whole_names
         whole += [noise.name for noise in problem.noises if noise.count and is_integer(noise.parameters["value"], ())]
         self._undecided = undecided(roots, ranges, [*whole, "step"])
 

@@ -285,6 +285,13 @@ class Problem:
         return [variable.name for variable in variables if variable.kind == kind]
 
     @property
+    def whole_names(self) -> list[str]:
+        """The states and actions that take only whole numbers."""
+        variables: list[State | Action] = [*self.states, *self.actions]
+        listed = [each.name for each in variables if each.values is not None and not (each.values % 1).any()]
+        return [*self.names_of("integer"), *listed]
+
+    @property
     def is_random(self) -> bool:
         """Whether there is noise, a Markov chain or a taste shock."""
         chains = any(state.transition is not None for state in self.states)
