@@ -186,3 +186,11 @@ def test_a_comparison_of_parameters_builds_on_the_first_solve_where_that_does(wo
     assert [entry.summary["choices"]["levels"] > 1 for entry in entries] == [True, False]
     entries = dpcli.compare(lake, vary={"parameters.width": [2, 0.001]}, set={"parameters.calm": 0.001}).entries
     assert entries[1].summary["status"] == "converged" and entries[1].summary["choices"]["levels"] > 1
+
+
+def test_there_is_no_action_inside_a_fatal_stop_between_the_nodes():
+    system = {"states": {"x": {"range": [0, 1]}}, "actions": {"u": {"values": [0, 1]}}, "next": {"x": "x"}}
+    cost = {"running": "1 + u", "stop": [{"when": "abs(x - 0.55) < 0.01", "value": "inf"}]}
+    spec = {"name": "pit", "system": system, "cost": cost, "discount": 0.5, "grid": {"x": 11}, "solver": {"levels": 1}}
+    run = dpcli.Model(spec).solve()
+    assert run.value([0.55]) == np.inf and np.isnan(run.action([0.55])).all() and run.action([0.2]) == [0]

@@ -52,10 +52,10 @@ class GridSolution(IteratedSolution):
     ) -> None:
         self.scheme, self.grid, self.stored, self.calibration, self.threads = scheme, grid, stored, calibration, threads
         self.model, self.size, self.diameter = scheme.model, grid.size, sum(grid.shape)
-        self.interpolates_margins, is_tested = bool(grid.continuous), not self.model.state_margin.is_constant
-        self.can_be_infeasible = self.model.can_fail and bool(
-            stored.margins is not None or is_tested or self.model.problem.horizon
-        )
+        model, self.interpolates_margins = self.model, bool(grid.continuous)
+        # These are tested at the state itself, so they can bar one that lies between feasible nodes.
+        is_tested = model.problem.horizon or not (model.state_margin.is_constant and model.stopped.is_constant)
+        self.can_be_infeasible = model.can_fail and bool(stored.margins is not None or is_tested)
         self.segment_steps, self.floor = calibration.segment_steps, calibration.reading().floor
         if scheme.settings.strides:  # trying them all pays only where solving took long
             self.look_aheads = LOOK_AHEADS if grid.size >= LARGE else LOOK_AHEADS[:1]
